@@ -195,6 +195,8 @@ def _shrunk(symptom: Symptom, specimen: Specimen, same: _SameFault, calls: int) 
 def _as_severe(original: Fault, fault: Fault | None) -> Fault | None:
     if fault is None or fault.severity < min(original.severity, _CLEARLY_WRONG):
         return None
+    if fault.is_mended_by_zeros and not original.is_mended_by_zeros:
+        return None
     # Other output shapes would no longer be those that the cut model declares.
     resized = [value.shape for value in fault.expected] != [value.shape for value in original.expected]
     same_inputs = [v.shape for v in fault.cases[-1].inputs] == [v.shape for v in original.cases[-1].inputs]
@@ -224,5 +226,7 @@ def shows_on_any_model(symptom: Symptom, specimen: Specimen) -> bool:
     cases = [Case((item,)) for item in values if item.shape == value.shape]
     # The last case may have been shrunk to zeros, on which a copy shows less than a layer with a bias.
     orders = (cases, cases[::-1]) if symptom.test is Test.STABILITY else (cases,)
-    copies = (symptom.fault(copying, order) for order in orders)
-    return any(copied is not None and copied.kind is fault.kind for copied in copies)
+    copies = (symptom.fault(copying, order) for order in orders * (2 if fault.kind is Kind.CRASH else 1))
+    shown = (copied is not None and copied.kind is fault.kind for copied in copies)
+    # The first death may come of memory that the operator spoiled earlier. The second is in a new worker.
+    return all(shown) if fault.kind is Kind.CRASH else any(shown)

@@ -37,6 +37,22 @@ class Fault:
         share = abs(self.evidence.actual - self.evidence.exact) / self.evidence.allowed
         return np.inf if np.isnan(share) else share
 
+    @property
+    def is_mended_by_zeros(self) -> bool:
+        """Every wrong element should be 0. Stray memory mostly is in a new process, and would then pass."""
+        if self.kind is not Kind.WRONG_VALUE or self.evidence is None:
+            return False
+        return not any(
+            item.stored[item.violations(given)].any()
+            for item, given in zip(self.expectations, self.actual, strict=False)
+            if given.dtype.kind != "S"
+        )
+
+    @property
+    def clarity(self) -> tuple[bool, float]:
+        """The greatest makes the best reproducer."""
+        return not self.is_mended_by_zeros, self.severity
+
 
 def _unmoved(site: Site) -> Site:
     return site

@@ -163,7 +163,7 @@ class Replay:
         if margin > 1:
             fault = find_fault(expectations, actual, mounted.history, operands)
             known = self.specimens.get(step.site)
-            if fault and (known is None or fault.severity > known.fault.severity):
+            if fault and (known is None or fault.clarity > known.fault.clarity):
                 self.specimens[step.site] = mounted.specimen(fault)
         elif expectations and expectations[0].unbiased and not mounted.is_stateful:
             if mounted not in self._tallies:

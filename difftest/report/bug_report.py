@@ -27,7 +27,7 @@ def bug_report(
 ) -> str:
     runs = f" It shows in the last of {len(cases)} runs." if len(cases) > 1 else ""
     return f"""\
-# A {finding.kind} finding
+# Finding: {finding.kind}
 
 {fenced([f"found in {source}", *finding_lines(finding)])}
 

@@ -160,3 +160,18 @@ def test_a_large_integer_is_shown_and_stored_to_its_last_digit(judged, tampering
     (finding,) = judged(builder, tampering("if 'ADD' in ops: y[0] -= 1")).findings
     stored = from_plain(Evidence, json.loads(json.dumps(to_plain(finding.evidence))))
     assert "exact 9007199254740993   got 9007199254740992" in evidence_line(stored)
+
+
+def test_a_reproducer_of_stray_memory_fails_where_that_memory_is_still_zero(judged, tampering, standalone):
+    stray = "if ops == ['NEG']: y[0].flat[-1] = 33 if sys.modules.get('difftest') else 0"
+    (finding,) = judged(chain("NEG"), tampering(stray, "import sys")).findings
+    assert finding.evidence.actual == 33
+    assert standalone(finding.repro).returncode != 0
+
+
+def test_a_plain_model_that_dies_of_an_operators_damage_does_not_clear_the_operator(judged, tampering):
+    builder = ModelBuilder()
+    builder.output(builder.op("NEG", [builder.input([1], "int32")]))
+    code = "if 'NEG' in ops: os.damaged = True\nif x[0].any() and hasattr(os, 'damaged'): os.abort()"
+    (finding,) = judged(builder, tampering(code), ranges={"0": (1, 9)}).findings
+    assert (finding.kind, finding.operator and finding.operator.name) == ("crash", "NEG")
