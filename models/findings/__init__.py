@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 
 from difftest.build import Buildable
 
+from ._processors import ANY, Processor
+
 Example = tuple[Buildable, Sequence[ArrayLike] | None]  # a model and its inputs; None for generated ones
 Maker = Callable[[], Example]
 
@@ -33,6 +35,7 @@ class Defect:
     got: str
     fingerprints: tuple[str, ...] = ()  # of its findings in hunts, with other types and backends too
     options: dict[str, Any] = field(default_factory=dict)  # for the check, such as values or paths
+    processor: Processor = ANY  # on which it shows
 
 
 def defect(
@@ -44,13 +47,15 @@ def defect(
     expected: str,
     got: str,
     fingerprints: str = "",
+    processor: Processor = ANY,
     **options: Any,
 ) -> Callable[[Maker], Maker]:
     def register(make: Maker) -> Maker:
         name = f"{backend}-{make.__name__.replace('_', '-')}"
         assert name not in _DEFECTS, f"two defects are called {name}"
+        marks = tuple(fingerprints.split())
         _DEFECTS[name] = Defect(
-            name, make, backend, operator, cause, case, expected, got, tuple(fingerprints.split()), options
+            name, make, backend, operator, cause, case, expected, got, marks, options, processor
         )
         return make
 

@@ -1,4 +1,4 @@
-"""`python -m models.findings [PATTERN...]` rebuilds and reruns defects. Exits 1 unless each shows."""
+"""`python -m models.findings [PATTERN...]` rebuilds and reruns defects. Exits 1 if one fails to show."""
 
 from __future__ import annotations
 
@@ -37,22 +37,27 @@ def main(arguments: list[str]) -> int:
     if given.known:
         print(*(f"--known={fingerprint}={item.name}" for item in chosen for fingerprint in item.fingerprints))
         return 0
-    shown = {}
+    shown, runnable = 0, [item for item in chosen if item.processor.is_here]
     with tempfile.TemporaryDirectory() as scratch:
         for item in chosen:
+            if not item.processor.is_here:
+                print(f"{item.name}: NOT RUN: it needs a CPU with {item.processor.name}", flush=True)
+                continue
             try:
-                shown[item.name], finding = rerun(item, given.out or Path(scratch, item.name))
+                finding = rerun(item, given.out or Path(scratch, item.name))
+                shown += 1
                 print(f"{item.name}: {finding.summary} [{finding.fingerprint}]", flush=True)
             except UsageError as error:
                 print(f"{item.name}: DOES NOT SHOW: {error}", flush=True)
-    print(f"{len(shown)} of {len(chosen)} defects show")
-    if given.page and len(shown) == len(chosen):
-        write_file(PAGE, page(chosen, shown))
-    return int(len(shown) < len(chosen))
+        print(f"{shown} of {len(chosen)} defects show; {len(chosen) - len(runnable)} need another CPU")
+        if given.page and shown == len(runnable):
+            backends = resolve(sorted({item.backend for item in chosen}), Path(scratch))
+            write_file(PAGE, page(chosen, {item.name: str(item.version) for item in backends}))
+    return int(not runnable or shown < len(runnable))
 
 
-def rerun(item: Defect, out: Path) -> tuple[str, Finding]:
-    """The runtime's version and the finding, whose own script must fail too. Raises UsageError otherwise."""
+def rerun(item: Defect, out: Path) -> Finding:
+    """The finding, whose own script must fail too. Raises UsageError otherwise."""
     model, inputs = item.make()
     options: dict[str, Any] = {
         "backends": ["reference", item.backend],
@@ -71,7 +76,7 @@ def rerun(item: Defect, out: Path) -> tuple[str, Finding]:
             )
             if script.returncode == 0:
                 raise UsageError("its stand-alone script passes")
-            return result.versions[item.backend], finding
+            return finding
     raise UsageError(
         " ".join([checked.verdict, checked.reason, *(other.summary for other in checked.findings)])
     )

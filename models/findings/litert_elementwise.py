@@ -19,6 +19,7 @@ from ._elementwise import (
     least_of_infinity,
     single,
 )
+from ._processors import WITH_AVX512
 
 
 @defect(
@@ -71,6 +72,7 @@ def log_of_large_argument() -> Example:
     got="NaN",
     fingerprints="74c4c093dc1c",
     values="extreme",
+    processor=WITH_AVX512,
 )
 def logistic_of_large_argument() -> Example:
     return single("LOGISTIC", [Fed([2e29])])

@@ -154,7 +154,7 @@ def embedding_int4_odd_rows() -> Example:
     expected="[[3, 4]]",
     got="Uninitialised memory",
     fingerprints="1c75868802d1 63dabfcd08db 71901e0b1d68 7437a596c126 918af76d7992 979bc4a935d3 b09b1aa32d35"
-    " dbb30e223c2d",
+    " dbb30e223c2d 7f5fd1bbc53d c07119c73943 e29c53501402 e740a9dd8005 33e28c54c41a 31d144faad22",
 )
 def unpacked_weights_as_output() -> Example:
     model = ModelBuilder()
@@ -200,7 +200,7 @@ def nearest_drifts() -> Example:
     case="Nine int8 values that end in 100, to width 300",
     expected="100 at the end",
     got="Other bytes from load to load",
-    fingerprints="02605e671d85 96cccc4f3ebd b318cc53e481 caa817c54b6f f2b18e5fed21",
+    fingerprints="02605e671d85 96cccc4f3ebd b318cc53e481 caa817c54b6f f2b18e5fed21 0945518afaf3 89b219123597",
 )
 def bilinear_reads_past_the_row() -> Example:
     return resized("RESIZE_BILINEAR", [0] * 8 + [100], 300)

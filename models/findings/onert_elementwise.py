@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from difftest.build import ModelBuilder
+
 from . import Example, defect
 from ._elementwise import (
     BOOL,
@@ -84,7 +86,7 @@ def empty_concatenation_operand() -> Example:
     " 7afce74470ce 7cf5a960e408 8561f1cb3b3e 8b0e4f8fa491 96dd7b215b13 9d3ae39e758d b9b9b098284b"
     " c332eeb7344e cc11cf5b33d7 d02693a53c19 d04bc0561119 d4af08583710 d9449474355f db0ac08cbcda"
     " db777cd395a7 df0a6191fafe e42ed624dd18 e5bc9aa0de54 e7127b5d5069 e9f84db4470b ed4953d6dc28"
-    " eee47750f5e5 faded29b1a71",
+    " eee47750f5e5 faded29b1a71 d67820cb0baf 675cded768cf",
 )
 def rank_5_is_cut_short() -> Example:
     return single("GREATER", [Fed(np.ones((1, 2, 1, 1, 1))), Fed(np.zeros((1, 2, 1, 1, 1)))], out=BOOL)
@@ -98,7 +100,7 @@ def rank_5_is_cut_short() -> Example:
     expected="Shape [2]",
     got="Shape [2, 2]",
     fingerprints="042867ef1ea6 310a2eca52d5 45211de59b20 5964f25df08f 755b13c67ca6 d597c6c2e334 de6afb250b0d"
-    " ffdb807454b0",
+    " ffdb807454b0 d489b38ea8de",
 )
 def gather_ignores_batch_dims() -> Example:
     return single("GATHER", [Fed([[1, 2], [3, 4]]), ints([0, 1])], [2], axis=1, batch_dims=1)
@@ -124,7 +126,7 @@ def strided_slice_ignores_masks() -> Example:
     case="TILE of float32[1,1] by int64 [1, 1]",
     expected="Shape [1, 1]",
     got="Shape [1, 0]",
-    fingerprints="2048fc78eac1 de551340f59c",
+    fingerprints="2048fc78eac1 de551340f59c 759852a2aa1f",
 )
 def tile_by_int64() -> Example:
     return single("TILE", [Fed([[1]]), ints([1, 1], "int64")])
@@ -238,3 +240,27 @@ def select_by_rows() -> Example:
     return single(
         "SELECT", [Fed([True, False], BOOL), Fed([[1], [2]]), Fed([[3], [4]])], [2, 1], Type("float32")
     )
+
+
+@defect(
+    "onert",
+    "IF",
+    "The memory of an IF's operand is probably given to another tensor before the IF runs",
+    case="-x goes to EXP and to an IF that negates it, beside abs(w) and cos(y) - z; all are 0",
+    expected="0 from the IF",
+    got="-1",
+    fingerprints="c0b7ba677029",
+)
+def if_operand_is_overwritten() -> Example:
+    model = ModelBuilder()
+    branches = model.subgraph(), model.subgraph()
+    for branch in branches:
+        branch.output(branch.op("NEG", [branch.input([1])]))
+    others = [model.op("ABS", [model.input([2])])]
+    negated = model.op("NEG", [model.input([1])])
+    others.append(model.op("EXP", [negated]))
+    others.append(model.op("SUB", [model.op("COS", [model.input([1])]), model.input([1])]))
+    flag = model.input([1], "bool")
+    options = {"then_subgraph_index": branches[0].index, "else_subgraph_index": branches[1].index}
+    model.output(*others, model.op("IF", [flag, negated], [1], "float32", **options))
+    return model, [[0, 0], [0], [0], [0], [False]]

@@ -63,7 +63,7 @@ def first_scale_for_all_channels() -> Example:
     case="[1, 2] in two groups, each with the weight 1",
     expected="2 at the end",
     got="0; larger ones may die",
-    fingerprints="337a77b50924 607be9362b91 8127519578ef 87c6731997e0",
+    fingerprints="337a77b50924 607be9362b91 8127519578ef 87c6731997e0 1ccc1fab95fa",
 )
 def grouped_convolution() -> Example:
     model = ModelBuilder()
@@ -79,7 +79,7 @@ def grouped_convolution() -> Example:
     case="float32[2,8,8,64] under int8 weights; a batch of 1 runs",
     expected="A result",
     got="SIGSEGV",
-    fingerprints="afe0d3dd21a4",
+    fingerprints="afe0d3dd21a4 acca7a575384",
 )
 def hybrid_depthwise_batch() -> Example:
     model = ModelBuilder()
@@ -126,3 +126,20 @@ def bilinear_extrapolates() -> Example:
 )
 def bilinear_reads_past_the_row() -> Example:
     return resized("RESIZE_BILINEAR", [0] * 8 + [100], 300)
+
+
+@defect(
+    "onert",
+    "FULLY_CONNECTED",
+    "The hybrid kernel ends the process on a fused activation that it lacks",
+    case="float32[1,1] under an int8 weight, with RELU_N1_TO_1",
+    expected="A result or a refusal",
+    got="Exit status 1",
+    fingerprints="8a5be07b7d8a",
+)
+def hybrid_dense_exits() -> Example:
+    model = ModelBuilder()
+    weights = model.constant(np.ones((1, 1), np.int8), quantized(1))
+    operands: Operands = [model.input([1, 1]), weights, np.zeros(1, np.float32)]
+    model.output(model.op("FULLY_CONNECTED", operands, fused_activation_function="RELU_N1_TO_1"))
+    return model, [[[1]]]

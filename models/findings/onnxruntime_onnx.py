@@ -8,6 +8,7 @@ from difftest.build import OnnxBuilder
 
 from . import Example, defect
 from ._onnx import single, slight_resize
+from ._processors import WITHOUT_VNNI
 
 
 @defect(
@@ -140,7 +141,7 @@ def float16_softplus_overflows() -> Example:
     case="float16[2,3,4,1] by [1, 2, 0, 3], times an input [2,3,4,1,1] and a constant [3,4,1,1]",
     expected="Two products",
     got="SIGSEGV while loading",
-    fingerprints="ba3f62feb843",
+    fingerprints="ba3f62feb843 5751c1165ac6",
 )
 def transpose_before_two_products() -> Example:
     model = OnnxBuilder()
@@ -157,7 +158,7 @@ def transpose_before_two_products() -> Example:
     case="ReduceSum of int64 [2^53, 1]",
     expected="9007199254740993",
     got="9007199254740992",
-    fingerprints="e05762f93daa",
+    fingerprints="e05762f93daa db900fd86813",
 )
 def int64_sum_is_rounded() -> Example:
     return single("ReduceSum", [2**53, 1], dtype="int64")
@@ -200,3 +201,19 @@ def quantized_pool_counts_overhang() -> Example:
     window = {"kernel_shape": [3], "strides": [2], "pads": [1, 0], "ceil_mode": 1, "count_include_pad": 1}
     model.output(model.op("QuantizeLinear", [model.op("AveragePool", [real], **window), *grid], None, "int8"))
     return model, [np.full((1, 1, 3), 100, np.int8)]
+
+
+@defect(
+    "onnxruntime",
+    "MatMulInteger",
+    "Each pair of uint8 by int8 products is summed in 16 bits, and saturates; in convolutions too",
+    case="MatMulInteger of uint8 [255, 255] and int8 [127, 127]",
+    expected="64770",
+    got="32767",
+    fingerprints="55b5fe354dbd 2ac99454e79c 2051dad27e71 540cd0c455a4 ffd8bffb1539",
+    processor=WITHOUT_VNNI,
+)
+def pairs_of_products_saturate() -> Example:
+    return single(
+        "MatMulInteger", [[255, 255]], np.full((2, 1), 127, np.int8), dtype="uint8", results=["int32"]
+    )

@@ -8,6 +8,7 @@ from difftest.build import ModelBuilder, quantized
 
 from . import Example, defect
 from ._layers import UNIT, Operands, resized
+from ._processors import WITHOUT_VNNI
 
 
 @defect(
@@ -87,3 +88,25 @@ def dense_int4_odd_depth() -> Example:
     weights = model.constant(values, quantized([1, 2, 3, 4]), dtype="int4")
     model.output(model.op("FULLY_CONNECTED", [model.input([8, 17], "int8", UNIT), weights, None], [8, 4]))
     return model, [np.eye(17, dtype=np.int8)[[16] * 8]]
+
+
+@defect(
+    "openvino",
+    "FULLY_CONNECTED",
+    "As its makers document, pairs of 8-bit products saturate in 16 bits; in convolutions too",
+    case="int8 [127, 127] times the weights [127, 127], into steps of 512",
+    expected="31.5, rounded",
+    got="0",
+    fingerprints="730b7e86172e 4fbaed77b810 29bdfbd1dbeb c6f6a366b1f3 24404a78bf88 3e15c26c6aad 66939c7d1741"
+    " 62c77db41d8d",
+    processor=WITHOUT_VNNI,
+)
+def pairs_of_products_saturate() -> Example:
+    model = ModelBuilder()
+    operands: Operands = [
+        model.input([1, 2], "int8", UNIT),
+        model.constant(np.full((1, 2), 127, np.int8), UNIT),
+        None,
+    ]
+    model.output(model.op("FULLY_CONNECTED", operands, [1, 1], "int8", quantized(512)))
+    return model, [np.full((1, 2), 127, np.int8)]

@@ -171,7 +171,7 @@ def resize_to_same_shape_copies() -> Example:
     " b86786d73890 b8f218872969 bc3cfe94981c bdefc5026bd7 bec6ad693b9b befa8e9275f8 bfdc483e7988"
     " c2d12b2eab46 c4c630926806 c6b4e4ae7f30 d165a922ef19 d632b3b5cdab d7a09bee5838 d7b81177dcbc"
     " dbd1630d6b38 dc77c3d12f1d dc82cfbaea45 dd8dfbba5e36 e1984170484d e63ab50fde34 e8d3d08c0bd0"
-    " f2fd477707f5 f3df8560a88c f7507af2b5a8 f76dab9b3ab1 fd1c32cad4f6",
+    " f2fd477707f5 f3df8560a88c f7507af2b5a8 f76dab9b3ab1 fd1c32cad4f6 17a9501425af 23ac2c407ad9",
 )
 def float64_in_32_bits() -> Example:
     return single("Sqrt", [0.3], dtype="float64")
@@ -200,7 +200,7 @@ def float64_sum_hangs() -> Example:
     case="Expand of an int64 scalar to the shape []",
     expected="Shape []",
     got="Shape [1]",
-    fingerprints="d87b6eb9c9dc",
+    fingerprints="d87b6eb9c9dc a5f026f942da",
 )
 def expand_to_scalar() -> Example:
     return single("Expand", 0, np.zeros(0, np.int64), dtype="int64")
