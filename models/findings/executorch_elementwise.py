@@ -13,7 +13,8 @@ from ._programs import call, tensor
     case="float32 [1] + [10, 20] with alpha 2",
     expected="[21, 41]",
     got="[12, 22]",
-    fingerprints="4bdc0edc2796 72342c1bff54 9d96e2525982 d5d5d549112e",
+    fingerprints="4bdc0edc2796 72342c1bff54 9d96e2525982 d5d5d549112e 87820258b58a bcd9845fa278 42943f11640b"
+    " 53fc84b579a0 74f4e300c216",
 )
 def add_scales_wrong_operand() -> Example:
     return call("add.out", [tensor([1]), tensor([10, 20]), 2], ([2], "float32"))
@@ -39,7 +40,7 @@ def add_of_promoting_scalar() -> Example:
     case="int32 -1 % 2",
     expected="1",
     got="-1",
-    fingerprints="269d24468457 4a632dbe328f 77b1fd365f7a bb3e92957b3a bd72d3a14baf f8b24f9c8e51",
+    fingerprints="269d24468457 4a632dbe328f 77b1fd365f7a bb3e92957b3a bd72d3a14baf f8b24f9c8e51 407f8fe34217",
 )
 def remainder_sign() -> Example:
     return call("remainder.Tensor_out", [tensor([-1], "int32"), tensor([2], "int32")])
@@ -52,7 +53,7 @@ def remainder_sign() -> Example:
     case="float64 1 % 0.1",
     expected="0.09999999999999995",
     got="0.10000000149011612",
-    fingerprints="83e230d1bfa3 a59038c945b3 d2e87901b6ef",
+    fingerprints="83e230d1bfa3 a59038c945b3 d2e87901b6ef 1b2a771d04bc 297a41c46f1d",
 )
 def remainder_in_float32() -> Example:
     return call("remainder.Tensor_out", [tensor([1], "float64"), tensor([0.1], "float64")])
@@ -79,7 +80,7 @@ def division_of_least_integer() -> Example:
     case="floor of int32 16777217",
     expected="16777217",
     got="16777216",
-    fingerprints="3eb37a0ffa8c 99bb07a4825b 80cf13167e46",
+    fingerprints="3eb37a0ffa8c 99bb07a4825b 80cf13167e46 2959a0ef4a9b",
 )
 def integers_rounded_as_floats() -> Example:
     return call("floor.out", [tensor([2**24 + 1], "int32")])
@@ -105,7 +106,8 @@ def int64_through_float64() -> Example:
     case="minimum of uint8 [100] and the int8 tensor -1, which has no dimensions",
     expected="[100]",
     got="[255]",
-    fingerprints="02a4d22fa2ae 1d85d73165a0 217955dd4127 55111198949a 82b898bd059b",
+    fingerprints="02a4d22fa2ae 1d85d73165a0 217955dd4127 55111198949a 82b898bd059b fdc771210430 35219e2485cc"
+    " 330dab01d450 281d46e5bc9b b72764917b52 c287250ef661 e81586d61d90",
 )
 def promotion_by_dimensionless_operand() -> Example:
     return call("minimum.out", [tensor([100], "uint8"), tensor(-1, "int8")])
@@ -132,7 +134,8 @@ def fmod_by_unconverted_scalar() -> Example:
     expected="[2], or a clean refusal",
     got="SIGABRT",
     fingerprints="04c52dec5423 096c7035b1f3 2169c8c5b588 316e08e59e8d 31b40f723b9b 3430de322a63 5eb4d28df96b"
-    " 68095d457fdc 80d40b8b194e 8aa1e315f963 92bfe6148062 a4c4d74aced0 da001a7ea885",
+    " 68095d457fdc 80d40b8b194e 8aa1e315f963 92bfe6148062 a4c4d74aced0 da001a7ea885 0bdcf4481e3e"
+    " 18fb20e84eb6",
 )
 def quantize_aborts_on_bfloat16() -> Example:
     arguments = [tensor([1], "bfloat16"), 0.5, 0, -128, 127, 1]

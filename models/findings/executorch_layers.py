@@ -59,7 +59,7 @@ def sum_in_float32() -> Example:
     case="The sum of the float32 tensor 1, which has no dimensions, over axis 0",
     expected="1",
     got="SIGABRT",
-    fingerprints="40b460093cd7 d03c73043d3f",
+    fingerprints="40b460093cd7 d03c73043d3f 76177c538c3e",
 )
 def sum_without_dimensions() -> Example:
     return call("sum.IntList_out", [tensor(1), [0], False, None])
@@ -73,7 +73,7 @@ def sum_without_dimensions() -> Example:
     expected="1",
     got="Error 0x12 when it runs",
     fingerprints="095dd040cc54 0df910ba2056 64c47fbee2bf 7520062cdb8e 884010e25889 95bc8ab99ffe 9ffce68bcdfa"
-    " bfa77d5e9f59 c78a0a41dc3c d148a2c87f42 d20104206a62",
+    " bfa77d5e9f59 c78a0a41dc3c d148a2c87f42 d20104206a62 80914d1590dc da8c51a0bd66",
 )
 def cumsum_without_dimensions() -> Example:
     return call("cumsum.out", [tensor(1), 0, None])

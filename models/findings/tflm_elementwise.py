@@ -78,7 +78,7 @@ def space_to_batch_pads_with_stored_zero() -> Example:
     case="GREATER of int8 at scale 2",
     expected="A result, or an error",
     got="SIGABRT while loading",
-    fingerprints="25fdec198b58 51651024f8ec",
+    fingerprints="25fdec198b58 51651024f8ec d446c50c85b7",
 )
 def comparison_of_coarse_scale() -> Example:
     return compared("GREATER", 1, 0, Type("int8", 2))
