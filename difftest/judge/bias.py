@@ -25,8 +25,8 @@ _PLAIN_BOUND = 1.05
 def _telling(expected: Expectation, zero_point: float) -> dict[str, Array]:
     """Groups of elements that rounding to nearest sends one way, and some kind of truncation the other.
 
-    Fixed-point kernels round twice, which is up to 0.75 steps off, but never downwards for a positive
-    result. Each group keeps clear of that.
+    Fixed-point kernels round twice, which is up to 0.75 steps off, but never downwards for a value that
+    is positive, be it with its zero point or without. Each group keeps clear of that.
     """
     limits = np.iinfo(expected.stored.dtype)
     exact = expected.exact
@@ -37,7 +37,7 @@ def _telling(expected: Expectation, zero_point: float) -> dict[str, Array]:
     positive = exact > zero_point
     rounds_up, rounds_down = usable & (fraction < 0.97), usable & (fraction > 0.03) & (fraction < 0.24)
     return {
-        "positive results down": rounds_up & positive & (fraction > 0.6),
+        "positive results down": rounds_up & positive & (fraction > np.where(exact > 0, 0.6, 0.76)),
         "negative results down": rounds_up & ~positive & (fraction > 0.76),
         "positive results up": rounds_down & positive,
         "negative results up": rounds_down & ~positive,

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from difftest.formats.builder import ModelBuilder
+from difftest.formats.builder import ModelBuilder, quantized
 from models.build import loop
 from tests.judge.graphs import chain, dense, quantizer, weights, with_unknown_operator
 
@@ -146,3 +146,22 @@ def test_an_ill_typed_operator_is_no_runtimes_fault(judged):
     model = judged(builder, "litert")
     assert not model.findings
     assert model.verdict == "undecided"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "height", "source", "target"),
+    [
+        ("int8", 3, (0.4482756, -128), (0.4482756, -128)),
+        ("int8", 3, (0.5, -100), (0.5, 27)),
+        ("uint8", 2, (0.01568628, 128), (0.01903268, 125)),
+    ],
+)
+def test_a_mean_that_scales_stored_values_and_adds_an_offset_is_rounding(
+    judged, dtype, height, source, target
+):
+    builder = ModelBuilder()
+    x = builder.input([4, height, 1, 8], dtype, quantized(*source))
+    axes = np.array([1, 2], np.int32)
+    builder.output(builder.op("MEAN", [x, axes], [4, 1, 1, 8], dtype, quantized(*target), keep_dims=True))
+    model = judged(builder, "litert-builtin", cases=40, ranges={"0": (source[1], source[1] + 100)})
+    assert (model.verdict, blamed(model)) == ("rounding", [])

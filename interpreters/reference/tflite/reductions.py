@@ -28,7 +28,15 @@ def _sum(call: Call) -> Exact:
 
 @OPERATORS.define("MEAN")
 def _mean(call: Call) -> Exact:
-    return replace(reductions.mean(call.real(0), *_arguments(call)), unbiased=True)
+    """A kernel may rescale the stored values, to 0.75 steps, and add the zero point's rounded share."""
+    result = reductions.mean(call.real(0), *_arguments(call))
+    source, target = call.tensor(0).quantization, call.output().quantization
+    if not (source and target and source.zero_points[0]) or same_quantization(call.tensor(0), call.output()):
+        return replace(result, unbiased=True)
+    step = float(target.scales[0])
+    share = int(source.zero_points[0]) * float(source.scales[0]) / step
+    beyond_a_step = max(0.75 + abs(share - np.rint(share)) - 1, 0.0)
+    return widened(result, lambda _: beyond_a_step * step)
 
 
 @OPERATORS.define("REDUCE_PROD")
