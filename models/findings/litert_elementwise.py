@@ -274,10 +274,51 @@ def extreme_of_infinity() -> Example:
     case="int8 44 at scale 4.4, plus 0, to scale 0.005; 16 elements",
     expected="127",
     got="-128",
-    fingerprints="07a137d65a89 aeb114abc76c c051d61e4c6a",
+    fingerprints="07a137d65a89 aeb114abc76c c051d61e4c6a da86750a2a94",
 )
 def quantized_add_wraps() -> Example:
     model, fine = ModelBuilder(), quantized(0.005)
     operands = [model.input([16], "int8", quantized(4.4)), model.input([16], "int8", fine)]
     model.output(model.op("ADD", operands, [16], "int8", fine))
     return model, [np.full(16, 44, np.int8), np.zeros(16, np.int8)]
+
+
+@defect(
+    "litert-builtin",
+    "ADD",
+    "int16 ADD probably asserts on scales near powers of two when the first operand's is not the output's",
+    case="int16 operands at scales 1/32767 and 2/32767, to 2/32767, with `pot_scale_int16`",
+    expected="A result or a refusal",
+    got="SIGABRT",
+    fingerprints="eb9366503112",
+)
+def int16_add_of_power_of_two_scales() -> Example:
+    fine, coarse = Type("int16", 1 / 32767), Type("int16", 2 / 32767)
+    return single("ADD", [Fed([1, 1], fine), Fed([1], coarse)], out=coarse, pot_scale_int16=True)
+
+
+@defect(
+    "litert-ref",
+    "REDUCE_PROD",
+    "Quantised REDUCE_PROD wraps where it should saturate, probably in its 32-bit partial product",
+    case="Six int16 values of up to 5.8, whose product is about 480; the output reaches 6",
+    expected="32767",
+    got="-32768",
+    fingerprints="45c7431fa730",
+)
+def quantized_product_wraps() -> Example:
+    factors = Fed([31740, 22863, 5378, 30521, 3354, 31817], Type("int16", 6 / 32767))
+    return single("REDUCE_PROD", [factors, ints([0])], [])
+
+
+@defect(
+    "litert-builtin",
+    "EXP",
+    "The table of int16 EXP probably overflows while it is built, if the input's range is wide",
+    case="EXP of int16 32767 at scale 0.2136, to scale 0.3967",
+    expected="32767",
+    got="32511",
+    fingerprints="704a78c9ed20",
+)
+def int16_exp_table_overflows() -> Example:
+    return single("EXP", [Fed([32767], Type("int16", 0.21362957))], out=Type("int16", 0.39674062))

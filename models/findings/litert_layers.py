@@ -200,7 +200,8 @@ def nearest_drifts() -> Example:
     case="Nine int8 values that end in 100, to width 300",
     expected="100 at the end",
     got="Other bytes from load to load",
-    fingerprints="02605e671d85 96cccc4f3ebd b318cc53e481 caa817c54b6f f2b18e5fed21 0945518afaf3 89b219123597",
+    fingerprints="02605e671d85 96cccc4f3ebd b318cc53e481 caa817c54b6f f2b18e5fed21 0945518afaf3 89b219123597"
+    " b0b330d86b82",
 )
 def bilinear_reads_past_the_row() -> Example:
     return resized("RESIZE_BILINEAR", [0] * 8 + [100], 300)
