@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from difftest.lanes.backend import Backend, ImportPath, Interface, Refusal, Session, Source
+
+from .native_log import native_log
 
 # Many kernels look at their types only when they first run.
 _LATE_REFUSAL = re.compile(
@@ -216,7 +218,7 @@ class _CachedSession(Session):
         interface = self._interfaces[subgraph]
         number = self._model.get_signature_index(interface.signature) if interface.signature else 0
         values = {port.tensor: value for port, value in zip(interface.inputs, inputs)}  # noqa: B905
-        with _late_refusals():
+        with native_log() as said, _late_refusals(said):  # its exceptions do not give the kernel's reason
             return _run_compiled(self._model, number, values, [port.tensor for port in interface.outputs])
 
     def close(self) -> None:
@@ -224,12 +226,13 @@ class _CachedSession(Session):
 
 
 @contextmanager
-def _late_refusals() -> Iterator[None]:
+def _late_refusals(said: Callable[[], str] = str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:
-        if _LATE_REFUSAL.search(str(error)):
-            raise Refusal(" ".join(str(error).split())) from error
+        logged = re.findall(r"(?m)^ERROR: (?!\[)(.*)", said())  # those in brackets only trace the call
+        if _LATE_REFUSAL.search(reason := " ".join(" ".join([*logged, str(error)]).split())):
+            raise Refusal(reason) from error
         raise
 
 

@@ -33,6 +33,7 @@ from .trophies import as_of_now, keep, still_failing
 
 CASES = 20  # of each model, unless the user says
 TIMEOUT = 5.0  # likewise: the models are tiny
+_SHRINKING_SECONDS = 20.0  # for one finding
 _SAVING_SECONDS = 5.0
 
 
@@ -158,14 +159,13 @@ class _Hunter:
         self, job: Job, attempt: Attempt, result: ModelResult, finding: Finding
     ) -> ModelResult:
         backend, fingerprint = job.backends[-1], finding.fingerprint
-        has_time = time.monotonic() < self._began + self._quarry.seconds or not self._shrunk
+        until = time.monotonic() + _SHRINKING_SECONDS
+        if self._shrunk:  # the first finding is shrunk even when the time is up
+            until = min(until, self._began + self._quarry.seconds)
         self._shrunk = True
-        if (
-            has_time
-            and not finding.known
-            and (
-                graph := smaller_model(attempt, finding, backend, self._pool, job.seed, self._options.values)
-            )
+        values = self._options.values
+        if not finding.known and (
+            graph := smaller_model(attempt, finding, backend, self._pool, job.seed, values, until)
         ):
             retry = self._job(graph, backend, fingerprint, job.seed)
             again = _without_idle_reference(check_guarded(retry, self._pool), backend)

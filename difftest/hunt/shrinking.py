@@ -6,6 +6,7 @@ The judge has already cut it to the fewest operators. This lowers the choices th
 from __future__ import annotations
 
 import contextlib
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -37,8 +38,9 @@ _RETRIES = 6
 
 
 def smaller_model(
-    attempt: Attempt, finding: Finding, backend: BackendSpec, pool: Pool, seed: int, values: str
+    attempt: Attempt, finding: Finding, backend: BackendSpec, pool: Pool, seed: int, values: str, until: float
 ) -> Graph | None:
+    """`until` is on the monotonic clock."""
     calls = _CALLS.get(finding.kind, _DEFAULT_CALLS)
     if not calls or not finding.repro or finding.operator is None:
         return None
@@ -52,7 +54,7 @@ def smaller_model(
 
     def shows(generated: Generated) -> bool:
         nonlocal calls
-        if (calls := calls - 1) < 0:
+        if (calls := calls - 1) < 0 or time.monotonic() > until:
             raise engine.Exhausted
         with contextlib.suppress(DifftestError):
             source = CaseSource(generated.graph, seed=seed, values=values)

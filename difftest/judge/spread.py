@@ -137,7 +137,7 @@ class Spread:
     def _plain(self, step: Step, expected: Expectation) -> Array:
         self._elements += expected.stored.size
         self._rounds = self._rounds or bool(expected.allowed.any())
-        self._meets_undefined |= bool(_arbitrary(step, expected).any())
+        self._meets_undefined |= bool(_open(step, expected).any())
         return expected.stored
 
     def _trace_undefined(self) -> None:
@@ -145,7 +145,7 @@ class Spread:
         for filler in (np.nan, np.inf, -np.inf, 0.0, 1.0):
 
             def fill(step: Step, expected: Expectation, filler: float = filler) -> Array:
-                return _filled(expected.stored, _arbitrary(step, expected), filler)
+                return _filled(expected.stored, _open(step, expected), filler)
 
             try:
                 moved = self._gaps(self._run(fill))
@@ -213,6 +213,14 @@ def _arbitrary(step: Step, expected: Expectation) -> Array:
         if passed_on:  # among extreme values it is judged, and free only where an overflow may cancel it
             arbitrary = arbitrary & ~(np.isinf(expected.stored) & expected.undefined)
     return arbitrary
+
+
+def _open(step: Step, expected: Expectation) -> Array:
+    """Also where a result overflows its type, since a fused kernel may pass it on in a wider one."""
+    arbitrary = _arbitrary(step, expected)
+    if not holds_floats(expected.stored) or not (infinite := np.isinf(expected.stored)).any():
+        return arbitrary
+    return np.asarray(arbitrary | (infinite & np.isfinite(expected.exact)))
 
 
 def _filled(stored: Array, mask: Array, filler: float) -> Array:

@@ -127,3 +127,11 @@ def test_a_type_check_that_waits_for_a_run_time_shape_is_a_refusal(tmp_path):
     session = load("copy", model.save(tmp_path / "late.tflite"), LITERT_BUILTIN)
     with pytest.raises(Refusal, match="failed to prepare"):
         session.run([np.ones(4, bool), np.ones(2, np.int16)])
+
+
+def test_the_cache_path_reads_a_late_refusal_from_the_log(tmp_path):
+    model = ModelBuilder()
+    model.output(model.op("SIGN", [model.input([2], "int64")]))
+    session = load("cache-cold", model.save(tmp_path / "sign.tflite"))
+    with pytest.raises(Refusal, match="Unsupported datatype"):
+        session.run([np.ones(2, np.int64)])

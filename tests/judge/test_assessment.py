@@ -165,3 +165,26 @@ def test_a_mean_that_scales_stored_values_and_adds_an_offset_is_rounding(
     builder.output(builder.op("MEAN", [x, axes], [4, 1, 1, 8], dtype, quantized(*target), keep_dims=True))
     model = judged(builder, "litert-builtin", cases=40, ranges={"0": (source[1], source[1] + 100)})
     assert (model.verdict, blamed(model)) == ("rounding", [])
+
+
+@pytest.mark.parametrize("values", [[3e38, -3e38], [1e38, 0]])
+def test_a_hybrid_kernel_may_overflow_before_it_applies_the_weights_scale(judged, tmp_path, values):
+    builder = ModelBuilder()
+    filters = builder.constant(np.full((1, 1, 1, 2), 127, np.int8), quantized([1e-3, 1e-3], 0, 3))
+    builder.output(
+        builder.op("DEPTHWISE_CONV_2D", [builder.input([1, 1, 1, 2]), filters, np.zeros(2, np.float32)])
+    )
+    np.savez(tmp_path / "case.npz", input_0=np.float32(values).reshape(1, 1, 1, 2))
+    model = judged(builder, "litert-builtin", cases=0, data=[tmp_path / "case.npz"], values="extreme")
+    assert model.comparisons[0].differing_cases == 1
+    assert not model.findings
+
+
+def test_an_overflow_that_a_fused_kernel_avoids_in_a_wider_type_is_no_fault(judged, tampering, tmp_path):
+    builder = ModelBuilder()
+    builder.output(builder.op("SQRT", [builder.op("SQUARE", [builder.input([2])])]))
+    np.savez(tmp_path / "case.npz", input_0=np.float32([1e30, 3]))
+    options = {"cases": 0, "data": [tmp_path / "case.npz"], "values": "extreme"}
+    assert judged(builder, tampering("if len(ops) == 2: y = [abs(x[0])]"), **options).verdict == "rounding"
+    wrong = judged(builder, tampering("if len(ops) == 2: y = [abs(x[0]) + 1]"), **options)
+    assert blamed(wrong) == [("wrong-value", "npu:copy", "SQRT")]

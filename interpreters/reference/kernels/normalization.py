@@ -173,7 +173,7 @@ def standardize(
 
     def overflows(arithmetic: Arithmetic) -> Array:
         """The moments or the terms of the folded form may overflow, and then give NaN."""
-        sizes = np.maximum(np.abs(x) + np.abs(mean), 1) / np.sqrt(base) * np.abs(gamma)
+        sizes = np.maximum(np.abs(x) + np.abs(mean), 1) / np.sqrt(base) * np.abs(gamma) + np.abs(beta)
         return np.asarray(~(sizes <= arithmetic.largest) | ~np.isfinite(moments.variance_error(arithmetic)))
 
     return Exact(value, bound, _unbounded(variance, value), overflows=overflows)

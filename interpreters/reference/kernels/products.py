@@ -152,8 +152,11 @@ def quantisation_error(sizes: Array, axes: tuple[int, ...], arithmetic: Arithmet
     """What rounding to 8 bits on the fly costs each element, given its magnitude.
 
     Symmetric or not, a step is at most 1/127 of the largest magnitude, and zero is exact. The zero point
-    may be taken out again in floats. A scale too small to invert turns everything into zero.
+    may be taken out again in floats. A scale too small to invert turns everything into zero. The sum
+    of stored products may overflow float32 under the data's scale, before the weights' scale brings it back.
     """
     peak = sizes.max(axis=axes, keepdims=True, initial=0)
     half_step = np.where(peak < 256 * arithmetic.tiny, peak, peak / 254)
-    return np.asarray(np.minimum(sizes, half_step) + 8 * arithmetic.unit * peak)
+    terms = sizes.size / max(peak.size, 1)
+    fits = peak <= np.finfo(np.float32).max / max(256 * terms, 1)
+    return np.where(fits, np.minimum(sizes, half_step) + 8 * arithmetic.unit * peak, np.inf)
