@@ -215,7 +215,7 @@ def quantized_div_of_small_quotient() -> Example:
     case="FLOOR_MOD of int32 -2147483648 and -1",
     expected="0, or an error",
     got="SIGFPE",
-    fingerprints="6821b0fe68a8 a6f2db51da28",
+    fingerprints="6821b0fe68a8 a6f2db51da28 c77124d1028e c018a1c6a428",
     values="extreme",
 )
 def floor_mod_of_least_integer() -> Example:
@@ -232,7 +232,8 @@ def floor_mod_of_least_integer() -> Example:
     fingerprints="11b1eaa5c721 18ac4b095d30 1cf34d525079 1dad8f423593 1e2cf4880cbc 230080029178 2b652998768b"
     " 3ead8606019a 4b61349f194f 683e64597654 796ca7356e07 8ae71e3e0b17 8daddae0be05 95ec4bce0eb8"
     " 981a49f78167 a38ba617401d a83661b1e3f7 ac8a6f13f02d b34fb702f7f5 c61b7cee95a5 c783ac6cbc93"
-    " ca11acd1d1a1 ca4524684ff5 e13e07eb24b1 ea4ce7141fff f904af171a88",
+    " ca11acd1d1a1 ca4524684ff5 e13e07eb24b1 ea4ce7141fff f904af171a88 c431b6c0875b 585772c0792e"
+    " 869ab8770acd",
     values="extreme",
 )
 def infinity_is_clamped() -> Example:
@@ -246,7 +247,7 @@ def infinity_is_clamped() -> Example:
     case="QUANTIZE of float32 1e10 to int8 at scale 1",
     expected="127",
     got="-128",
-    fingerprints="2487b7cb2ed7 27532bc41309 4a99e2a305da c698234c632e edff83c02af4",
+    fingerprints="2487b7cb2ed7 27532bc41309 4a99e2a305da c698234c632e edff83c02af4 46865fba30c0",
     values="extreme",
 )
 def quantize_of_large_value() -> Example:
@@ -274,7 +275,7 @@ def extreme_of_infinity() -> Example:
     case="int8 44 at scale 4.4, plus 0, to scale 0.005; 16 elements",
     expected="127",
     got="-128",
-    fingerprints="07a137d65a89 aeb114abc76c c051d61e4c6a da86750a2a94",
+    fingerprints="07a137d65a89 aeb114abc76c c051d61e4c6a da86750a2a94 ebabd3f14782",
 )
 def quantized_add_wraps() -> Example:
     model, fine = ModelBuilder(), quantized(0.005)

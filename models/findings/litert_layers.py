@@ -72,7 +72,7 @@ def lstm_peepholes_under_projection() -> Example:
     case="One int8 cell; its weights and biases are model inputs",
     expected="A result or a refusal",
     got="SIGSEGV",
-    fingerprints="af9f1771bf41",
+    fingerprints="af9f1771bf41 12affadb20a9 dbb04289f6af",
 )
 def lstm_with_run_time_weights() -> Example:
     model, _ = projected_lstm()
@@ -154,7 +154,8 @@ def embedding_int4_odd_rows() -> Example:
     expected="[[3, 4]]",
     got="Uninitialised memory",
     fingerprints="1c75868802d1 63dabfcd08db 71901e0b1d68 7437a596c126 918af76d7992 979bc4a935d3 b09b1aa32d35"
-    " dbb30e223c2d 7f5fd1bbc53d c07119c73943 e29c53501402 e740a9dd8005 33e28c54c41a 31d144faad22",
+    " dbb30e223c2d 7f5fd1bbc53d c07119c73943 e29c53501402 e740a9dd8005 33e28c54c41a 31d144faad22"
+    " 8e0b1e461809 6172a8e601e5 abf7db068643 d0be67dfd4b0 680df8ef2bbe aa0fccf62fed ab106365390e",
 )
 def unpacked_weights_as_output() -> Example:
     model = ModelBuilder()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from difftest.build import OnnxBuilder
+from difftest.formats.graph import Array
 
 from . import Example, defect
 from ._onnx import single, slight_resize
@@ -217,3 +218,39 @@ def pairs_of_products_saturate() -> Example:
     return single(
         "MatMulInteger", [[255, 255]], np.full((2, 1), 127, np.int8), dtype="uint8", results=["int32"]
     )
+
+
+@defect(
+    "onnxruntime",
+    "MatMul",
+    "A product with dequantised weights is fused into a kernel that probably rounds its float data to 8 bits",
+    case="float32 [2, 1] times int8 [34, -59] at scale 1/32; on the import path `prepacked`",
+    expected="0.28125",
+    got="0.2667",
+    fingerprints="e9c23ee852e9",
+    paths="copy,prepacked",
+)
+def float_data_is_quantized() -> Example:
+    model = OnnxBuilder()
+    stored: list[Array] = [
+        np.array([[34], [-59]], np.int8),
+        np.array(1 / 32, np.float32),
+        np.array(0, np.int8),
+    ]
+    weights = model.op("DequantizeLinear", stored, [2, 1], "float32")
+    model.output(model.op("MatMul", [model.input([1, 2]), weights], [1, 1]))
+    return model, [[[2.0, 1.0]]]
+
+
+@defect(
+    "onnxruntime",
+    "Div",
+    "Integer division has no guard against overflow",
+    case="int64 -2^63 divided by -1",
+    expected="Any value, or a clean error",
+    got="SIGFPE",
+    fingerprints="9588c26b31e1",
+    values="extreme",
+)
+def division_of_least_integer() -> Example:
+    return single("Div", [-(2**63)], [-1], dtype="int64")
