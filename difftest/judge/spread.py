@@ -45,7 +45,7 @@ class Spread:
         self._foldable = foldable_sites(graph)
         self.runs = 0
         self._elements = 0
-        self._meets_undefined = self._rounds = False
+        self._meets_undefined = self._rounds = self._rounds_to_halves = False
         self._centre = self._run(self._plain)
         self._reach = [[np.zeros(value.shape) for value in outputs] for outputs in self._centre]
         self._pushes = 0
@@ -69,9 +69,13 @@ class Spread:
         """The first case whose outputs stay outside the spread. `tolerant` adds `--atol` and `--rtol`."""
         for place, actual in enumerate(outputs):
             while fault := find_fault(self._expectations(place, tolerant), actual, self._cases[: place + 1]):
-                if self._pushes >= 2 * self._pairs_for(fault, place):
+                if self._pushes < 2 * self._pairs_for(fault, place):
+                    self._widen()
+                elif self._rounds_to_halves:
+                    self._rounds_to_halves = False
+                    self._reach_for(_unrounded)
+                else:
                     return fault
-                self._widen()
         return None
 
     def _pairs_for(self, fault: Fault, place: int) -> int:
@@ -137,6 +141,7 @@ class Spread:
     def _plain(self, step: Step, expected: Expectation) -> Array:
         self._elements += expected.stored.size
         self._rounds = self._rounds or bool(expected.allowed.any())
+        self._rounds_to_halves |= _is_half(expected.stored)
         self._meets_undefined |= bool(_open(step, expected).any())
         return expected.stored
 
@@ -166,9 +171,11 @@ class Spread:
         # The second pair moves all elements one way, as a biased kernel does.
         random = None if pair == 1 else np.random.default_rng(pair)
         strength = 1.0 if pair < _PAIRS else _STRENGTHS[pair % len(_STRENGTHS)]
-        push = _Push(-1.0 if is_second else 1.0, random, strength)
+        self._reach_for(_Push(-1.0 if is_second else 1.0, random, strength))
+
+    def _reach_for(self, choose: Choice) -> None:
         try:
-            moved = self._gaps(self._run(push))
+            moved = self._gaps(self._run(choose))
         except UndefinedError:  # an allowed error has led out of the model's domain
             return
         for reaches, gaps in zip(self._reach, moved, strict=True):
@@ -200,6 +207,15 @@ class _Push:
             )
             pushed = pushed.clip(*limits)
         return np.where(expected.undefined, stored, pushed.astype(stored.dtype))
+
+
+def _is_half(value: Array) -> bool:
+    return holds_floats(value) and value.itemsize == 2
+
+
+def _unrounded(step: Step, expected: Expectation) -> Array:
+    """Runtimes chain half-precision operators in float32, whose results lie between those of any push."""
+    return expected.exact.astype(np.float32) if _is_half(expected.stored) else expected.stored
 
 
 def _arbitrary(step: Step, expected: Expectation) -> Array:

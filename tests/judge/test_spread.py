@@ -3,6 +3,7 @@ import pytest
 
 from difftest.cases import Case
 from difftest.formats.builder import ModelBuilder
+from difftest.formats.onnx.builder import OnnxBuilder
 from difftest.judge.spread import Spread
 from difftest.judge.standard import Standard
 
@@ -70,3 +71,20 @@ def test_an_element_among_zeros_gets_its_spread_too():
     x[0, 0, 2, 2, 28] = -2.447  # where the first 16 runs push both operators the same way
     fused = (np.float16(17.14) - x.astype(np.float64) ** 2).astype(np.float16)
     assert Spread(model.graph(), [Case((x,))], Standard()).unexplained([[fused]]) is None
+
+
+def test_a_half_precision_chain_may_keep_its_inner_result_unrounded():
+    model = ModelBuilder()
+    total = model.op("ADD", [model.input([1], "float16"), np.float16([0.25])])
+    model.output(model.op("FLOOR_MOD", [total, np.float16([1])]))
+    spread = Spread(model.graph(), [Case((np.float16([2000]),))], Standard())
+    assert spread.unexplained([[np.float16([0.25])]]) is None
+    assert spread.unexplained([[np.float16([3])]]) is not None
+
+
+def test_a_folded_normalisation_may_overflow_between_its_scale_and_its_shift():
+    pytest.importorskip("onnx")
+    model, large = OnnxBuilder(), np.float32([-3e38])
+    model.output(model.op("InstanceNormalization", [model.input([1, 1, 2]), large, large]))
+    spread = Spread(model.graph(), [Case((np.float32([[[-1, 1]]]) * 2,), extreme=True)], Standard())
+    assert spread.unexplained([[np.float32([[[-np.inf, -np.inf]]])]]) is None
