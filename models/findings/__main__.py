@@ -19,6 +19,7 @@ from . import Defect, defects
 from ._page import page
 
 PAGE = Path(__file__).parents[2] / "docs" / "findings.md"
+_TRIES = 5  # a few defects depend on what stray memory holds
 
 
 def main(arguments: list[str]) -> int:
@@ -71,10 +72,9 @@ def rerun(item: Defect, out: Path) -> Finding:
         operator = finding.operator and finding.operator.name
         if (backend_of(finding.lane), operator) == (item.backend, item.operator):
             (backend,) = resolve([item.backend], out)
-            script = subprocess.run(
-                [backend.python, Path(finding.repro, "repro.py")], capture_output=True, check=False
-            )
-            if script.returncode == 0:
+            command = [backend.python, str(Path(finding.repro, "repro.py"))]
+            runs = (subprocess.run(command, capture_output=True, check=False) for _ in range(_TRIES))
+            if not any(run.returncode for run in runs):
                 raise UsageError("its stand-alone script passes")
             return finding
     raise UsageError(

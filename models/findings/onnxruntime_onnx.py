@@ -103,7 +103,7 @@ def resize_to_same_shape_copies() -> Example:
     case="Pow of int64 2147483653 and 2",
     expected="4611686039902224409",
     got="4611686039902224384",
-    fingerprints="7047824837ce",
+    fingerprints="7047824837ce a5b87117fcd0",
 )
 def int64_power_is_rounded() -> Example:
     return single("Pow", [2147483653], [2], dtype="int64")
@@ -172,7 +172,7 @@ def int64_sum_is_rounded() -> Example:
     case="QuantizeLinear of float32[2] with `block_size` 2",
     expected="A result",
     got="The error `block_size must be 0 for per-tensor quantization`",
-    fingerprints="6431633ddb6e fc7135ca1117 57485b6f45ea",
+    fingerprints="6431633ddb6e fc7135ca1117 57485b6f45ea d6b96a037bcb",
 )
 def single_block() -> Example:
     return single(

@@ -74,9 +74,10 @@ def test_an_element_among_zeros_gets_its_spread_too():
 
 
 def test_a_half_precision_chain_may_keep_its_inner_result_unrounded():
-    model = ModelBuilder()
-    total = model.op("ADD", [model.input([1], "float16"), np.float16([0.25])])
-    model.output(model.op("FLOOR_MOD", [total, np.float16([1])]))
+    pytest.importorskip("onnx")
+    model = OnnxBuilder()
+    total = model.op("Transpose", [model.op("Add", [model.input([1], "float16"), np.float16([0.25])])])
+    model.output(model.op("Mod", [total, np.float16([1])], fmod=1))
     spread = Spread(model.graph(), [Case((np.float16([2000]),))], Standard())
     assert spread.unexplained([[np.float16([0.25])]]) is None
     assert spread.unexplained([[np.float16([3])]]) is not None
