@@ -12,7 +12,6 @@ from ..formats.storage import is_float
 from .arithmetic import OF_DTYPE
 from .oracle import Expectation
 
-HALVES = ("float16", "bfloat16")
 _ACTIVATIONS = ("Relu", "Clip")
 _SUMS = ("ADD", "SUB", "Add", "Sub", "aten::add", "aten::sub")
 
@@ -68,17 +67,3 @@ def folded(expected: Expectation, operands: Sequence[Array | None]) -> Expectati
         is_rounded = np.isfinite(term) & (np.frexp(term)[0] > 0.5)
         allowed = allowed + np.where(is_rounded, term * storage.unit, 0.0)
     return replace(expected, allowed=np.asarray(allowed))
-
-
-def in_float32(graph: Graph) -> Graph:
-    """Runtimes chain half-precision operators in float32, with results between those that a half can hold."""
-
-    def widened(body: Subgraph) -> Subgraph:
-        results = {index for operator in body.operators for index in operator.outputs}
-        tensors = (
-            replace(tensor, dtype="float32") if index in results and tensor.dtype in HALVES else tensor
-            for index, tensor in enumerate(body.tensors)
-        )
-        return replace(body, tensors=tuple(tensors))
-
-    return replace(graph, subgraphs=tuple(map(widened, graph.subgraphs)))

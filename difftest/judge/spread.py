@@ -10,10 +10,9 @@ import numpy as np
 from ..cases import Case
 from ..errors import UndefinedError, UnsupportedError
 from ..formats.graph import Array, Graph
-from ..formats.storage import dtype_name
 from .arithmetic import OF_DTYPE
 from .fault import Fault, find_fault
-from .fusions import HALVES, foldable_sites, folded, in_float32, requantized, requantizing_sites
+from .fusions import foldable_sites, folded, requantized, requantizing_sites
 from .oracle import Expectation, Step, oracle_for
 from .standard import Standard, holds_floats
 
@@ -74,7 +73,7 @@ class Spread:
                     self._widen()
                 elif self._rounds_to_halves:
                     self._rounds_to_halves = False
-                    self._reach_for(lambda _, expected: expected.stored, in_float32(self._graph))
+                    self._reach_for(_unrounded)
                 else:
                     return fault
         return None
@@ -110,8 +109,8 @@ class Spread:
             found.append(self._standard.tolerant(expected, tensor) if tolerant else expected)
         return found
 
-    def _run(self, choose: Choice, graph: Graph | None = None) -> list[list[Array]]:
-        oracle = oracle_for(graph or self._graph)
+    def _run(self, choose: Choice) -> list[list[Array]]:
+        oracle = oracle_for(self._graph)
         self.runs += 1
         results = []
         for case in self._cases:
@@ -142,7 +141,7 @@ class Spread:
     def _plain(self, step: Step, expected: Expectation) -> Array:
         self._elements += expected.stored.size
         self._rounds = self._rounds or bool(expected.allowed.any())
-        self._rounds_to_halves |= dtype_name(expected.stored) in HALVES
+        self._rounds_to_halves |= _is_half(expected.stored)
         self._meets_undefined |= bool(_open(step, expected).any())
         return expected.stored
 
@@ -174,9 +173,9 @@ class Spread:
         strength = 1.0 if pair < _PAIRS else _STRENGTHS[pair % len(_STRENGTHS)]
         self._reach_for(_Push(-1.0 if is_second else 1.0, random, strength))
 
-    def _reach_for(self, choose: Choice, graph: Graph | None = None) -> None:
+    def _reach_for(self, choose: Choice) -> None:
         try:
-            moved = self._gaps(self._run(choose, graph))
+            moved = self._gaps(self._run(choose))
         except UndefinedError:  # an allowed error has led out of the model's domain
             return
         for reaches, gaps in zip(self._reach, moved, strict=True):
@@ -208,6 +207,15 @@ class _Push:
             )
             pushed = pushed.clip(*limits)
         return np.where(expected.undefined, stored, pushed.astype(stored.dtype))
+
+
+def _is_half(value: Array) -> bool:
+    return holds_floats(value) and value.itemsize == 2
+
+
+def _unrounded(step: Step, expected: Expectation) -> Array:
+    """Runtimes chain half-precision operators in float32, whose results lie between those of any push."""
+    return expected.exact.astype(np.float32) if _is_half(expected.stored) else expected.stored
 
 
 def _arbitrary(step: Step, expected: Expectation) -> Array:

@@ -125,10 +125,16 @@ with tempfile.TemporaryDirectory() as folder:
 import faulthandler
 import resource
 
+
+def repeated_cases():
+    for _ in range(4):  # a failure that depends on stray memory may take more runs in this process
+        faulthandler.dump_traceback_later({timeout}, exit=True)
+        yield from cases()
+
+
 faulthandler.enable()
-faulthandler.dump_traceback_later({timeout}, exit=True)
 resource.setrlimit(resource.RLIMIT_DATA, ({memory}, resource.getrlimit(resource.RLIMIT_DATA)[1]))
-last_outputs(load, MODEL, cases())
+last_outputs(load, MODEL, repeated_cases())
 """,
 }
 

@@ -72,7 +72,8 @@ def expectation(output: Output, tensor: Tensor, arithmetic: Arithmetic) -> Expec
         stored = to_stored(output, tensor)
         if not is_float(tensor.dtype):
             return Expectation(stored, stored, np.broadcast_to(0.0, value.shape), undefined)
-        exact = stored.astype(np.float64)
+        is_unrounded = value.dtype == np.float32 and stored.itemsize == 2 and value.shape == stored.shape
+        exact = (value if is_unrounded else stored).astype(np.float64)  # the spread passes such halves on
         flushable = np.abs(exact) < OF_DTYPE[tensor.dtype].tiny
         return Expectation(stored, exact, np.where(flushable, np.abs(exact), 0.0), undefined)
 

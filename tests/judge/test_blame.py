@@ -175,3 +175,9 @@ def test_a_plain_model_that_dies_of_an_operators_damage_does_not_clear_the_opera
     code = "if 'NEG' in ops: os.damaged = True\nif x[0].any() and hasattr(os, 'damaged'): os.abort()"
     (finding,) = judged(builder, tampering(code), ranges={"0": (1, 9)}).findings
     assert (finding.kind, finding.operator and finding.operator.name) == ("crash", "NEG")
+
+
+def test_a_script_repeats_its_runs_for_a_failure_that_comes_later_there(judged, tampering, standalone):
+    code = "state['n'] = state.get('n', 0) + 1\nif sys.modules.get('difftest') or state['n'] > 2: os.abort()"
+    (finding,) = judged(chain("NEG"), tampering(code, "import sys")).findings
+    assert standalone(finding.repro).returncode != 0
