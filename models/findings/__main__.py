@@ -19,7 +19,6 @@ from . import Defect, defects
 from ._page import page
 
 PAGE = Path(__file__).parents[2] / "docs" / "findings.md"
-_TRIES = 5  # a few defects depend on what stray memory holds
 
 
 def main(arguments: list[str]) -> int:
@@ -73,8 +72,7 @@ def rerun(item: Defect, out: Path) -> Finding:
         if (backend_of(finding.lane), operator) == (item.backend, item.operator):
             (backend,) = resolve([item.backend], out)
             command = [backend.python, str(Path(finding.repro, "repro.py"))]
-            runs = (subprocess.run(command, capture_output=True, check=False) for _ in range(_TRIES))
-            if not any(run.returncode for run in runs):
+            if subprocess.run(command, capture_output=True, check=False).returncode == 0:
                 raise UsageError("its stand-alone script passes")
             return finding
     raise UsageError(

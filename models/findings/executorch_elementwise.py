@@ -40,7 +40,8 @@ def add_of_promoting_scalar() -> Example:
     case="int32 -1 % 2",
     expected="1",
     got="-1",
-    fingerprints="269d24468457 4a632dbe328f 77b1fd365f7a bb3e92957b3a bd72d3a14baf f8b24f9c8e51 407f8fe34217",
+    fingerprints="269d24468457 4a632dbe328f 77b1fd365f7a bb3e92957b3a bd72d3a14baf f8b24f9c8e51 407f8fe34217"
+    " 8f3b3a1aa618",
 )
 def remainder_sign() -> Example:
     return call("remainder.Tensor_out", [tensor([-1], "int32"), tensor([2], "int32")])
@@ -66,7 +67,7 @@ def remainder_in_float32() -> Example:
     case="int32 -2147483648 // -1",
     expected="Any value, or a clean error",
     got="SIGFPE",
-    fingerprints="c2b753828f79 92eaea416a7a",
+    fingerprints="c2b753828f79 92eaea416a7a 5919d37a9063 69de978e92a8",
     values="extreme",
 )
 def division_of_least_integer() -> Example:
@@ -80,7 +81,7 @@ def division_of_least_integer() -> Example:
     case="floor of int32 16777217",
     expected="16777217",
     got="16777216",
-    fingerprints="3eb37a0ffa8c 99bb07a4825b 80cf13167e46 2959a0ef4a9b",
+    fingerprints="3eb37a0ffa8c 99bb07a4825b 80cf13167e46 2959a0ef4a9b 3e57cee953dd 22e9ee4da61c",
 )
 def integers_rounded_as_floats() -> Example:
     return call("floor.out", [tensor([2**24 + 1], "int32")])
@@ -93,7 +94,7 @@ def integers_rounded_as_floats() -> Example:
     case="fmod of int64 2^53 + 1 by 2",
     expected="1",
     got="0",
-    fingerprints="7556da03b222 0e59acb43111",
+    fingerprints="7556da03b222 0e59acb43111 509465b178d6",
 )
 def int64_through_float64() -> Example:
     return call("fmod.Tensor_out", [tensor([2**53 + 1], "int64"), tensor([2], "int64")])
@@ -149,7 +150,7 @@ def quantize_aborts_on_bfloat16() -> Example:
     case="float64 [1 + 2^-40] == float32 [1]",
     expected="False",
     got="True",
-    fingerprints="3babc5561fcf a05bac4e8806",
+    fingerprints="3babc5561fcf a05bac4e8806 bd95662abf60 70305b794a3e",
 )
 def mixed_comparison_in_float32() -> Example:
     return call("eq.Tensor_out", [tensor([1 + 2**-40], "float64"), tensor([1])], ([1], "bool"))

@@ -31,7 +31,7 @@ def group_norm_cancellation() -> Example:
     case="A window over float32 [1, nan]",
     expected="nan",
     got="1",
-    fingerprints="32b14032ba6e 1e13cfaf2afa",
+    fingerprints="32b14032ba6e 1e13cfaf2afa 9b23e158b79d 680788cf7990",
     values="extreme",
 )
 def max_pool_drops_nan() -> Example:

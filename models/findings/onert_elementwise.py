@@ -203,7 +203,7 @@ def empty_sum_has_an_element() -> Example:
     "onert",
     "WHILE",
     "A WHILE that makes no turn leaves a tensor allocated, and a later run fails",
-    case="A loop whose condition is false at once, run three times",
+    case="A loop whose condition is false at once, run again and again",
     expected="Its operands",
     got='"Cannot allocate memory for a tensor. It was already allocated"',
     fingerprints="51a57c25c7f3 5682b0705be1 aee7f72c94a0",

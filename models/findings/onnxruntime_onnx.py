@@ -125,11 +125,11 @@ def float64_shrink_is_rounded() -> Example:
 @defect(
     "onnxruntime",
     "Softplus",
-    "In opset 18, a float16 Softplus probably runs as Exp, Add and Log, and overflows",
+    "A float16 Softplus in opset 18, and a float64 one, probably run as Exp, Add and Log, and overflow",
     case="Softplus of float16 1000",
     expected="1000",
     got="inf",
-    fingerprints="f9a28ae881b7",
+    fingerprints="f9a28ae881b7 feb833abae44",
 )
 def float16_softplus_overflows() -> Example:
     return single("Softplus", [1000], dtype="float16", opset=18)
