@@ -42,7 +42,7 @@ def smaller_model(
 ) -> Graph | None:
     """`until` is on the monotonic clock."""
     calls = _CALLS.get(finding.kind, _DEFAULT_CALLS)
-    if not calls or not finding.repro or finding.operator is None:
+    if not calls or time.monotonic() > until or not finding.repro or finding.operator is None:
         return None
     manifest = load_manifest(Path(finding.repro))
     if manifest.test not in (Test.BOUNDS, Test.FAILURE, Test.PATHS) or manifest.lane.name != backend.name:

@@ -224,9 +224,13 @@ def shows_on_any_model(symptom: Symptom, specimen: Specimen) -> bool:
     value: Array = values[-1]
     copying = Model(copying_model(graph, value, tensor.quantization))
     cases = [Case((item,)) for item in values if item.shape == value.shape]
+
+    def shows(order: Sequence[Case]) -> bool:
+        copied = symptom.fault(copying, order)
+        return copied is not None and copied.kind is fault.kind
+
+    if fault.kind is Kind.CRASH:
+        # The first death may come of memory that the operator spoiled earlier. The second is in a new worker.
+        return shows(cases) and shows(cases)
     # The last case may have been shrunk to zeros, on which a copy shows less than a layer with a bias.
-    orders = (cases, cases[::-1]) if symptom.test is Test.STABILITY else (cases,)
-    copies = (symptom.fault(copying, order) for order in orders * (2 if fault.kind is Kind.CRASH else 1))
-    shown = (copied is not None and copied.kind is fault.kind for copied in copies)
-    # The first death may come of memory that the operator spoiled earlier. The second is in a new worker.
-    return all(shown) if fault.kind is Kind.CRASH else any(shown)
+    return shows(cases) or (symptom.test is Test.STABILITY and shows(cases[::-1]))

@@ -45,7 +45,7 @@ class Spread:
         self._foldable = foldable_sites(graph)
         self.runs = 0
         self._elements = 0
-        self._meets_undefined = self._rounds = self._rounds_to_halves = False
+        self._meets_undefined = self._rounds = self._needs_unrounded_run = False
         self._centre = self._run(self._plain)
         self._reach = [[np.zeros(value.shape) for value in outputs] for outputs in self._centre]
         self._pushes = 0
@@ -71,8 +71,8 @@ class Spread:
             while fault := find_fault(self._expectations(place, tolerant), actual, self._cases[: place + 1]):
                 if self._pushes < 2 * self._pairs_for(fault, place):
                     self._widen()
-                elif self._rounds_to_halves:
-                    self._rounds_to_halves = False
+                elif self._needs_unrounded_run:
+                    self._needs_unrounded_run = False
                     self._reach_for(_unrounded)
                 else:
                     return fault
@@ -141,7 +141,7 @@ class Spread:
     def _plain(self, step: Step, expected: Expectation) -> Array:
         self._elements += expected.stored.size
         self._rounds = self._rounds or bool(expected.allowed.any())
-        self._rounds_to_halves |= _is_half(expected.stored)
+        self._needs_unrounded_run |= _is_half(expected.stored)
         self._meets_undefined |= bool(_open(step, expected).any())
         return expected.stored
 

@@ -30,11 +30,11 @@ def _sum(call: Call) -> Exact:
 def _mean(call: Call) -> Exact:
     """A kernel may rescale the stored values, to 0.75 steps, and add the zero point's rounded share."""
     result = reductions.mean(call.real(0), *_arguments(call))
-    source, target = call.tensor(0).quantization, call.output().quantization
-    if not (source and target and source.zero_points[0]) or same_quantization(call.tensor(0), call.output()):
+    source, step = call.tensor(0), step_of(call.output())
+    zero = int(source.quantization.zero_points[0]) if source.quantization and call.is_quantized(0) else 0
+    if not (zero and step) or same_quantization(source, call.output()):
         return replace(result, unbiased=True)
-    step = float(target.scales[0])
-    share = int(source.zero_points[0]) * float(source.scales[0]) / step
+    share = zero * step_of(source) / step
     beyond_a_step = max(0.75 + abs(share - np.rint(share)) - 1, 0.0)
     return widened(result, lambda _: beyond_a_step * step)
 
