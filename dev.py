@@ -3,7 +3,7 @@
 
 python3 dev.py run ARGS...                           difftest ARGS...
 python3 dev.py test [--all-runtimes] [PYTEST ARGS]   the tests; --all-runtimes adds the optional runtimes
-python3 dev.py lint                                  ruff and mypy
+python3 dev.py lint                                  ruff, mypy and import-linter
 python3 dev.py bench [--all-runtimes] [NAME...]      the benchmarks
 python3 dev.py findings [NAME...]                    reruns the defects of docs/findings.md
 """
@@ -140,9 +140,11 @@ def keep_runtimes_in(environment: Path) -> None:
 
 
 def lint(arguments: list[str]) -> NoReturn:
-    python = program(prepare({"dev"}), "python")
-    checks = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"])
-    failures = [subprocess.call([python, "-m", *check, *arguments], cwd=ROOT) for check in checks]
+    environment = prepare({"dev"})
+    checks = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports", "--no-cache"])
+    failures = [
+        subprocess.call([program(environment, tool), *rest, *arguments], cwd=ROOT) for tool, *rest in checks
+    ]
     sys.exit(1 if any(failures) else 0)
 
 

@@ -9,17 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
+from difftest.cases.generation import CaseSource
 from difftest.errors import DifftestError
 from difftest.formats.files import read_model
 from difftest.formats.graph import Array
 from difftest.formats.model import Model
-from difftest.inputs.generation import CaseSource
-from difftest.judge.bench import Bench
-from difftest.judge.oracle import Step, oracle_for
+from difftest.judge.op_runner import OpRunner
 from difftest.lanes.discovery import registered_backend
 from difftest.lanes.lane import Lane
 from difftest.lanes.pool import Pool, scratch_folder
-from difftest.lanes.process import Limits
+from difftest.ops.interpreter import Interpreter
+from difftest.ops.step import Step
+from difftest.processes.child import Limits
 
 from . import Ratio, corpus_path
 
@@ -46,7 +47,7 @@ def measure() -> Iterator[Ratio]:
 def _exceptions(path: Path, lane: Lane) -> Iterator[str]:
     """Quantised operators one by one, on the same inputs; float outputs of the whole model."""
     graph = read_model(path)
-    oracle = oracle_for(graph)
+    oracle = Interpreter(graph)
     found: list[str] = []
 
     def execute(step: Step) -> list[Array]:
@@ -61,7 +62,7 @@ def _exceptions(path: Path, lane: Lane) -> Iterator[str]:
         return ours
 
     is_quantised = any(tensor.quantization and "int" in tensor.dtype for tensor in graph.tensors())
-    with lane.open(Model(graph, path)) as loaded, contextlib.closing(Bench(graph, lane)) as bench:
+    with lane.open(Model(graph, path)) as loaded, contextlib.closing(OpRunner(graph, lane)) as bench:
         for case in islice(CaseSource(graph, seed=1, values="luci"), CASES):
             if case.fresh:
                 oracle.reset()

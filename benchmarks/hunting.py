@@ -15,11 +15,11 @@ from concurrent.futures import ProcessPoolExecutor
 from fnmatch import fnmatch
 from pathlib import Path
 
-from difftest.checking.run import Observer
 from difftest.formats.files import read_model
-from difftest.hunt.run import TIMEOUT, Quarry, run_hunt
+from difftest.hunt.run import TIMEOUT, HuntConfig, run_hunt
 from difftest.options import Options
 from difftest.results import Kind, ModelResult, Verdict
+from difftest.runner.run import Observer
 
 from . import NotRunError, Ratio
 from .planted.catalogue import FAULTS, Fault, write_script
@@ -108,5 +108,5 @@ def _hunt(names: Sequence[str]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(_AllFound):
         script = write_script("faulty", Path(folder), together=names)
         options = Options(backends=[str(script)], seed=1, jobs=1, timeout=TIMEOUT, out=Path(folder, "out"))
-        run_hunt(Quarry(seconds), options, scorer)
+        run_hunt(HuntConfig(seconds), options, scorer)
     return scorer.seconds

@@ -12,8 +12,8 @@ import numpy as np
 from difftest_interpreters.litert import LITERT_BUILTIN
 from difftest_interpreters.reference.backend import REFERENCE
 
-from difftest.formats.builder import ModelBuilder
 from difftest.formats.files import read_model
+from difftest.formats.tflite.builder import ModelBuilder
 from difftest.lanes.backend import Source
 from difftest.lanes.staging import interfaces
 

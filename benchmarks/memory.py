@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from difftest.formats.builder import ModelBuilder
 from difftest.formats.onnx.builder import OnnxBuilder
+from difftest.formats.tflite.builder import ModelBuilder
 from difftest.lanes.discovery import registered_backend
 
 from . import NotRunError, Ratio

@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from difftest.cases import Case
+from difftest.cases.case import Case
 from difftest.errors import ModelError, UndefinedError, UnsupportedError
 from difftest.formats.files import parse_model
 from difftest.formats.graph import Array
 from difftest.formats.storage import dtype_name, is_float, numpy_dtype
-from difftest.judge.oracle import Expectation, Step, oracle_for
-from difftest.judge.spread import Spread
-from difftest.judge.standard import Standard
+from difftest.judge.error_propagation import Spread
+from difftest.judge.tolerance import Tolerance
+from difftest.ops.interpreter import Interpreter
+from difftest.ops.rounding import Expectation
+from difftest.ops.step import Step
 
 from . import NotRunError, Ratio
 
@@ -77,7 +79,7 @@ def faults_of_claimed(cases: Sequence[ShippedCase]) -> dict[str, str]:
 
 def _faults(case: ShippedCase) -> Iterator[str]:
     graph = parse_model(case.model)
-    oracle, body = oracle_for(graph), graph.subgraphs[0]
+    oracle, body = Interpreter(graph), graph.subgraphs[0]
     for reason in oracle.missing().values():
         raise UnsupportedError(reason)
     for tensor in body.input_tensors:
@@ -102,7 +104,7 @@ def _faults(case: ShippedCase) -> Iterator[str]:
             if is_bounded and expected and expected.violations(theirs).any():
                 yield "the expected result is outside our bound"
         if len(body.operators) > 1 or len(graph.subgraphs) > 1:
-            spread = Spread(graph, [Case(tuple(inputs), extreme=True)], Standard())
+            spread = Spread(graph, [Case(tuple(inputs), extreme=True)], Tolerance())
             if spread.unexplained([outputs]):
                 yield "the expected result is outside our spread"
 

@@ -1,4 +1,4 @@
-"""A differential tester for on-device ML models. The names in `__all__` are the whole public API."""
+"""A differential tester for on-device ML models. docs/usage.md names the whole public API."""
 
 from __future__ import annotations
 
@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import strategies as strategies
-    from .checking.run import check as check
+    from .assertion import assert_equivalent as assert_equivalent
     from .errors import DifftestError as DifftestError
     from .errors import UsageError as UsageError
     from .results import Result as Result
     from .results import Verdict as Verdict
-    from .testing.assertion import assert_equivalent as assert_equivalent
+    from .runner.run import check as check
 
 # Imported on first use, so that `--help`, the pytest plugin and workers start fast.
 _HOMES = {
-    "check": "checking.run",
-    "assert_equivalent": "testing.assertion",
+    "check": "runner.run",
+    "assert_equivalent": "assertion",
     "DifftestError": "errors",
     "UsageError": "errors",
     "Result": "results",

@@ -1,4 +1,4 @@
-"""Writing files and folders so that a reader sees the old one or the new one, never half of either."""
+"""Writing and locking files, so that a reader sees the old content or the new, never half of either."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import secrets
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from .errors import UsageError
@@ -96,3 +96,28 @@ def writing_folder(path: Path) -> Iterator[Path]:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
             shutil.rmtree(old, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def locked(file: Path, if_taken: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Holds a lock that ends with the process, so a killed run holds none.
+
+    If another process has it, `if_taken` is called before the wait, and may raise instead.
+    """
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(file)
+    try:
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            if_taken()
+            lock.acquire()
+    except OSError as error:
+        raise UsageError(
+            f"{file.parent}: cannot be locked: {(error.strerror or str(error)).lower()}"
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()

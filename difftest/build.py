@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .checking.run import check
+from .cases.store import npz_bytes
 from .errors import UnsupportedError, UsageError
-from .formats.builder import ModelBuilder, quantized
 from .formats.files import write_model
 from .formats.graph import Graph
 from .formats.onnx.builder import OnnxBuilder
 from .formats.pte.builder import ProgramBuilder
-from .judge.casefile import npz_bytes
+from .formats.tflite.builder import ModelBuilder, quantized
 from .results import Result
+from .runner.run import check
 
 __all__ = ["ModelBuilder", "OnnxBuilder", "ProgramBuilder", "check_model", "quantized", "save"]
 

@@ -1,5 +1,10 @@
 """The errors that reach users as one line, without a traceback."""
 
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
 
 class DifftestError(Exception):
     """Something the user can mend. The message names the thing and the cause."""
@@ -19,3 +24,28 @@ class UnsupportedError(DifftestError):
 
 class UndefinedError(DifftestError):
     """An operator has no defined result for these inputs, such as a reshape to another size."""
+
+
+class InternalError(Exception):
+    """A programming error in difftest. It is no DifftestError, so that nothing takes it for bad input."""
+
+    @classmethod
+    def of(cls, error: Exception, during: str = "") -> InternalError:
+        """Names the line that raised `error`."""
+        import traceback
+
+        if isinstance(error, cls):
+            return error
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{os.path.basename(frame.filename)}:{frame.lineno}"
+        return cls(f"difftest itself failed{during and ' '}{during}, at {place}: {error!r}")
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """Returns "; did you mean X?" for the nearest choice, or "" if none is near."""
+    import difflib
+
+    by_lower = {choice.lower(): choice for choice in choices}
+    return "".join(
+        f"; did you mean {by_lower[match]}?" for match in difflib.get_close_matches(word.lower(), by_lower, 1)
+    )

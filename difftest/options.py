@@ -1,15 +1,24 @@
-"""The settings of a check. The flags, the pytest plugin and suite files all end up here."""
+"""The options of a check. Each is one row here, which serves the command, pytest, suites, clusters and
+rechecks.
+
+Every pytest run imports this, so it stays light.
+"""
 
 from __future__ import annotations
 
-import math
+import argparse
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from . import option_kinds as kinds
 from .errors import UsageError
+from .option_kinds import Form, Kind, Move, located
 
 VALUE_KINDS = ("ordinary", "extreme", "luci")
 PRECISIONS = ("fp32", "fp16", "bf16", "tf32")
@@ -17,103 +26,253 @@ DEFAULT_PATHS = ("copy", "no-copy")
 DEFAULT_CASES = 100
 DEFAULT_OUT = "difftest-out"
 DEFAULT_BUDGET_SECONDS = 10.0
+DEFAULT_ATOL = DEFAULT_RTOL = 1e-4
 
 StrPath = str | os.PathLike[str]
 
 
+class Scope(IntEnum):
+    RUN = 0  # a suite sets it for all its models at once
+    ANY_MODEL = 1  # a suite may set it for some models, and a hunt takes it
+    ONE_MODEL = 2  # it describes a particular model, so a hunt does not take it
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str  # the keyword of `check`, and the key in a suite
+    flag: str  # without its dashes
+    metavar: str
+    help: str
+    kind: Kind
+    scope: Scope
+    is_optional: bool  # it may be None
+
+    def checked(self, value: Any) -> Any:
+        """Returns the value in the form that `Options` holds. Raises UsageError."""
+        if self.kind.form is not Form.TABLE:
+            return None if value is None and self.is_optional else self._checked(self.name, value)
+        entries: dict[str, Any] = {}
+        for key, item in value.items():
+            item = self._checked(f"{self.name}.{key}", item)
+            # {"litert": {"threads": 4}} is {"litert.threads": 4}.
+            entries |= (
+                {f"{key}.{name}": part for name, part in item.items()}
+                if isinstance(item, dict)
+                else {str(key): item}
+            )
+        return entries
+
+    def _checked(self, name: str, value: Any) -> Any:
+        try:
+            return self.kind.check(value)
+        except ValueError as error:
+            raise UsageError(f"{name} {error}") from None
+
+    def anchored(self, value: Any, folder: StrPath) -> Any:
+        """Makes the paths in a checked value absolute, taking relative ones from `folder`."""
+        if self.kind is kinds.BACKENDS:
+            return tuple(spec.anchored(folder) for spec in value)
+        return self.kind.move(value, partial(located, folder))
+
+    def files(self, value: Any) -> list[str]:
+        """Returns the files that a checked value names."""
+        found: list[str] = []
+        self.kind.move(value, lambda path: found.append(path) or path)  # type: ignore[func-returns-value]
+        return found
+
+    def argparse_settings(self) -> dict[str, Any]:
+        """An unset flag is None."""
+        if self.kind.form is Form.SWITCH:
+            return {"dest": self.name, "help": self.help, "action": "store_true", "default": None}
+        parse = self._entry if self.kind.form is Form.TABLE else self.kind.parse
+        action = "store" if self.kind.form is Form.ONE else "append"
+        return {
+            "dest": self.name,
+            "help": self.help,
+            "metavar": self.metavar,
+            "type": parse,
+            "choices": self.kind.choices,
+            "action": action,
+        }
+
+    def _entry(self, text: str) -> tuple[str, Any]:
+        """Either side may hold an "=" of its own: free text does, and else the name of an input."""
+        is_free_text = self.kind in (kinds.SETTINGS, kinds.REASONS)
+        name, equals, value = text.partition("=") if is_free_text else text.rpartition("=")
+        try:
+            if name and (equals or "[=" in self.metavar):
+                return name, self.kind.parse(value if is_free_text else value.strip())
+        except ValueError as error:
+            if str(error).startswith("must"):
+                raise argparse.ArgumentTypeError(f"{text!r} {error}") from None
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form {self.metavar}")
+
+
+def _row(kind: Kind, default: Any, usage: str, help: str, scope: Scope = Scope.ANY_MODEL) -> Any:
+    """`usage` is the flag and its value, as `--help` shows them."""
+    flag, _, metavar = usage.removeprefix("--").partition(" ")
+    option = Option("", flag, metavar, help, kind, scope, default is None)
+    if kind.form is Form.TABLE:
+        return dataclasses.field(default_factory=dict, metadata={"option": option})
+    return dataclasses.field(default=default, metadata={"option": option})
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Each is described in docs/usage.md."""
+    """Holds each option in its checked form. docs/usage.md describes each."""
 
-    backends: Sequence[str] = ()
-    backend_options: Mapping[str, Any] = field(default_factory=dict)
-    paths: Sequence[str] = DEFAULT_PATHS
-    cases: int | None = None
-    budget: float | None = None
-    seed: int | None = None
-    values: str = "ordinary"
-    data: Sequence[str] = ()
-    against: StrPath | None = None
-    ptd: StrPath | None = None
-    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    atol: float | None = None
-    rtol: float = 1e-4
-    precision: Mapping[str, str] = field(default_factory=dict)
-    bounds: Mapping[str, float] = field(default_factory=dict)
-    known: Mapping[str, str] = field(default_factory=dict)
-    timeout: float = 60.0
-    memory_limit: float | None = None
-    jobs: int | None = None
-    strict: bool = False
-    out: StrPath = DEFAULT_OUT
+    backends: Sequence[Any] = _row(
+        kinds.BACKENDS,
+        (),
+        "--backend SPEC",
+        "NAME, NAME@ENV, FILE.py or FILE.toml; repeatable (default: reference and each installed runtime)",
+    )
+    backend_options: Mapping[str, Any] = _row(
+        kinds.SETTINGS,
+        {},
+        "--backend-option BACKEND.OPTION=VALUE",
+        "such as litert.threads=4; `difftest backends` lists them",
+    )
+    paths: Sequence[str] = _row(
+        kinds.NAMES, DEFAULT_PATHS, "--paths LIST", "import paths, or `all` (default: copy,no-copy)"
+    )
+    cases: int | None = _row(
+        kinds.whole(0),
+        None,
+        "--cases N",
+        "exactly N generated cases (default: 100, or about 10 s without --seed)",
+    )
+    budget: float | None = _row(
+        kinds.POSITIVE, None, "--budget SECONDS", "stop generating cases for a model after about this long"
+    )
+    seed: int | None = _row(
+        kinds.whole(0), None, "--seed N", "the same seed gives the same cases (default: fresh)", Scope.RUN
+    )
+    values: str = _row(
+        kinds.one_of(VALUE_KINDS),
+        "ordinary",
+        "--values KIND",
+        f"{' | '.join(VALUE_KINDS)} (default: ordinary)",
+    )
+    data: Sequence[str] = _row(
+        kinds.FILES,
+        (),
+        "--data FILE|DIR",
+        "recorded cases: .npz, a recording, ONE's raw or HDF5 files; repeatable",
+        Scope.ONE_MODEL,
+    )
+    against: StrPath | None = _row(
+        kinds.file(),
+        None,
+        "--against MODEL",
+        "compare with another file that has the same inputs and outputs",
+        Scope.ONE_MODEL,
+    )
+    ptd: StrPath | None = _row(
+        kinds.file(".ptd"),
+        None,
+        "--ptd FILE.ptd",
+        "a program's external constants (default: the file beside it)",
+        Scope.ONE_MODEL,
+    )
+    ranges: Mapping[str, tuple[float, float]] = _row(
+        kinds.RANGES,
+        {},
+        "--range INPUT=LOW:HIGH",
+        "the values of an input, by name or position",
+        Scope.ONE_MODEL,
+    )
+    shapes: Mapping[str, tuple[int, ...]] = _row(
+        kinds.SHAPES,
+        {},
+        "--shape INPUT=1x3x8",
+        "the shape of an input with dynamic dimensions",
+        Scope.ONE_MODEL,
+    )
+    atol: float | None = _row(
+        kinds.AMOUNT, None, "--atol X", "only for what the judge cannot bound (default: 1e-4, or 1 step)"
+    )
+    rtol: float = _row(kinds.AMOUNT, DEFAULT_RTOL, "--rtol X", "likewise (default: 1e-4)")
+    precision: Mapping[str, str] = _row(
+        kinds.one_of(PRECISIONS, Form.TABLE),
+        {},
+        "--precision BACKEND=KIND",
+        "a lane computes in fp16, bf16 or tf32",
+    )
+    bounds: Mapping[str, float] = _row(
+        kinds.AMOUNTS, {}, "--bound OPERATOR=ERROR", "replace an operator's error bound"
+    )
+    known: Mapping[str, str] = _row(
+        kinds.REASONS, {}, "--known FINGERPRINT[=REASON]", "a finding that does not fail the run"
+    )
+    timeout: float = _row(
+        kinds.POSITIVE, 60.0, "--timeout SECONDS", "for one load or one inference (default: 60)"
+    )
+    memory_limit: float | None = _row(
+        kinds.POSITIVE, None, "--memory-limit MB", "for one lane (default: 4096, or 8 times the model)"
+    )
+    jobs: int | None = _row(
+        kinds.whole(1),
+        None,
+        "--jobs N",
+        "processes at work at once (default: the cores available)",
+        Scope.RUN,
+    )
+    strict: bool = _row(
+        kinds.SWITCH, False, "--strict", "undecided and unsupported comparisons fail", Scope.RUN
+    )
+    out: StrPath = _row(
+        kinds.file(),
+        DEFAULT_OUT,
+        "--out DIR",
+        "for reproducers and remembered cases (default: ./difftest-out)",
+        Scope.RUN,
+    )
 
     def __post_init__(self) -> None:
-        paths = self.paths.split(",") if isinstance(self.paths, str) else self.paths
-        self._set("paths", tuple(dict.fromkeys(path.strip() for path in paths if path.strip())))
-        self._set("backends", as_strings(self.backends))
-        self._set("backend_options", _flat_options(self.backend_options))
-        self._set("data", as_strings(self.data))
-        for name in ("against", "ptd"):
-            self._set(name, getattr(self, name) and os.path.expanduser(getattr(self, name)))
-        _require(
-            self.ptd is None or Path(self.ptd).suffix == ".ptd", "ptd", "must name a .ptd file", self.ptd
-        )
-        self._set("out", Path(os.path.expanduser(self.out)).absolute())
-        for name in ("ranges", "shapes"):  # a position may be given as a number
-            self._set(name, {str(key): value for key, value in getattr(self, name).items()})
-        for name in ("timeout", "rtol"):
-            _require(getattr(self, name) is not None, name, "must be a number")
-        _require(bool(self.paths), "paths", "must name at least one import path")
-        _require(
-            self.values in VALUE_KINDS, "values", f"must be one of {', '.join(VALUE_KINDS)}", self.values
-        )
-        for name, least in (("cases", 0), ("jobs", 1), ("seed", 0)):
-            value = getattr(self, name)
-            whole = isinstance(value, int) and not isinstance(value, bool) and value >= least
-            _require(value is None or whole, name, f"must be a whole number from {least} up", value)
-        for name in ("atol", "rtol"):
-            value = getattr(self, name)
-            _require(value is None or _is_amount(value), name, "must be a finite number from 0 up", value)
-        for name in ("timeout", "budget", "memory_limit"):
-            value = getattr(self, name)
-            _require(value is None or (_is_amount(value) and value > 0), name, "must be above 0", value)
-        for backend, value in self.precision.items():
-            _require(
-                value in PRECISIONS, f"precision of {backend}", f"must be in {', '.join(PRECISIONS)}", value
-            )
-        for operator, value in self.bounds.items():
-            _require(_is_amount(value), f"bound of {operator}", "must be a finite number from 0 up", value)
-
-    def _set(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, value)
+        for name, option in OPTIONS.items():
+            object.__setattr__(self, name, option.checked(getattr(self, name)))
+        object.__setattr__(self, "out", Path(self.out).absolute())
 
     @property
     def job_count(self) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return self.jobs or cores or 1
 
+    @property
+    def files(self) -> list[str]:
+        """The files and folders that the options name."""
+        return [str(path) for name, value in self._given().items() for path in OPTIONS[name].files(value)]
 
-def as_strings(items: StrPath | Sequence[StrPath]) -> tuple[str, ...]:
-    return tuple(os.fspath(item) for item in ([items] if isinstance(items, str | os.PathLike) else items))
+    def anchored(self) -> Options:
+        """Returns the same options with absolute paths."""
+        return replace(
+            self, **{name: OPTIONS[name].anchored(_text(value), "") for name, value in self._given().items()}
+        )
+
+    def moved(self, move: Move) -> Options:
+        return replace(
+            self,
+            **{name: OPTIONS[name].kind.move(_text(value), move) for name, value in self._given().items()},
+        )
+
+    def _given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None and value != ""}
 
 
-def _flat_options(given: Mapping[str, Any]) -> dict[str, str]:
-    """As {"litert.threads": "4"}, from that or from {"litert": {"threads": 4}}."""
-    flat = {}
-    for key, value in given.items():
-        items = value.items() if isinstance(value, Mapping) else [("", value)]
-        for name, item in items:
-            whole = f"{key}.{name}" if name else key
-            _require("." in whole, "a backend option", "must be named BACKEND.OPTION", whole)
-            flat[whole] = str(item).lower() if isinstance(item, bool) else str(item)
-    return flat
+def _text(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value
 
 
-def _is_amount(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
+OPTIONS = {
+    field.name: replace(field.metadata["option"], name=field.name) for field in dataclasses.fields(Options)
+}
+BY_FLAG = {option.flag: option for option in OPTIONS.values()}
 
 
-def _require(holds: bool, name: str, rule: str, value: Any = None) -> None:
-    if not holds:
-        raise UsageError(f"{name} {rule}" + ("" if value is None else f", not {value!r}"))
+def given_options(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the fields of Options that parsed flags have set."""
+    given = {name: values[name] for name in OPTIONS if values.get(name) is not None}
+    return {
+        name: dict(value) if OPTIONS[name].kind.form is Form.TABLE else value for name, value in given.items()
+    }

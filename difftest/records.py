@@ -11,13 +11,27 @@ from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
 
-_hints = cache(get_type_hints)
+
+def stored_as(key: str) -> dict[str, str]:
+    """Returns the metadata for a renamed field. Without it, a field's name is its key in stored files."""
+    return {"key": key}
+
+
+def _key(field: dataclasses.Field[Any]) -> str:
+    return str(field.metadata.get("key", field.name))
+
+
+@cache
+def _fields(kind: Any) -> dict[str, tuple[str, Any]]:
+    """By key: each field's name and type."""
+    hints = get_type_hints(kind)
+    return {_key(field): (field.name, hints[field.name]) for field in dataclasses.fields(kind)}
 
 
 def to_plain(value: Any) -> Any:
     """JSON has no NaN or infinity, so those become the strings "nan", "inf" and "-inf"."""
     if dataclasses.is_dataclass(value):
-        return {field.name: to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {_key(field): to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, dict):
         return {key: to_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -28,7 +42,7 @@ def to_plain(value: Any) -> Any:
 
 
 def from_plain(kind: type[T], data: Any) -> T:
-    """Unknown keys are ignored and missing ones take their defaults. Raises ValueError on a misfit."""
+    """Unknown keys are ignored and missing ones take their defaults. Raises ValueError on a invalid."""
     try:
         return cast(T, _convert(kind, data))
     except (TypeError, AttributeError) as error:
@@ -44,8 +58,12 @@ def _convert(kind: Any, data: Any) -> Any:
     if origin is dict:
         return {key: _convert(arguments[1], item) for key, item in data.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints = _hints(kind)
-        return kind(**{key: _convert(hints[key], item) for key, item in data.items() if key in hints})
+        fields = _fields(kind)
+        return kind(
+            **{fields[key][0]: _convert(fields[key][1], item) for key, item in data.items() if key in fields}
+        )
+    if kind is Any:
+        return data
     if kind is float and type(data) is int:  # it may be too large for a float to hold
         return data
     return kind(data) if kind is float or issubclass(kind, Enum) else _checked(kind, data)

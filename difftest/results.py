@@ -267,6 +267,9 @@ class Subject:
     rtol: float = 1e-4
     timeout: float = 60.0
     memory_limit: float | None = None
+    options: dict[str, Any] = field(
+        default_factory=dict
+    )  # all the keywords of `check` for this model, but backends
 
 
 @dataclass(frozen=True)

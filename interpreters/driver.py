@@ -1,17 +1,12 @@
-"""Makes import paths from a driver: a NumPy-only module whose source is also the reproducer's script."""
+"""Makes import paths from a driver: a NumPy-only module whose source reproducers carry too."""
 
 from __future__ import annotations
 
-import inspect
-import re
-from types import ModuleType
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
 from difftest.lanes.backend import Refusal, Session
-
-from . import native_log
 
 
 class Driver(Protocol):
@@ -35,9 +30,7 @@ class DriverSession(Session):
         self._driver.close()
 
 
-def driver_script(module: ModuleType, construction: str) -> str:
-    """`construction` is an expression of `path` and `OPTIONS` that makes the module's driver."""
-    sources = [
-        re.sub(r'(?m)\A""".*\n+|^from \..*\n', "", inspect.getsource(part)) for part in (native_log, module)
-    ]
-    return "\n\n".join([*sources, f"def load(path):\n    return {construction}.run\n"])
+def driver_script(module: str, construction: str, *others: str) -> str:
+    """`construction` is an expression of `path` and `OPTIONS` that makes a driver. It may use `others`."""
+    names = ", ".join([construction.partition("(")[0], *others])
+    return f"from {__package__}.{module} import {names}\n\n\ndef load(path):\n    return {construction}.run\n"

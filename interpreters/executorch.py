@@ -34,7 +34,7 @@ class _ProgramSession(Session):
 
 
 def _path(way: str, description: str) -> ImportPath:
-    script = driver_script(executorch_driver, f"Program(path, {way!r}, OPTIONS, DIM_ORDERS)")
+    script = driver_script("executorch_driver", f"Program(path, {way!r}, OPTIONS, DIM_ORDERS)")
     return ImportPath(partial(_ProgramSession, way), description, script, copies=way == "copy")
 
 

@@ -24,8 +24,14 @@ _UNSUPPORTED = re.compile(
     re.IGNORECASE,
 )
 _DTYPES = ("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
-_SCALAR_TYPES = {**dict(enumerate(_DTYPES)), 11: "bool", 15: "bfloat16", 27: "uint16", 28: "uint32"}
-_SCALAR_TYPES[29] = "uint64"
+_SCALAR_TYPES = {
+    **dict(enumerate(_DTYPES)),
+    11: "bool",
+    15: "bfloat16",
+    27: "uint16",
+    28: "uint32",
+    29: "uint64",
+}
 _DLPACK_UINT, _DLPACK_BFLOAT, _DLPACK_CODE_OFFSET = 1, 4, 20
 
 

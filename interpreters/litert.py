@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -83,11 +82,10 @@ def _run_compiled(model: Any, number: int, inputs: dict[int, Any], outputs: list
     return [results[index] for index in outputs]
 
 
-def _source(*functions: Any) -> str:
-    return "\n\n".join(["from typing import Any\n", *map(inspect.getsource, functions), ""])
-
-
 _CACHE_SCRIPT = """\
+from difftest_interpreters.litert import _compile, _run_compiled
+
+
 def load(path):
     from ai_edge_litert.interpreter import Interpreter
 
@@ -99,6 +97,9 @@ def load(path):
 """
 
 _SCRIPT = """\
+from difftest_interpreters.litert import _interpreter
+
+
 def load(path):
     interpreter = _interpreter({resolver!r}, OPTIONS, {arguments})
     interpreter.allocate_tensors()
@@ -250,7 +251,7 @@ def _checked_options(source: Source) -> dict[str, str]:
 
 def _backend(description: str, resolver: str, is_default: bool = False) -> Backend:
     def script(arguments: str) -> str:
-        return _source(_interpreter) + _SCRIPT.format(resolver=resolver, arguments=arguments)
+        return _SCRIPT.format(resolver=resolver, arguments=arguments)
 
     has_xnnpack = resolver == "BUILTIN"
     paths = {
@@ -275,7 +276,7 @@ def _backend(description: str, resolver: str, is_default: bool = False) -> Backe
         paths["cache"] = ImportPath(
             _CachedSession,
             "XNNPACK's packed weights go through a cache file",
-            _source(_compile, _run_compiled) + _CACHE_SCRIPT,
+            _CACHE_SCRIPT,
             kernels="compiled",  # CompiledModel sets XNNPACK up in its own way
             caches=True,
         )

@@ -23,7 +23,7 @@ def _load(mapped: bool, source: Source) -> Session:
 
 
 def _path(mapped: bool, description: str) -> ImportPath:
-    script = driver_script(onert_driver, f"Onert(path, {mapped}, OPTIONS)")
+    script = driver_script("onert_driver", f"Onert(path, {mapped}, OPTIONS)")
     return ImportPath(partial(_load, mapped), description, script, copies=not mapped)
 
 

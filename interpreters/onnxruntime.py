@@ -2,22 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
-import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from difftest.formats.onnx import wire
 from difftest.lanes.backend import Backend, ImportPath, Session, Source
 
 from . import onnxruntime_driver
-from .driver import DriverSession
-
-_SCRIPT = "\n\n".join(
-    re.sub(r'(?m)\A""".*\n+|^from (__future__|difftest)\b.*\n', "", inspect.getsource(module))
-    for module in (wire, onnxruntime_driver)
-)
+from .driver import DriverSession, driver_script
 
 
 def _load(settings: dict[str, Any], source: Source) -> Session:
@@ -29,7 +21,7 @@ def _load(settings: dict[str, Any], source: Source) -> Session:
 
 def _path(description: str, kernels: str = "", **settings: Any) -> ImportPath:
     arguments = "".join(f", {name}={value!r}" for name, value in settings.items())
-    script = f"{_SCRIPT}\n\ndef load(path):\n    return OnnxRuntime(path, OPTIONS{arguments}).run\n"
+    script = driver_script("onnxruntime_driver", f"OnnxRuntime(path, OPTIONS{arguments})")
     return ImportPath(partial(_load, settings), description, script, kernels)
 
 

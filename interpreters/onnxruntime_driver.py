@@ -1,4 +1,4 @@
-"""Runs a model on ONNX Runtime. Reproducers carry this source, after that of formats/onnx/wire.py."""
+"""Runs a model on ONNX Runtime. Reproducers carry this source."""
 
 import ctypes
 import math
@@ -19,8 +19,21 @@ from difftest.formats.onnx.wire import Weight, inner_locations, nodes, weights
 
 _BFLOAT16 = 16
 # The arrays that stand for initialisers, by TensorProto.DataType.
-_ARRAY_TYPES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?", 10: "f2", 11: "f8"}
-_ARRAY_TYPES |= {12: "u4", 13: "u8", _BFLOAT16: "u2"}
+_ARRAY_TYPES = {
+    1: "f4",
+    2: "u1",
+    3: "i1",
+    4: "u2",
+    5: "i2",
+    6: "i4",
+    7: "i8",
+    9: "?",
+    10: "f2",
+    11: "f8",
+    12: "u4",
+    13: "u8",
+    _BFLOAT16: "u2",
+}
 _PORT_TYPES = re.compile(r"tensor\((float|double|b?float16|u?int(8|16|32|64)|bool|string)\)")
 # The optimiser merges equal small constants unless they are lent, and both paths must get one graph.
 _LEAST_LENT = 128

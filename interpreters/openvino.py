@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
@@ -83,11 +82,9 @@ def _infer(request: Any, inputs: list[Any]) -> list[Any]:
     return outputs
 
 
-_SHARED: tuple[Any, ...] = (_core, _compile, _infer)
-_SCRIPT = "\n\n".join(
-    ["from functools import cache\nfrom typing import Any\n", *map(inspect.getsource, _SHARED)]
-)
-_LOADER = """
+_LOADER = """\
+from difftest_interpreters.openvino import _compile, _infer
+
 
 def load(path):
     request = _compile(path, OPTIONS, {mapped}, {cache_folder}).create_infer_request()
@@ -187,7 +184,7 @@ def _path(description: str, mapped: bool, caches: bool = False) -> ImportPath:
     return ImportPath(
         partial(_OpenVINOSession, mapped, caches),
         description,
-        _SCRIPT + _LOADER.format(mapped=mapped, cache_folder='path + ".cache"' if caches else '""'),
+        _LOADER.format(mapped=mapped, cache_folder='path + ".cache"' if caches else '""'),
         copies=not mapped,
         caches=caches,
     )

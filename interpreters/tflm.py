@@ -9,7 +9,6 @@ from pathlib import Path
 
 from difftest.lanes.backend import Backend, ImportPath, Refusal, Session, Source
 
-from . import tflm_driver
 from .driver import DriverSession, driver_script
 from .tflm_driver import ARENAS, Micro, fixed_arena, new_interpreter
 from .tflm_shapes import dynamic_shape
@@ -72,13 +71,15 @@ TFLM = Backend(
         "copy": ImportPath(
             partial(_load, False),
             "TFLite Micro reads the file into a buffer of its own",
-            driver_script(tflm_driver, "Micro(path, fixed_arena(OPTIONS))"),
+            driver_script("tflm_driver", "Micro(path, fixed_arena(OPTIONS))", "fixed_arena"),
             copies=True,
         ),
         "no-copy": ImportPath(
             partial(_load, True),
             "TFLite Micro uses the caller's buffer in place, as firmware uses its model array",
-            driver_script(tflm_driver, "Micro(Path(path).read_bytes(), fixed_arena(OPTIONS))"),
+            driver_script(
+                "tflm_driver", "Micro(Path(path).read_bytes(), fixed_arena(OPTIONS))", "fixed_arena"
+            ),
         ),
     },
     module="tflite_micro",

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from difftest.formats.builder import ModelBuilder, quantized
 from difftest.formats.graph import Array, Quantization
 from difftest.formats.pte.builder import ProgramBuilder
+from difftest.formats.tflite.builder import ModelBuilder, quantized
 
 FOLDER = Path(__file__).parent
 

@@ -5,7 +5,7 @@ import textwrap
 
 import numpy as np
 
-from difftest.formats.builder import ModelBuilder
+from difftest.formats.tflite.builder import ModelBuilder
 
 WEIGHTS = np.array([1.25, 2.5, 3.75, 5.5], np.float32)
 

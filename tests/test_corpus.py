@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import difftest
+from difftest.lanes.discovery import registered_backend
 
 # Each checked against the operator's meaning; docs/measurements.md describes them.
 TRUE_FINDINGS = {
@@ -13,6 +14,21 @@ TRUE_FINDINGS = {
     **{f"static_w8_a16_quantized_{name}_einsum": ("litert:copy", "BATCH_MATMUL") for name in "kqv"},
     "tico_reductions": ("litert:copy", "REDUCE_MAX"),
     "micro_s16_fully_connected": ("expected", "FULLY_CONNECTED"),
+}
+# As the first release gave them. Users hold these in their lists of known findings.
+FINGERPRINTS = {
+    "lstm_quantized": "1be0577130ca",
+    "unidirectional_sequence_lstm_quantized": "79573a903d39",
+    **{f"static_w8_a16_quantized_{name}_einsum": "0840e11c077d" for name in "kqv"},
+    "tico_reductions": "2b162220fb1f",
+    "micro_s16_fully_connected": "4b8645b4990a",
+    "blockwise_quantized": "8c6d6197fcc8",
+    "keyword_scrambled_8bit": "ef759e8d2b3f",
+    "int_ops": "f8b24f9c8e51",
+    "executorch_remainder_i32": "f8b24f9c8e51",
+    "executorch_state_two_methods": "d01f7c45f353",
+    "onert_fc_keep_dims": "67b51db6215a",
+    "onert_split_v": "851ddc6ea5b7",
 }
 HAS_CUSTOM_OPERATOR = "vscode_while_000"
 AWKWARD = {
@@ -26,12 +42,29 @@ AWKWARD = {
 def check(folder, out, *backends, **options):
     result = difftest.check(folder, backends=["reference", *backends], seed=1, out=out, **options)
     assert result.models
-    return {Path(model.path).stem: model for model in result.models}
+    models = {Path(model.path).stem: model for model in result.models}
+    for name in models.keys() & FINGERPRINTS.keys():
+        assert [finding.fingerprint for finding in models[name].findings] == [FINGERPRINTS[name]], name
+    return models
+
+
+@pytest.mark.parametrize(
+    ("backend", "patterns"),
+    [("executorch", ["pte", "disagreements/executorch_[rs]*"]), ("onert", ["disagreements/onert_*"])],
+)
+def test_other_runtimes_fail_only_where_they_did_at_the_first_release(corpus, tmp_path, backend, patterns):
+    if registered_backend(backend).version is None:
+        pytest.skip(f"needs {backend}")
+    for name, model in check([corpus / item for item in patterns], tmp_path, backend, cases=10).items():
+        assert model.verdict.compared and model.verdict.failed == (name in FINGERPRINTS), name
 
 
 @pytest.mark.parametrize("folder", ["tflite", "circle"])
 def test_healthy_models_pass_and_import_paths_agree(corpus, tmp_path, folder):
-    for name, model in check(corpus / folder, tmp_path, "litert", cases=2, jobs=1).items():
+    files = sorted((corpus / folder).glob(f"*.{folder}"))
+    faulty = [file for file in files if file.stem in TRUE_FINDINGS]  # two cases may miss a fault
+    models = check([file for file in files if file not in faulty], tmp_path, "litert", cases=2, jobs=1)
+    for name, model in (models | check(faulty, tmp_path, "litert", cases=6, jobs=1)).items():
         blamed = [(finding.lane, finding.operator.name) for finding in model.findings]
         assert blamed == ([TRUE_FINDINGS[name]] if name in TRUE_FINDINGS else []), name
         if name != HAS_CUSTOM_OPERATOR:

@@ -1,12 +1,10 @@
 import re
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 import difftest
-from difftest.cli.arguments import FLAGS
-from difftest.options import Options
+from difftest.options import BY_FLAG
 
 
 @pytest.mark.parametrize(
@@ -31,8 +29,7 @@ def test_an_unknown_keyword_is_a_type_error():
         difftest.check("model.tflite", case=1)
 
 
-def test_every_option_has_a_flag_and_a_row_in_the_manual():
-    assert {flag["dest"] for flag in FLAGS.values()} == {field.name for field in fields(Options)}
+def test_every_option_has_a_row_in_the_manual():
     manual = (Path(__file__).parent.parent / "docs/usage.md").read_text()
-    for name, flag in FLAGS.items():
-        assert re.search(rf"^\| `--{name}\b[^`]*` \| `{flag['dest']}\b", manual, re.MULTILINE), name
+    for name, option in BY_FLAG.items():
+        assert re.search(rf"^\| `--{name}\b[^`]*` \| `{option.name}\b", manual, re.MULTILINE), name

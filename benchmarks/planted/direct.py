@@ -16,10 +16,10 @@ import numpy as np
 from difftest_interpreters.litert import LITERT, LITERT_BUILTIN, LITERT_REF
 from difftest_interpreters.reference.backend import REFERENCE
 
-from difftest.cases import Case
+from difftest.cases.case import Case
+from difftest.cases.generation import CaseSource
 from difftest.formats.files import read_model
 from difftest.formats.graph import Array, Graph
-from difftest.inputs.generation import CaseSource
 from difftest.lanes.backend import Source
 from difftest.lanes.staging import interfaces
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from difftest.formats.builder import ModelBuilder, quantized
 from difftest.formats.graph import Array, Quantization
+from difftest.formats.tflite.builder import ModelBuilder, quantized
 
 _ZERO_POINTS = {"int8": -9, "uint8": 119, "int16": 0}
 

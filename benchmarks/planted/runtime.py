@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from difftest.formats.cutting import cut
 from difftest.formats.files import model_bytes, read_model
 from difftest.formats.graph import Array, Graph
 from difftest.formats.storage import constant_value
+from difftest.ops.cutting import cut
 
 from .node import Node, nodes
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from difftest.formats.builder import quantized
+from difftest.formats.tflite.builder import quantized
 
 from .net import Net, ints
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import DifftestError
-from ..options import Options
+from ..options import Options, given_options
 from ..report.files import add_report_flags, requested_reports, write_reports
 from ..report.text import printable
-from .arguments import add_flags, add_model_flag, given_options
+from .arguments import add_flags, add_model_flag
 from .streams import complain, streams_are_apart
 
 
@@ -41,12 +41,10 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _check(arguments: argparse.Namespace) -> int:
     options = Options(**given_options(vars(arguments)))
-    reports = requested_reports(
-        arguments, [*arguments.model, *options.data, *options.backends], Path(options.out)
-    )
+    reports = requested_reports(arguments, [*arguments.model, *options.files], Path(options.out))
 
-    from ..checking.run import run_check
     from ..report.terminal import summary
+    from ..runner.run import run_check
     from .progress import Progress
 
     with Progress(options.cases) as progress:

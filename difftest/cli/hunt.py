@@ -6,8 +6,9 @@ import argparse
 import math
 from pathlib import Path
 
+from ..options import given_options
 from ..report.files import add_report_flags, requested_reports
-from .arguments import add_flags, given_options
+from .arguments import add_flags
 
 _DEFAULT_SECONDS = 60.0
 
@@ -41,19 +42,21 @@ def execute(arguments: argparse.Namespace) -> int:
     from ..hunt import run, state
     from ..nightly.conclusion import Conclusion
     from ..nightly.folder import JSON_REPORT, PAGES
-    from ..options import Options
+    from ..options import OPTIONS, Options, Scope
     from ..report.files import write_reports
     from .nightly import finish
     from .progress import Progress
 
     given = given_options(vars(arguments))
-    for name in given.keys() & {"data", "against", "ptd", "ranges", "shapes"}:
-        raise UsageError(f"--{name.removesuffix('s')} is about one model, and a hunt makes its own")
+    for option in (OPTIONS[name] for name in given if OPTIONS[name].scope is Scope.ONE_MODEL):
+        raise UsageError(f"--{option.flag} is about one model, and a hunt makes its own")
     given.setdefault("timeout", run.TIMEOUT)
     options = Options(**given)
     out = Path(options.out)
-    reports = requested_reports(arguments, [*options.backends, str(out / state.FILE)], out)
+    reports = requested_reports(arguments, [*options.files, str(out / state.FILE)], out)
     with Progress(options.cases) as progress:
-        result = run.run_hunt(run.Quarry(arguments.time, arguments.ops, arguments.formats), options, progress)
+        result = run.run_hunt(
+            run.HuntConfig(arguments.time, arguments.ops, arguments.formats), options, progress
+        )
     pages = {name: out / file for name, file in {"json": JSON_REPORT, **PAGES}.items()}
     return finish(Conclusion(result, write_reports(result, pages)), reports)

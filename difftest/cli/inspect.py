@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from .arguments import add_flags, given_options
+from ..options import given_options
+from .arguments import add_flags
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,13 +15,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from ..checking.job import limits_for
     from ..formats.model import require_model
     from ..lanes.discovery import BackendSpec, registered_backends, resolve, with_options
     from ..lanes.pool import Pool, scratch_folder
     from ..options import Options
     from ..report.inventory import inventory
     from ..report.terminal import table
+    from ..runner.job import limits_for
 
     options = Options(**given_options(vars(arguments)))
     model = require_model(arguments.model, options.ptd)

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..options import given_options
 from ..report.files import add_report_flags, requested_reports, write_reports
-from .arguments import add_flags, add_model_flag, given_options
+from .arguments import add_flags, add_model_flag
 from .streams import complain, streams_are_apart
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def execute(arguments: argparse.Namespace) -> int:
     given = given_options(vars(arguments))
     suite = load_suite(arguments.suite, given) if arguments.suite else suite_of(arguments.model, given)
     options, out = suite.options, Path(suite.options.out)
-    inputs = [*suite.patterns, *options.data, *options.backends, str(out / HISTORY)]
+    inputs = [*suite.patterns, *options.files, str(out / HISTORY)]
     reports = requested_reports(arguments, [*inputs, str(arguments.suite or out)], out)
     with Progress(options.cases) as progress:
         conclusion = run_nightly(suite, progress, shard, arguments.scheduler, arguments.keep_runs)

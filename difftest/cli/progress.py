@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from typing import Any, Self
 
-from ..checking.run import Observer
 from ..options import DEFAULT_CASES
 from ..report.text import model_lines
 from ..results import ModelResult, Verdict
+from ..runner.run import Observer
 from .streams import complain, streams_are_apart
 
 

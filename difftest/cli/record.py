@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-from ..options import DEFAULT_CASES, DEFAULT_OUT
-from .arguments import add_flags, add_model_flag, given_options
+from ..options import DEFAULT_CASES, DEFAULT_OUT, given_options
+from ..specs import split_lane
+from .arguments import add_flags, add_model_flag
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,9 +33,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ..options import Options
     from .recorder import record
 
-    spec, _, path = arguments.lane.rpartition(":")
-    if not spec or path.endswith(".py") or "/" in path:
-        spec, path = arguments.lane, ""
+    spec, path = split_lane(arguments.lane)
     return record(
         arguments.model, path, Options(**given_options(vars(arguments)), backends=[spec] if spec else [])
     )

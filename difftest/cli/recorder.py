@@ -10,25 +10,25 @@ from itertools import chain, islice
 from pathlib import Path
 
 from ..atomic import is_stream, require_writable, write_file
-from ..cases import Case
-from ..checking.job import limits_for
-from ..checking.run import backends_for, fresh_seed
-from ..checking.schedule import as_run, sequences
+from ..cases.case import Case
+from ..cases.generation import CaseSource
+from ..cases.recorded_search import load_named
+from ..cases.recording import Header, RecordingWriter, content_hash, read_header
+from ..cases.schedule import as_run, sequences
 from ..errors import DifftestError, UnsupportedError, UsageError
 from ..formats.graph import Graph
 from ..formats.model import require_model
-from ..inputs.generation import CaseSource
-from ..inputs.recorded_search import load_named
-from ..inputs.recording import Header, RecordingWriter, content_hash, read_header
-from ..judge.spread import is_valid
+from ..formats.search import find_models
+from ..judge.error_propagation import is_valid
 from ..lanes.discovery import REFERENCE, BackendSpec
 from ..lanes.lane import Lane, Loaded
-from ..lanes.outcome import Failure, Trouble
+from ..lanes.outcome import Failure, FailureKind
 from ..lanes.pool import Pool, scratch_folder
 from ..lanes.staging import format_for
-from ..model_search import find_models
 from ..options import DEFAULT_CASES, Options
 from ..report.text import printable
+from ..runner.job import limits_for
+from ..runner.run import backends_for, fresh_seed
 from ..versions import versions_of
 from .streams import complain
 
@@ -179,7 +179,7 @@ class _Session:
                     self.recorded += 1
                     continue
                 is_excused = (
-                    failure.trouble is Trouble.ERROR
+                    failure.kind is FailureKind.ERROR
                     and is_valid(loaded.model.graph, sequence[: place + 1]) is False
                 )
                 self._note(name, failure, " at load" if failure.at_load else f" on case {number}", is_excused)
@@ -190,7 +190,7 @@ class _Session:
             self._note(name, failure, "", False)
 
     def _note(self, lane: str, failure: Failure, when: str, is_excused: bool) -> None:
-        if failure.trouble is Trouble.REFUSED:
+        if failure.kind is FailureKind.REFUSED:
             status, problem = _INCOMPLETE, f"{lane} refused{when}: {failure.explanation}"
         elif failure.is_death:
             status, problem = _FAILED, f"{lane} {failure.message}{when}"

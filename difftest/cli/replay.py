@@ -12,11 +12,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from ..judge.rerun import rerun
     from ..report.terminal import FAILED, PASSED
     from ..report.text import finding_lines, printable
+    from ..reproducer.replay import replay
 
-    outcome = rerun(arguments.folder, arguments.backend)
+    outcome = replay(arguments.folder, arguments.backend)
     if outcome.now is None:
         print(f"no longer reproduces: {printable(outcome.original.summary)}\n{PASSED}")
         return 0

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-from .arguments import add_flags, given_options
+from ..options import given_options
+from ..specs import split_lane
+from .arguments import add_flags
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,9 +33,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ..options import Options
     from .single_run import run_once
 
-    spec, _, path = arguments.lane.rpartition(":")
-    if not spec or path.endswith((".py", ".toml")) or "/" in path:
-        spec, path = arguments.lane, ""
+    spec, path = split_lane(arguments.lane)
     given = given_options(vars(arguments))
     if arguments.arena is not None:
         given["backend_options"] = {**given.get("backend_options", {}), f"{spec}.arena": arguments.arena}

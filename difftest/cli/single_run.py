@@ -10,20 +10,20 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from ..cases import Case
-from ..checking.job import limits_for
-from ..checking.run import backends_for, fresh_seed
+from ..cases.case import Case
+from ..cases.generation import CaseSource
+from ..cases.recorded_search import load_named
 from ..errors import UnsupportedError, UsageError
 from ..formats.graph import Array, Graph, Tensor
 from ..formats.model import require_model
 from ..formats.storage import dtype_name
-from ..inputs.generation import CaseSource
-from ..inputs.recorded_search import load_named
-from ..lanes.outcome import Failure, Trouble
+from ..lanes.outcome import Failure, FailureKind
 from ..lanes.pool import Pool, scratch_folder
 from ..options import Options
 from ..report.terminal import table
 from ..report.text import printable, size_text
+from ..runner.job import limits_for
+from ..runner.run import backends_for, fresh_seed
 
 
 def run_once(file: str, path: str, signature: str | None, options: Options) -> int:
@@ -98,7 +98,7 @@ def _show(role: str, values: Sequence[Array], tensors: Sequence[Tensor]) -> None
 
 
 def _failed(file: str, lane: str, failure: Failure) -> int:
-    if failure.trouble is Trouble.REFUSED:
+    if failure.kind is FailureKind.REFUSED:
         raise UsageError(f"{file}: {lane} refuses it: {failure.explanation}")
     verb = "" if failure.is_death else "raised an error: "
     print("\n".join(map(printable, [f"{lane} {verb}{failure.message}", *failure.log.splitlines()[-8:]])))

@@ -1,4 +1,4 @@
-"""Standard output and standard error."""
+"""Tolerance output and standard error."""
 
 from __future__ import annotations
 

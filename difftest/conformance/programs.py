@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..cases import Case
+from ..cases.case import Case
 from ..formats.graph import Array, Tensor
 from ..formats.pte.builder import ProgramBuilder
 from ..formats.storage import numpy_dtype

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..cases import Case
+from ..cases.case import Case
 from ..formats.graph import Array, Graph
 
 

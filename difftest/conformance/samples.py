@@ -9,9 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from ..cases import Case
-from ..formats.builder import ModelBuilder, quantized
+from ..cases.case import Case
 from ..formats.graph import Array, Signature
+from ..formats.tflite.builder import ModelBuilder, quantized
 from .onnx_models import onnx_models
 from .programs import programs
 from .sample import Sample, known_case, ramp

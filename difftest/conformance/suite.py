@@ -8,15 +8,16 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from ..cases import Case
+from ..cases.case import Case
 from ..formats.files import write_model
 from ..formats.model import Model
 from ..judge.bytediff import identical
 from ..lanes.discovery import BackendSpec, resolve, with_options
 from ..lanes.lane import Lane, Loaded
-from ..lanes.outcome import Outcome, Trouble
+from ..lanes.outcome import FailureKind, Outcome
 from ..lanes.pool import Pool, scratch_folder
 from ..options import Options
+from ..reproducer.bundling import bundled
 from .sample import Sample
 from .samples import SAMPLES
 
@@ -115,7 +116,7 @@ def _check_sources(
     backend: BackendSpec, paths: list[str], sample: Sample, pool: Pool, timeout: float
 ) -> Iterator[Check]:
     format, script = sample.graph.format, pool.scratch / "reproducing.py"
-    sources = [backend.paths[path].script for path in paths]
+    sources = ["from __future__ import annotations\n" + bundled(backend.paths[path].script) for path in paths]
     script.write_text(_REPRODUCING.format(options=dict(backend.options), sources=sources), encoding="utf-8")
     [runner] = resolve([str(script)], pool.scratch)
     lane = pool.lane(replace(runner, formats=(format,), python=backend.python), "copy")
@@ -136,7 +137,7 @@ def _examine(model: Loaded, sample: Sample) -> tuple[Status, str]:
     if changed:
         return Status.FAILED, "it changed the model's bytes"
     for number, (case, outcome) in enumerate(zip(cases, outcomes, strict=True), 1):
-        if outcome.failure is not None and outcome.failure.trouble is Trouble.REFUSED:
+        if outcome.failure is not None and outcome.failure.kind is FailureKind.REFUSED:
             status = Status.PASSED if case.expected is None else Status.UNSUPPORTED
             return status, outcome.failure.explanation
         if problem := _problem(case, outcome):
@@ -146,7 +147,7 @@ def _examine(model: Loaded, sample: Sample) -> tuple[Status, str]:
 
 def _problem(case: Case, outcome: Outcome) -> str:
     if outcome.failure is not None:
-        return f"{outcome.failure.trouble}: {outcome.failure.explanation}"
+        return f"{outcome.failure.kind}: {outcome.failure.explanation}"
     if case.expected is None:
         return "it ran a model with an unknown operator"
     if outcome.changed_inputs:

@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import importlib
 import mmap
 import os
 import stat
 from pathlib import Path
-from typing import Any
 
 from ..errors import ModelError
 from .graph import Graph
+from .table import FORMATS
 from .validation import validate
 
-# By format: its package here, with `reader.read(data, format, path)` and `writer.write(graph, format, path)`.
-# The path says where companion files lie.
-FORMATS = {"tflite": "tflite", "circle": "tflite", "pte": "pte", "onnx": "onnx"}
-_READ_ONLY = {"ort": "onnx"}  # each is read by that format's package, as a graph of that format
-# At byte 4.
-_IDENTIFIERS = {b"TFL3": "tflite", b"CIR0": "circle", b"ET12": "pte", b"BP08": "pte", b"ORTM": "ort"}
+_IDENTIFIERS = {identifier: name for name, format in FORMATS.items() for identifier in format.identifiers}
 
 _OTHER_CONTENT = (
     (0, b"version https://git-lfs", "a Git LFS pointer, not the model itself; fetch it with `git lfs pull`"),
@@ -56,7 +50,7 @@ def parse_model(data: bytes | memoryview, path: Path | None = None) -> Graph:
     if format is None:
         raise ModelError(_describe_other(bytes(view[:256])))
     try:
-        graph: Graph = _module(_READ_ONLY.get(format, format), "reader").read(view, format, path)
+        graph: Graph = FORMATS[format].module("reader").read(view, format, path)
         validate(graph)
     except ModelError as error:
         raise ModelError(_one_line(str(error))) from None
@@ -69,18 +63,18 @@ def apparent_format(path: str | os.PathLike[str]) -> str | None:
         format = _identified(mapped(path))
     except ModelError:
         return None
-    return format and _READ_ONLY.get(format, format)
+    return format and (FORMATS[format].read_as or format)
 
 
 def model_bytes(graph: Graph, format: str | None = None) -> bytes:
     """Raises UnsupportedError if the graph uses something that the format lacks."""
     format = format or graph.format
-    return b"".join(_module(format, "writer").write(graph, format))
+    return b"".join(FORMATS[format].module("writer").write(graph, format))
 
 
 def write_model(graph: Graph, path: Path, format: str | None = None) -> None:
     format = format or graph.format
-    writer = _module(format, "writer")
+    writer = FORMATS[format].module("writer")
     pieces = writer.write(graph, format, path)
     with path.open("wb") as file:
         file.writelines(pieces)
@@ -95,10 +89,6 @@ def _starts_as_onnx(head: bytes) -> bool:
     return (
         len(head) == 3 and head[0] == 0x08 and head[1] < 64 and head[2] in b"\x12\x1a\x22\x28\x32\x3a\x42\x72"
     )
-
-
-def _module(format: str, name: str) -> Any:
-    return importlib.import_module(f".{FORMATS[format]}.{name}", __package__)
 
 
 def _one_line(message: str) -> str:

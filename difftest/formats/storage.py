@@ -173,3 +173,7 @@ def _sparse_levels(sparsity: Sparsity, shape: tuple[int, ...]) -> list[tuple[Spa
         extents[axis] //= block
         strides[axis] *= block
     return [(level, extents[axis], strides[axis]) for axis, level in zip(order, sparsity.levels, strict=True)]
+
+
+def holds_floats(value: Array | None) -> bool:
+    return value is not None and is_float(dtype_name(value))

@@ -1,22 +1,21 @@
-"""Makes a model from moulds, as a Hypothesis strategy or from a hunt's dice."""
+"""Makes a model from generators, as a Hypothesis strategy or from a hunt's choices."""
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
-from ..errors import UsageError
-from ..formats.files import FORMATS
+from ..errors import UsageError, did_you_mean
 from ..formats.graph import Graph
-from .dice import Dice
-from .draft import Draft, Misfit
-from .moulds import moulds_for
-from .schemes import HYBRID
+from ..formats.table import WRITABLE
+from ..ops.choices import Choices
+from ..ops.graph_builder import GraphBuilder, InvalidOperator
+from ..ops.schemes import HYBRID
+from ..ops.table import generators_for
 
-Target = tuple[str, str]  # a mould's name and scheme
+Target = tuple[str, str]  # a generator's name and scheme
 
 MOST_OPERATORS = 30
 _ATTEMPTS = 3
@@ -27,50 +26,48 @@ class Generated:
     graph: Graph
     made: tuple[Target, ...]  # each operator's name and scheme
     targets: tuple[Target, ...]  # those that were made
-    rolls: tuple[int, ...]
+    numbers: tuple[int, ...]
 
 
-def generate(format: str, targets: Sequence[Target], dice: Dice) -> Generated:
-    """Leaves out a target that does not come out valid. Raises Misfit if none does."""
-    moulds, made = moulds_for(format), []
-    draft = Draft(format, dice, max(moulds[target].least_opset for target in targets))
-    misfit = Misfit("nothing was asked for")
+def generate(format: str, targets: Sequence[Target], choices: Choices) -> Generated:
+    """Leaves out a target that does not come out valid. Raises InvalidOperator if none does."""
+    generators, made = generators_for(format), []
+    graph = GraphBuilder(format, choices, max(generators[target].least_opset for target in targets))
+    invalid = InvalidOperator("nothing was asked for")
     for target in targets:
-        draft.mould, draft.scheme = target
-        for _ in range(_ATTEMPTS if len(draft.made) < MOST_OPERATORS else 0):
+        graph.generator, graph.scheme = target
+        for _ in range(_ATTEMPTS if len(graph.made) < MOST_OPERATORS else 0):
             try:
-                with draft.undoing():
-                    moulds[target].make(draft, target[0])
-            except Misfit as error:
-                misfit = error
+                with graph.undoing():
+                    generators[target].make(graph, target[0])
+            except InvalidOperator as error:
+                invalid = error
             else:
                 made.append(target)
                 break
     if not made:
-        raise misfit
-    return Generated(draft.finish(), tuple(draft.made), tuple(made), tuple(dice.rolls))
+        raise invalid
+    return Generated(graph.finish(), tuple(graph.made), tuple(made), tuple(choices.numbers))
 
 
 def targets_for(format: str, operators: Collection[str] = ()) -> list[Target]:
     """All, or those made only of the named operators, in any case and with or without a namespace."""
     wanted = set(map(_plain, operators))
-    moulds = moulds_for(format)
-    return [key for key, item in moulds.items() if not wanted or wanted >= set(map(_plain, item.operators))]
+    return [
+        key for key in generators_for(format) if not wanted or wanted >= set(map(_plain, key[0].split("+")))
+    ]
 
 
 def check_operators(formats: Collection[str], operators: Collection[str]) -> None:
     known = {
         _plain(name): name
         for format in formats
-        for item in moulds_for(format).values()
-        for name in item.operators
+        for pattern, _ in generators_for(format)
+        for name in pattern.split("+")
     }
     for name in operators:
         if _plain(name) not in known:
-            guess = "".join(
-                f"; did you mean {known[match]}?"
-                for match in difflib.get_close_matches(_plain(name), known, 1)
-            )
+            guess = did_you_mean(_plain(name), (item.rpartition("::")[2] for item in known.values()))
             raise UsageError(f"no {' or '.join(formats)} operator {name} can be generated{guess}")
 
 
@@ -87,8 +84,8 @@ def models(
     format: str = "tflite", *, operators: Collection[str] = (), max_operators: int = MOST_OPERATORS
 ) -> st.SearchStrategy[Graph]:
     """Valid models in a format, of any operators or of the named ones."""
-    if format not in FORMATS:
-        raise UsageError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+    if format not in WRITABLE:
+        raise UsageError(f"format must be one of {', '.join(WRITABLE)}, not {format!r}")
     check_operators([format], operators)
     usable = [key for key in targets_for(format, operators) if key[0].count("+") < max_operators]
 
@@ -98,8 +95,10 @@ def models(
         followers = st.sampled_from([target for target in usable if can_follow(first[1], target[1])])
         targets = [first, *draw(st.lists(followers, max_size=max_operators - 1))]
         try:
-            graph = generate(format, targets, Dice(lambda count, name: draw(st.integers(0, count - 1)))).graph
-        except Misfit:
+            graph = generate(
+                format, targets, Choices(lambda count, name: draw(st.integers(0, count - 1)))
+            ).graph
+        except InvalidOperator:
             return None
         return graph if len(graph.subgraphs[0].operators) <= max_operators else None
 

@@ -12,24 +12,24 @@ from itertools import cycle
 from pathlib import Path
 from random import Random
 
-from ..checking.job import Job
-from ..checking.parallel import check_guarded, check_jobs
-from ..checking.run import Observer, backends_for, fresh_seed
 from ..errors import UsageError
-from ..formats.files import FORMATS, write_model
+from ..formats.files import write_model
 from ..formats.graph import Graph
+from ..formats.table import WRITABLE
 from ..lanes.discovery import REFERENCE, BackendSpec, registered_backend
 from ..lanes.pool import Pool, scratch_folder
-from ..lanes.script import MODEL_FORMATS
-from ..nightly.folder import digest, locked
 from ..options import Options
 from ..results import Coverage, Finding, Hunt, ModelResult, Result, Verdict, backend_of, worst
+from ..runner.job import Job
+from ..runner.out_folder import digest, reserved
+from ..runner.parallel import check_guarded, check_jobs
+from ..runner.run import Observer, backends_for, fresh_seed
 from ..versions import versions_of
+from .corpus import as_of_now, keep, still_failing
 from .generation import check_operators
 from .shrinking import smaller_model
-from .state import Ground, State, load_state
+from .state import BackendState, State, load_state
 from .steering import Attempt, Steering
-from .trophies import as_of_now, keep, still_failing
 
 CASES = 20  # of each model, unless the user says
 TIMEOUT = 5.0  # likewise: the models are tiny
@@ -38,7 +38,7 @@ _SAVING_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
-class Quarry:
+class HuntConfig:
     """What to generate, and for how long."""
 
     seconds: float
@@ -46,10 +46,10 @@ class Quarry:
     formats: Sequence[str] = ()
 
 
-def run_hunt(quarry: Quarry, options: Options, observer: Observer) -> Result:
+def run_hunt(config: HuntConfig, options: Options, observer: Observer) -> Result:
     out = Path(options.out)
-    with locked(out, observer.warned, "hunt"), scratch_folder() as scratch, Pool(scratch, 1) as pool:
-        hunter = _Hunter(quarry, options, observer, pool)
+    with reserved(out, observer.warned, "hunt"), scratch_folder() as scratch, Pool(scratch, 1) as pool:
+        hunter = _Hunter(config, options, observer, pool)
         try:
             hunter.hunt()
         finally:
@@ -58,18 +58,18 @@ def run_hunt(quarry: Quarry, options: Options, observer: Observer) -> Result:
 
 
 class _Hunter:
-    def __init__(self, quarry: Quarry, options: Options, observer: Observer, pool: Pool) -> None:
+    def __init__(self, config: HuntConfig, options: Options, observer: Observer, pool: Pool) -> None:
         self._began = self._saved = time.monotonic()
-        self._quarry, self._options, self._observer, self._pool = quarry, options, observer, pool
+        self._config, self._options, self._observer, self._pool = config, options, observer, pool
         self._out = Path(options.out)
         self._seed = fresh_seed() if options.seed is None else options.seed
         self._state = load_state(self._out)
         named = backends_for(options, pool.scratch)
         self._backends = {item.name: item for item in named if item.name != REFERENCE or len(named) == 1}
-        formats = {name: _formats_of(backend, quarry.formats) for name, backend in self._backends.items()}
-        check_operators(sorted({item for some in formats.values() for item in some}), quarry.operators)
+        formats = {name: _formats_of(backend, config.formats) for name, backend in self._backends.items()}
+        check_operators(sorted({item for some in formats.values() for item in some}), config.operators)
         self._steerings = {
-            name: Steering(self._ground(backend), formats[name], quarry.operators)
+            name: Steering(self._backend_state(backend), formats[name], config.operators)
             for name, backend in self._backends.items()
         }
         # One lane of the reference is enough to compare with.
@@ -78,15 +78,15 @@ class _Hunter:
         self._pending: dict[str, Attempt] = {}  # by path
         self._shrunk = False  # a first finding is made small even when the time is up
 
-    def _ground(self, backend: BackendSpec) -> Ground:
+    def _backend_state(self, backend: BackendSpec) -> BackendState:
         options = self._options
         standard = (options.precision.get(backend.name), dict(options.bounds), options.atol, options.rtol)
         conditions = digest([backend.version, dict(backend.options), options.values, options.paths, standard])
-        ground = self._state.grounds.get(backend.name)
-        if ground is None or ground.conditions != conditions:
-            ground = Ground(conditions, kept=still_failing(ground, options) if ground else {})
-        self._state.grounds[backend.name] = ground
-        return ground
+        state = self._state.backends.get(backend.name)
+        if state is None or state.conditions != conditions:
+            state = BackendState(conditions, kept=still_failing(state, options) if state else {})
+        self._state.backends[backend.name] = state
+        return state
 
     def hunt(self) -> None:
         self._observer.started(self._seed, 0)
@@ -106,7 +106,7 @@ class _Hunter:
     def _jobs(self) -> Iterator[Job]:
         """Each backend gets at least one model, however short the time."""
         names, exhausted = cycle(self._backends), set[str]()
-        deadline, least = self._began + self._quarry.seconds, self._state.models + len(self._backends)
+        deadline, least = self._began + self._config.seconds, self._state.models + len(self._backends)
         while (time.monotonic() < deadline or self._state.models < least) and len(exhausted) < len(
             self._backends
         ):
@@ -134,7 +134,7 @@ class _Hunter:
         steering, result = self._steerings[backend.name], _without_idle_reference(result, backend)
         verdict = worst(item.verdict for item in result.comparisons_of(backend.name))
         verdict = Verdict.ERROR if result.verdict is Verdict.ERROR else verdict
-        is_guess = backend.formats == MODEL_FORMATS and not self._quarry.formats
+        is_guess = backend.formats == WRITABLE and not self._config.formats
         never_loaded = all(lane.load_seconds is None for lane in result.lanes if lane.backend == backend.name)
         if is_guess and never_loaded and result.findings and not steering.has_taken(attempt.format):
             # A script that names no formats is not at fault for dying on one that it was never meant for.
@@ -143,7 +143,7 @@ class _Hunter:
         self._state.invalid += not any(
             lane.backend == REFERENCE and lane.run_seconds for lane in result.lanes
         )
-        kept = steering.ground.kept
+        kept = steering.state.kept
         for finding in result.findings:
             if finding.fingerprint not in kept:
                 kept[finding.fingerprint] = self._keep_smallest(job, attempt, result, finding)
@@ -161,7 +161,7 @@ class _Hunter:
         backend, fingerprint = job.backends[-1], finding.fingerprint
         until = time.monotonic() + _SHRINKING_SECONDS
         if self._shrunk:  # the first finding is shrunk even when the time is up
-            until = min(until, self._began + self._quarry.seconds)
+            until = min(until, self._began + self._config.seconds)
         self._shrunk = True
         values = self._options.values
         if not finding.known and (
@@ -176,10 +176,8 @@ class _Hunter:
         return keep(result, finding, label, Path(job.options.out), self._out)
 
     def result(self) -> Result:
-        grounds = {name: steering.ground for name, steering in self._steerings.items()}
-        models = [
-            as_of_now(item, self._options) for ground in grounds.values() for item in ground.kept.values()
-        ]
+        states = {name: steering.state for name, steering in self._steerings.items()}
+        models = [as_of_now(item, self._options) for state in states.values() for item in state.kept.values()]
         named = tuple(self._backends) if self._options.backends else ()
         versions = versions_of([self._reference, *self._backends.values()])
         return Result(
@@ -188,16 +186,16 @@ class _Hunter:
             named,
             self._options.strict,
             versions,
-            hunt=_summary(self._state, grounds),
+            hunt=_summary(self._state, states),
         )
 
 
 def _formats_of(backend: BackendSpec, wanted: Sequence[str]) -> list[str]:
-    for format in set(wanted) - FORMATS.keys():
-        raise UsageError(f"unknown format {format}: there are {', '.join(FORMATS)}")
+    for format in set(wanted) - set(WRITABLE):
+        raise UsageError(f"unknown format {format}: there are {', '.join(WRITABLE)}")
     has_onnx = importlib.util.find_spec("onnx") is not None
     repacked = ["circle"] if "tflite" in backend.formats and "circle" in wanted else []
-    usable = [item for item in dict.fromkeys([*backend.formats, *repacked]) if item in FORMATS]
+    usable = [item for item in dict.fromkeys([*backend.formats, *repacked]) if item in WRITABLE]
     formats = [item for item in usable if item in (wanted or usable) and (has_onnx or item != "onnx")]
     if not formats:
         raise UsageError(f"no model can be made for {backend.name}, which takes {', '.join(backend.formats)}")
@@ -217,13 +215,13 @@ def _without_idle_reference(result: ModelResult, backend: BackendSpec) -> ModelR
     )
 
 
-def _summary(state: State, grounds: dict[str, Ground]) -> Hunt:
+def _summary(whole: State, states: dict[str, BackendState]) -> Hunt:
     coverage = (
         Coverage(backend, format, operator, scheme, record.ran, record.refused, record.findings)
-        for backend, ground in grounds.items()
-        for key, record in sorted(ground.operators.items())
+        for backend, state in states.items()
+        for key, record in sorted(state.operators.items())
         if record.ran or record.refused
         for format, operator, scheme in [key.split(" ")]
     )
-    verdicts = {backend: dict(ground.verdicts) for backend, ground in grounds.items()}
-    return Hunt(state.seconds, state.models, state.invalid, verdicts, tuple(coverage))
+    verdicts = {backend: dict(state.verdicts) for backend, state in states.items()}
+    return Hunt(whole.seconds, whole.models, whole.invalid, verdicts, tuple(coverage))

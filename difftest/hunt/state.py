@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import UsageError
-from ..nightly.folder import fetch, store
+from ..records import stored_as
 from ..results import ModelResult
+from ..runner.out_folder import fetch, store
 
 FILE = "hunt.json"
 
 
 @dataclass
 class Record:
-    """Of one mould or operator, with one scheme, on one backend."""
+    """Counts for one generator or operator, with one scheme, on one backend."""
 
     uses: int = 0
     ran: int = 0
@@ -25,12 +26,12 @@ class Record:
 
 
 @dataclass
-class Ground:
+class BackendState:
     """What is known of one backend."""
 
     conditions: str  # its version and options, and the kind of values
     # Both by "FORMAT NAME SCHEME".
-    moulds: dict[str, Record] = field(default_factory=dict)
+    generators: dict[str, Record] = field(default_factory=dict, metadata=stored_as("moulds"))
     operators: dict[str, Record] = field(default_factory=dict)
     formats: dict[str, Record] = field(default_factory=dict)
     options: dict[str, int] = field(default_factory=dict)  # how often each named choice was made
@@ -47,7 +48,7 @@ class State:
     models: int = 0  # generated so far
     invalid: int = 0  # of those, not run by the reference interpreter
     seconds: float = 0.0
-    grounds: dict[str, Ground] = field(default_factory=dict)  # by backend
+    backends: dict[str, BackendState] = field(default_factory=dict, metadata=stored_as("grounds"))
 
     def save(self, out: Path) -> None:
         store(out / FILE, self)

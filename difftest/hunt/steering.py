@@ -8,16 +8,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from random import Random
 
+from ..ops.choices import steering
+from ..ops.graph_builder import InvalidOperator
 from ..results import Finding, Verdict
-from .dice import steering
-from .draft import Misfit
 from .generation import Generated, Target, can_follow, generate, targets_for
-from .state import Ground, Record
+from .state import BackendState, Record
 
 _GRAPH_SIZES = (2, 2, 3, 3, 4, 4, 6, 6, 10, 16, 30)
 _GRAPH_SHARE = 0.5
 _FORMAT_TRIALS = 20  # a format that is refused this often, while another is taken, is given up
-_MOULD_TRIALS = 8
+_GENERATOR_TRIALS = 8
 _SIBLINGS = ("tflite", "circle")
 
 
@@ -34,11 +34,11 @@ def key_of(format: str, target: Target) -> str:
 
 
 class Steering:
-    def __init__(self, ground: Ground, formats: Sequence[str], operators: Collection[str]) -> None:
-        self.ground = ground
+    def __init__(self, state: BackendState, formats: Sequence[str], operators: Collection[str]) -> None:
+        self.state = state
         self._targets = {format: targets_for(format, operators) for format in formats}
-        self._options = Counter(ground.options)
-        ground.options = self._options
+        self._options = Counter(state.options)
+        state.options = self._options
         self._breadth = Counter(" ".join(name.split(" ")[:2]) for name in self._options)
 
     def next_attempt(self, random: Random) -> Attempt | None:
@@ -51,7 +51,7 @@ class Steering:
             for target in targets:
                 self._record(format, target).uses += 1
             known = len(self._options)
-            with contextlib.suppress(Misfit):
+            with contextlib.suppress(InvalidOperator):
                 generated = generate(format, targets, steering(random, self._options))
                 self._breadth.update(" ".join(name.split(" ")[:2]) for name in list(self._options)[known:])
                 return Attempt(format, targets, generated)
@@ -59,19 +59,19 @@ class Steering:
         return None
 
     def has_taken(self, format: str) -> bool:
-        return bool(self.ground.formats.get(format, Record()).ran)
+        return bool(self.state.formats.get(format, Record()).ran)
 
     def _record(self, format: str, target: Target) -> Record:
-        return self.ground.moulds.setdefault(key_of(format, target), Record())
+        return self.state.generators.setdefault(key_of(format, target), Record())
 
     def _choices(self) -> list[tuple[str, Target]]:
         takes_some = any(map(self.has_taken, self._targets))
         return [
             (format, target)
             for format, targets in self._targets.items()
-            if not (takes_some and _is_given_up(self.ground.formats.get(format, Record()), _FORMAT_TRIALS))
+            if not (takes_some and _is_given_up(self.state.formats.get(format, Record()), _FORMAT_TRIALS))
             for target in targets
-            if not _is_given_up(self._record(format, target), _MOULD_TRIALS)
+            if not _is_given_up(self._record(format, target), _GENERATOR_TRIALS)
         ]
 
     def _priority(self, format: str, target: Target) -> float:
@@ -96,12 +96,12 @@ class Steering:
 
     def learn(self, attempt: Attempt, verdict: Verdict, findings: Sequence[Finding]) -> None:
         format, generated = attempt.format, attempt.generated
-        self.ground.verdicts[verdict] += 1
-        moulds = {target: self._record(format, target) for target in generated.targets}
+        self.state.verdicts[verdict] += 1
+        generators = {target: self._record(format, target) for target in generated.targets}
         operators = {
-            made: self.ground.operators.setdefault(key_of(format, made), Record()) for made in generated.made
+            made: self.state.operators.setdefault(key_of(format, made), Record()) for made in generated.made
         }
-        whole = self.ground.formats.setdefault(format, Record())
+        whole = self.state.formats.setdefault(format, Record())
         if (
             not (verdict.compared or whole.ran)
             and format in _SIBLINGS
@@ -109,17 +109,17 @@ class Steering:
         ):
             # It may be the format that is refused, so the operator keeps its turn for the other.
             whole.refused += 1
-            for record in moulds.values():
+            for record in generators.values():
                 record.uses -= 1
             return
-        for records in ([whole], moulds.values(), operators.values()):
+        for records in ([whole], generators.values(), operators.values()):
             for record in records:
                 record.ran += verdict.compared
                 record.refused += not verdict.compared and len(records) == 1
         for finding in findings:
             blamed = finding.operator.name if finding.operator else ""
-            for (name, _), record in (*moulds.items(), *operators.items()):
-                if blamed in name.split("+") or (not blamed and len(moulds) == 1):
+            for (name, _), record in (*generators.items(), *operators.items()):
+                if blamed in name.split("+") or (not blamed and len(generators) == 1):
                     record.findings = tuple(dict.fromkeys((*record.findings, finding.fingerprint)))
                     record.is_fatal |= finding.kind.verdict is Verdict.CRASH
 

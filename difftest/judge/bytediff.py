@@ -11,7 +11,7 @@ import numpy as np
 
 from ..formats.graph import Array
 from ..formats.storage import dtype_name, is_float
-from ..lanes.wire import raw_bytes
+from ..processes.wire import raw_bytes
 from ..results import OutputDiff, Side
 
 _PICTURE_ROWS, _PICTURE_COLUMNS = 32, 64

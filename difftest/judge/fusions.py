@@ -9,11 +9,10 @@ import numpy as np
 
 from ..formats.graph import Array, Graph, Operator, Site, Subgraph
 from ..formats.storage import is_float
-from .arithmetic import OF_DTYPE
-from .oracle import Expectation
-
-_ACTIVATIONS = ("Relu", "Clip")
-_SUMS = ("ADD", "SUB", "Add", "Sub", "aten::add", "aten::sub")
+from ..ops.arithmetic import OF_DTYPE
+from ..ops.rounding import Expectation
+from ..ops.table import traits_of
+from ..ops.traits import Trait
 
 
 def requantizing_sites(graph: Graph) -> set[Site]:
@@ -24,12 +23,13 @@ def requantizing_sites(graph: Graph) -> set[Site]:
         results: set[int] = set()
         for position, operator in enumerate(body.operators):
             source = operator.inputs[0] if operator.inputs else None
-            if operator.name == "DequantizeLinear":
+            traits = traits_of(graph.format, operator)
+            if Trait.DEQUANTIZES in traits:
                 dequantized.update(operator.outputs)
-            elif operator.name == "QuantizeLinear":
+            elif Trait.QUANTIZES in traits:
                 if source in results or source in dequantized:
                     sites.add(Site(number, position))
-            elif source in dequantized or (source in results and operator.name in _ACTIVATIONS):
+            elif source in dequantized or (source in results and Trait.CLAMPS in traits):
                 results.update(operator.outputs)
     return sites
 
@@ -48,7 +48,11 @@ def foldable_sites(graph: Graph) -> set[Site]:
         weighted = [operator for operator in body.operators if _has_float_constant(body, operator)]
         read = {index for operator in weighted for index in operator.operands}
         for position, operator in enumerate(body.operators):
-            if operator.name in _SUMS and _has_float_constant(body, operator) and operator.outputs[0] in read:
+            if (
+                Trait.ADDS in traits_of(graph.format, operator)
+                and _has_float_constant(body, operator)
+                and operator.outputs[0] in read
+            ):
                 sites.add(Site(number, position))
     return sites
 

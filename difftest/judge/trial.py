@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..cases import Case
+from ..cases.case import Case
 from ..formats.graph import Array
 from ..lanes.outcome import Outcome
 

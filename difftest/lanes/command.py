@@ -6,19 +6,17 @@ import pprint
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
-from . import command_runner
 from .backend import Backend, ImportPath, Refusal, Session, Source
 from .command_runner import Killed, Runner, Unsupported
 
 TARGET_PREFIX = "commands="  # then the settings, as JSON
 
 _SCRIPT = """\
-{runner}
+from difftest.lanes.command_runner import Runner
 
 SETTINGS = {settings}
 
@@ -70,13 +68,11 @@ class _CommandSession(Session):
 
 
 def command_backend(file: Mapping[str, Any]) -> Backend:
-    source = Path(command_runner.__file__).read_text("utf-8")
-    runner = source[source.index("\nimport ") + 1 :]
     paths = {
         name: ImportPath(
             partial(_CommandSession, settings),
             f"its commands for {name}",
-            _SCRIPT.format(runner=runner, settings=pprint.pformat(settings, width=100, sort_dicts=False)),
+            _SCRIPT.format(settings=pprint.pformat(settings, width=100, sort_dicts=False)),
         )
         for name, settings in file["paths"].items()
     }

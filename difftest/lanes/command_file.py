@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
 import shlex
@@ -12,8 +11,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..nightly.toml_file import Key, TomlFile
-from .script import MODEL_FORMATS
+from ..errors import did_you_mean
+from ..formats.table import WRITABLE
+from ..toml_file import Key, TomlFile
 
 FORMAT = 1
 
@@ -66,19 +66,18 @@ def read_commands(path: Path, python: str) -> dict[str, Any]:
 def _require_known(file: TomlFile, table: Key, given: Collection[str], known: Collection[str]) -> None:
     for key in given:
         if key not in known:
-            raise file.error((*table, key), f"unknown key {key}; {_choices(key, known)}")
+            raise file.error((*table, key), f"unknown key {key}{_choices(key, known)}")
 
 
 def _choices(word: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), known, 1)
-    return f"did you mean {close[0]}?" if close else f"known here: {', '.join(known)}"
+    return did_you_mean(word, known) or f"; known here: {', '.join(known)}"
 
 
 def _formats(file: TomlFile) -> list[str]:
     given = file.content.get("formats", [])
     formats = given if isinstance(given, list) else [given]
-    if not formats or any(item not in MODEL_FORMATS for item in formats):
-        problem = f"formats must list what the commands take, of {', '.join(MODEL_FORMATS)}"
+    if not formats or any(item not in WRITABLE for item in formats):
+        problem = f"formats must list what the commands take, of {', '.join(WRITABLE)}"
         raise file.error(("formats",), problem + (f", not {given!r}" if given else ""))
     return formats
 
@@ -146,7 +145,7 @@ def _check(template: Template, stage: str, values: Mapping[str, str]) -> None:
     for word in template:
         for name in _placeholders(word):
             if name not in known:
-                reason = "exists only in run" if name in _OF_CASE else f"is unknown; {_choices(name, known)}"
+                reason = "exists only in run" if name in _OF_CASE else f"is unknown{_choices(name, known)}"
                 raise ValueError(f"{{{name}}} {reason}")
             if name in _LISTS and word != f"{{{name}}}":
                 raise ValueError(f"{{{name}}} gives several words, so it must stand alone, not in {word!r}")

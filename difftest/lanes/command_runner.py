@@ -1,7 +1,6 @@
 """Runs a model through a user's commands.
 
-A reproducer's script holds this file's text from its first import on, so it imports only NumPy and the
-standard library.
+Reproducers carry this source, so it imports only NumPy and the standard library.
 """
 
 import math

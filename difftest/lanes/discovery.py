@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import hashlib
 import importlib.util
 import json
@@ -15,18 +14,17 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from ..errors import UsageError
+from ..errors import UsageError, did_you_mean
+from ..processes.child import Child, Death, Limits
+from ..specs import Spec
 from . import environments
 from .command import TARGET_PREFIX
 from .command_file import read_commands
-from .process import Child, Death, Limits
-from .specs import Spec
 from .worker import describe, import_backend
 
 ENTRY_POINTS = "difftest.backends"
 REFERENCE = "reference"
 EXPECTED = "expected"  # the lane of recorded outputs
-AGAINST = "against"  # in place of an import path: the lane runs the other model of `--against`
 STARTUP_SECONDS = 120.0
 _OWN_PACKAGE = "difftest_interpreters."
 
@@ -65,7 +63,7 @@ class BackendSpec:
     keeps_state: bool = True
     python: str = sys.executable
     file: str = ""  # the absolute path of a script or of a command backend
-    environment: str | None = None  # as the user wrote it
+    environment: str | None = None  # a version, or the path of an environment
     options: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -73,9 +71,13 @@ class BackendSpec:
         return self.file.endswith(".py")
 
     @property
+    def is_command(self) -> bool:
+        return self.target.startswith(TARGET_PREFIX)
+
+    @property
     def spec(self) -> Spec:
-        """What gives this backend again, under the same name, from the same folder."""
-        return Spec(self.file or self.name.partition("@")[0], self.environment)
+        """The spec that gives this backend again, from any folder."""
+        return Spec(self.file or self.name.partition("@")[0], self.environment).anchored()
 
     @property
     def has_runtime_of_its_own(self) -> bool:
@@ -171,13 +173,13 @@ def registered_backend(name: str) -> BackendSpec:
     return _placed(backend)
 
 
-def resolve(specs: Sequence[str], scratch: Path) -> list[BackendSpec]:
+def resolve(specs: Sequence[str | Spec], scratch: Path) -> list[BackendSpec]:
     """The named backends, or the default ones if none is named."""
     if not specs:
         return [item for item in registered_backends() if item.is_default and item.version is not None]
     found: dict[str, BackendSpec] = {}
     for spec in dict.fromkeys(specs):
-        backend = _resolved(Spec.parse(spec), scratch)
+        backend = _resolved(spec if isinstance(spec, Spec) else Spec.parse(str(spec)), scratch)
         if found.setdefault(backend.name, backend).file != backend.file:
             raise UsageError(f"{spec}: another backend is called {backend.name}; rename the file")
     return list(found.values())
@@ -188,6 +190,8 @@ def with_options(backends: Sequence[BackendSpec], options: Mapping[str, str]) ->
     chosen: dict[str, dict[str, str]] = {backend.name: {} for backend in backends}
     for key in sorted(options, key=lambda key: "@" in key):  # so that the more specific one wins
         owner, _, option = key.rpartition(".")
+        if not owner:
+            raise UsageError(f"a backend option must be named BACKEND.OPTION, not {key!r}")
         meant = [backend for backend in backends if owner in (backend.name, backend.name.partition("@")[0])]
         if not meant:
             raise UsageError(f"option {key} is for {owner}, but the backends are {', '.join(chosen)}")
@@ -202,11 +206,9 @@ def with_options(backends: Sequence[BackendSpec], options: Mapping[str, str]) ->
 def known_backend(name: str) -> BackendSpec:
     """A registered backend, whether or not its runtime is installed."""
     if name not in registered():
-        guess = "".join(
-            f" did you mean {match}?" for match in difflib.get_close_matches(name, registered(), 1)
-        )
         raise UsageError(
-            f"unknown backend {name}:{guess} Known here: {', '.join(registered())}. To add one,"
+            f"unknown backend {name}{did_you_mean(name, registered()) or '.'} Known here:"
+            f" {', '.join(registered())}. To add one,"
             " `pip install` the package that provides it, or name a FILE.py or a FILE.toml"
         )
     return registered_backend(name)
@@ -226,7 +228,7 @@ def _resolved(spec: Spec, scratch: Path) -> BackendSpec:
     backend = _from_file(spec, scratch) if spec.is_file else _named(spec, scratch)
     if spec.environment is None:
         return backend
-    return replace(backend, name=f"{backend.name}@{spec.environment}", environment=spec.environment)
+    return replace(backend, name=f"{backend.name}@{spec.label}", environment=spec.environment)
 
 
 def _python_of(spec: Spec) -> str:

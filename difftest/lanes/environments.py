@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import importlib.util
 import json
 import os
@@ -13,16 +12,16 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 
-from ..atomic import PARTIAL_PREFIX, require_writable, write_file
+from ..atomic import PARTIAL_PREFIX, locked, require_writable, write_file
 from ..errors import UsageError
-from .process import without_our_packages
-from .specs import VERSION
+from ..processes.child import without_our_packages
+from ..specs import VERSION
 
 HOME_VARIABLE = "DIFFTEST_ENVIRONMENTS"
 FORMAT = 1
@@ -80,7 +79,7 @@ def install(distribution: str, version: str, recipe: Sequence[str], verify: Veri
     """Without a version, the newest. An environment gets its name only once its runtime has imported."""
     require_writable(home(), home())
     home().mkdir(parents=True, exist_ok=True)
-    with _exclusive(home()):
+    with locked(home() / ".lock", lambda: print("waiting for another install to end", file=sys.stderr)):
         for abandoned in home().glob(PARTIAL_PREFIX + "*"):
             shutil.rmtree(abandoned, ignore_errors=True)
         if existing := _working(distribution, version, verify):
@@ -142,20 +141,6 @@ def _call(tool: str, command: list[str], scratch: Path) -> None:
         raise
     if status:
         raise UsageError(f"{tool} failed with status {status}; its messages are on standard error")
-
-
-@contextlib.contextmanager
-def _exclusive(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            print("waiting for another install to end", file=sys.stderr, flush=True)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _python_in(folder: Path) -> str:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ..errors import UsageError
+from ..specs import VERSION
 from . import environments
 from .discovery import describe_in_worker, known_backend, portable_target, registered
 from .pool import scratch_folder
-from .specs import VERSION
 
 
 def install(request: str) -> tuple[str, environments.Environment]:

@@ -8,21 +8,22 @@ import shutil
 import tempfile
 import threading
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from ..cases import Case
-from ..errors import UnsupportedError
+from ..cases.case import Case
+from ..errors import InternalError, UnsupportedError
 from ..formats.model import Model
-from . import wire
+from ..processes import wire
+from ..processes.child import Child, Death, Limits
 from .backend import Source
-from .discovery import AGAINST, STARTUP_SECONDS, BackendSpec
-from .method_checks import MethodFacts
-from .outcome import NOT_RUN, Failure, Outcome, Trouble
-from .process import Child, Death, Limits
+from .discovery import STARTUP_SECONDS, BackendSpec
+from .outcome import NOT_RUN, Failure, FailureKind, Outcome
 from .staging import stage
+
+T = TypeVar("T")
 
 _keys = itertools.count()
 
@@ -30,11 +31,11 @@ _keys = itertools.count()
 class Lane:
     """Its worker starts when it is first needed, and again after each death."""
 
-    def __init__(self, backend: BackendSpec, path: str, scratch: Path) -> None:
+    def __init__(self, backend: BackendSpec, path: str, scratch: Path, label: str = "") -> None:
+        """`label` stands in the lane's name in place of its import path."""
         self.backend = backend
-        self.name = f"{backend.name}:{path}"
-        self.is_twin = path == AGAINST
-        self.path = path = next(iter(backend.paths)) if self.is_twin else path
+        self.name = f"{backend.name}:{label or path}"
+        self.path = path
         self.layout = backend.paths[path].layout
         self.kernels = backend.paths[path].kernels
         self.scratch = scratch
@@ -65,7 +66,7 @@ class Lane:
                 startup = replace(limits, seconds=max(limits.seconds, STARTUP_SECONDS))
                 self._started, problem = child.call(startup, "start", self.backend.target, True)
                 if not self._started:
-                    raise Death("crash", f"could not start: {problem}", child.log())
+                    raise Death(FailureKind.CRASH, f"could not start: {problem}", child.log())
             return child.call(limits, method, *arguments)
         except Death:
             self.retire()
@@ -127,7 +128,7 @@ class Loaded:
                 source = stage(self.model, subgraph, self.lane.backend, self.lane.layout, stem)
             except UnsupportedError as error:
                 shutil.rmtree(folder)
-                self._refusal = Failure(Trouble.REFUSED, str(error), at_load=True)
+                self._refusal = Failure(FailureKind.REFUSED, str(error), at_load=True)
                 return self._refusal
             self._files[subgraph] = _File(source, _checksum(source.path))
         file = self._files[subgraph]
@@ -135,13 +136,14 @@ class Loaded:
             return None
         file.key = next(_keys)
         try:
-            accepted, answer = self._call("load", file.key, self.lane.path, file.source, self._stateful)
+            kind, answer = self._call("load", file.key, self.lane.path, file.source, self._stateful)
         except Death as death:
             return _failure(death, at_load=True)
-        if not accepted:
-            trouble = Trouble.MEMORY if answer.startswith("MemoryError") else Trouble.REFUSED
+        if kind is FailureKind.INTERNAL:
+            raise InternalError(answer)
+        if kind is not None:
             message = answer.replace(file.source.path, Path(file.source.path).name)
-            self._refusal = Failure(trouble, message, self.lane.spawn().log(), at_load=True)
+            self._refusal = Failure(kind, message, self.lane.spawn().log(), at_load=True)
             return self._refusal
         self.lane.loaded.add(file.key)
         self.load_seconds, self.notes = answer
@@ -161,36 +163,40 @@ class Loaded:
         if failure := self.load(subgraph):
             return [Outcome(failure=failure)] * len(cases)
         child = self.lane.spawn()
-        shelf = child.shelf
-        shelf.end = wire.HEADER_BYTES
+        buffer = child.buffer
+        buffer.end = wire.HEADER_BYTES
         requests = [
-            ([shelf.put(value) for value in case.inputs], case.subgraph - subgraph, case.fresh)
+            ([buffer.put(value) for value in case.inputs], case.subgraph - subgraph, case.fresh)
             for case in cases
         ]
         try:
-            answers = self._call("run", self._files[subgraph].key, requests, shelf.end)
+            answers = self._call("run", self._files[subgraph].key, requests, buffer.end)
         except Death as death:
             return [NOT_RUN] * min(death.case, len(cases) - 1) + [Outcome(failure=_failure(death))]
+        for kind, message, *_ in answers:
+            if kind is FailureKind.INTERNAL:
+                raise InternalError(message)
         return [
-            Outcome(tuple(map(shelf.get, details[0])), None, details[1], tuple(details[2]))
-            if status == "ok"
-            else Outcome(failure=Failure(Trouble(status), details[0], child.log()))
-            for status, *details in answers
+            Outcome(tuple(map(buffer.get, details[0])), None, details[1], tuple(details[2]))
+            if kind is None
+            else Outcome(failure=Failure(kind, details[0], child.log()))
+            for kind, *details in answers
         ]
 
-    def check(
-        self, name: str, cases: Sequence[Case], facts: Mapping[int, MethodFacts]
-    ) -> tuple[str, str] | Failure:
-        """A method check's status and reason. See method_checks.py."""
+    def execute(self, function: Callable[..., T], cases: Sequence[Case], *arguments: Any) -> T | Failure:
+        """Calls `function(load, tick, calls, *arguments)` in the worker, where its module must import.
+
+        `load()` gives the `run` of a new session, `tick()` restarts the timeout, and `calls` has each case's
+        subgraph and inputs.
+        """
         first = 0 if self.lane.backend.runs_signatures else cases[0].subgraph
         if failure := self.load(first):
             return failure
-        shelf = self.lane.spawn().shelf
-        shelf.end = wire.HEADER_BYTES
-        calls = [(case.subgraph - first, [shelf.put(value) for value in case.inputs]) for case in cases]
-        known = {case.subgraph - first: facts[case.subgraph] for case in cases}
+        buffer = self.lane.spawn().buffer
+        buffer.end = wire.HEADER_BYTES
+        calls = [(case.subgraph - first, [buffer.put(value) for value in case.inputs]) for case in cases]
         try:
-            answer: tuple[str, str] = self._call("check", self._files[first].key, name, calls, known)
+            answer: T = self._call("execute", self._files[first].key, function, calls, *arguments)
         except Death as death:
             return _failure(death)
         return answer
@@ -225,7 +231,7 @@ class Loaded:
 
 
 def _failure(death: Death, at_load: bool = False) -> Failure:
-    return Failure(Trouble(death.kind), death.cause, death.log, death.signal, at_load)
+    return Failure(death.kind, death.cause, death.log, death.signal, at_load)
 
 
 def _checksum(path: str) -> int:

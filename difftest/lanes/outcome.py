@@ -3,23 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import StrEnum
 
 from ..formats.graph import Array
-
-
-class Trouble(StrEnum):
-    REFUSED = "refused"  # a clean "I do not support this"
-    ERROR = "error"  # a clean error on one case
-    CRASH = "crash"
-    HANG = "hang"
-    MEMORY = "memory"
-    NOT_RUN = "not-run"  # the lane died on another case
+from ..processes.wire import FailureKind as FailureKind
 
 
 @dataclass(frozen=True)
 class Failure:
-    trouble: Trouble
+    kind: FailureKind
     message: str = ""
     log: str = ""
     signal: str | None = None
@@ -33,13 +24,13 @@ class Failure:
         return self.message + (f" ({telling[0].strip()[:200]})" if telling else "")
 
     @property
-    def sort(self) -> tuple[Trouble, str | None]:
+    def cause_key(self) -> tuple[FailureKind, str | None]:
         """Equal for failures that may have one cause. Damaged memory shows as any of three signals."""
-        return self.trouble, "SIGSEGV" if self.signal in ("SIGABRT", "SIGBUS") else self.signal
+        return self.kind, "SIGSEGV" if self.signal in ("SIGABRT", "SIGBUS") else self.signal
 
     @property
     def is_death(self) -> bool:
-        return self.trouble in (Trouble.CRASH, Trouble.HANG, Trouble.MEMORY)
+        return self.kind in (FailureKind.CRASH, FailureKind.HANG, FailureKind.MEMORY)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,4 +41,4 @@ class Outcome:
     changed_inputs: tuple[int, ...] = ()
 
 
-NOT_RUN = Outcome(failure=Failure(Trouble.NOT_RUN))
+NOT_RUN = Outcome(failure=Failure(FailureKind.NOT_RUN))

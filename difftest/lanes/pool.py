@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
-import os
 import shutil
 import tempfile
 import time
@@ -13,39 +11,37 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self, TypeVar
 
+from ..atomic import locked
+from ..errors import UsageError
 from .discovery import BackendSpec
 from .lane import Lane
 
 T = TypeVar("T")
 U = TypeVar("U")
 
-_PREFIX = "difftest-scratch-"
+_PREFIX = "difftest-run-"
+_LOCK = ".lock"
 
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Locked while in use, so that a later run can clear away what a killed one left."""
-    for stale in Path(tempfile.gettempdir()).glob(_PREFIX + "*"):
-        with contextlib.suppress(OSError):
-            if time.time() - stale.stat().st_mtime > 10:  # a new one may not be locked yet
-                with _locked(stale):
-                    shutil.rmtree(stale)
+    """Yields a temporary folder, locked so that a later run can tell when a killed one has left it."""
+    for other in Path(tempfile.gettempdir()).glob(_PREFIX + "*"):
+        with contextlib.suppress(OSError, UsageError):
+            is_new = time.time() - other.stat().st_mtime < 10  # and so perhaps not locked yet
+            if not is_new and not other.is_symlink():
+                with locked(other / _LOCK, _refuse_to_wait):
+                    shutil.rmtree(other)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
     try:
-        with _locked(folder):
+        with locked(folder / _LOCK):
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(descriptor)
+def _refuse_to_wait() -> None:
+    raise BlockingIOError
 
 
 class Pool:
@@ -71,13 +67,13 @@ class Pool:
         for lane in self._lanes.values():
             lane.retire()
 
-    def lane(self, backend: BackendSpec, path: str) -> Lane:
-        known = self._lanes.get((backend.name, path))
+    def lane(self, backend: BackendSpec, path: str, label: str = "") -> Lane:
+        known = self._lanes.get((backend.name, label or path))
         if known is not None and known.backend == backend:
             return known
         if known is not None:
             known.retire()
-        self._lanes[backend.name, path] = lane = Lane(backend, path, self.scratch)
+        self._lanes[backend.name, label or path] = lane = Lane(backend, path, self.scratch, label)
         return lane
 
     def start(self, function: Callable[[T], U], items: Iterable[T]) -> list[Future[U]]:

@@ -11,11 +11,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from ..formats.table import WRITABLE
 from .backend import Backend, ImportPath, Session, Source
-from .method_checks import ABILITIES, ability
 
 LOADERS = {"copy": "load", "no-copy": "load_no_copy"}
-MODEL_FORMATS = ("tflite", "circle", "pte", "onnx")
 SAVED_COPY = "backend.py"  # in a reproducer, for when the original is gone
 
 _SCRIPT = """\
@@ -29,10 +28,15 @@ def load(path):
 """
 
 
+def ability(run: Any, name: str) -> Any:
+    """An attribute of the function that runs a model, or of the object whose method that is."""
+    return getattr(run, name, None) or getattr(getattr(run, "__self__", None), name, None)
+
+
 class _ScriptSession(Session):
     def __init__(self, load: Callable[[str], Any], source: Source) -> None:
         self._run = load(source.path)
-        for name in ABILITIES:
+        for name in ("describe_method", "run_into", "hand_over"):  # what a Session may offer besides
             setattr(self, name, ability(self._run, name))
 
     def run(self, inputs: list[NDArray[Any]], subgraph: int = 0) -> list[NDArray[Any]]:
@@ -61,7 +65,7 @@ def script_backend(path: str) -> Backend:
         for name, function in LOADERS.items()
         if callable(getattr(module, function, None))
     }
-    formats = getattr(module, "FORMATS", MODEL_FORMATS)
-    if not isinstance(formats, (list, tuple)) or not formats or not set(formats) <= set(MODEL_FORMATS):
-        raise ValueError(f"FORMATS must list some of {', '.join(MODEL_FORMATS)}, not {formats!r}")
+    formats = getattr(module, "FORMATS", WRITABLE)
+    if not isinstance(formats, (list, tuple)) or not formats or not set(formats) <= set(WRITABLE):
+        raise ValueError(f"FORMATS must list some of {', '.join(WRITABLE)}, not {formats!r}")
     return Backend(path, tuple(formats), paths, module="", distribution="")

@@ -14,32 +14,31 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..formats.table import FORMATS
 from .backend import Backend, ImportPath, Session, Source
 
 Loader = Callable[[Source], Session]
 
 FED_SUFFIX = ".fed.npz"  # beside a model whose constants became inputs; keys are SUBGRAPH_POSITION
-_FLATBUFFERS = ("tflite", "circle")
 
 
 class _Layout(NamedTuple):
     description: str
-    formats: tuple[str, ...]
     base: str = "copy"  # the path that loads it, if the backend has that one
 
 
 # Each has its rewrite in formats/layouts.py.
 _LAYOUTS = {
-    "inline": _Layout("all constants lie inside the flatbuffer", _FLATBUFFERS),
-    "trailing": _Layout("all constants lie after the flatbuffer", _FLATBUFFERS),
-    "constant-buffer": _Layout("constants lie in the legacy constant_buffer", ("pte",)),
-    "segment": _Layout("constants lie in a segment after the flatbuffer", ("pte",), "no-copy"),
-    "ptd": _Layout("constants lie in a .ptd file", ("pte",), "no-copy"),
-    "external": _Layout("constants lie in a file of external data", ("onnx",)),
-    "no-reuse": _Layout("the memory plan gives each tensor a place of its own", ("pte",)),
-    "merged": _Layout("equal constants share one buffer", (*_FLATBUFFERS, "pte")),
-    "split": _Layout("no two tensors share a buffer", (*_FLATBUFFERS, "pte")),
-    "least-aligned": _Layout("constants have the least alignment allowed", _FLATBUFFERS, "no-copy"),
+    "inline": _Layout("all constants lie inside the flatbuffer"),
+    "trailing": _Layout("all constants lie after the flatbuffer"),
+    "constant-buffer": _Layout("constants lie in the legacy constant_buffer"),
+    "segment": _Layout("constants lie in a segment after the flatbuffer", "no-copy"),
+    "ptd": _Layout("constants lie in a .ptd file", "no-copy"),
+    "external": _Layout("constants lie in a file of external data"),
+    "no-reuse": _Layout("the memory plan gives each tensor a place of its own"),
+    "merged": _Layout("equal constants share one buffer"),
+    "split": _Layout("no two tensors share a buffer"),
+    "least-aligned": _Layout("constants have the least alignment allowed", "no-copy"),
 }
 
 _FEEDING_SCRIPT = f"""
@@ -81,9 +80,10 @@ def with_shared_paths(backend: Backend) -> Backend:
     first = next(iter(own.values()))
     shared: dict[str, ImportPath] = {}
     for name, layout in _LAYOUTS.items():
-        if set(layout.formats) & set(backend.formats) and name not in backend.conversions:
+        formats = tuple(key for key, format in FORMATS.items() if name in format.layouts)
+        if set(formats) & set(backend.formats) and name not in backend.conversions:
             base = own.get(layout.base, first)
-            shared[name] = replace(base, description=layout.description, formats=layout.formats, layout=name)
+            shared[name] = replace(base, description=layout.description, formats=formats, layout=name)
     for path in [path for path in own.values() if path.copies][:1]:
         shared["scrubbed"] = replace(
             path,

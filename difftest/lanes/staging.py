@@ -7,21 +7,20 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import UnsupportedError
-from ..formats.cutting import promoted
 from ..formats.files import write_model
 from ..formats.graph import Graph, Subgraph, Tensor
 from ..formats.layouts import fed_values, relaid
 from ..formats.model import Model
+from ..formats.subgraphs import promoted
+from ..formats.table import FORMATS
 from .backend import Interface, Port, Source
 from .discovery import BackendSpec
 from .shared_paths import FED_SUFFIX
 
-_SIBLINGS = {"tflite": "circle", "circle": "tflite"}
-
 
 def format_for(backend: BackendSpec, format: str) -> str:
     """The format in which the backend gets a model of this one."""
-    for candidate in (format, _SIBLINGS.get(format)):
+    for candidate in (format, FORMATS[format].sibling):
         if candidate in backend.formats:
             return candidate
     raise UnsupportedError(f"it does not take {format} models")

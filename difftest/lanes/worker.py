@@ -13,15 +13,17 @@ import sys
 import time
 import traceback
 import zlib
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import wire
+from ..errors import InternalError
+from ..processes import wire
+from ..processes.wire import FailureKind
 from .backend import Backend, Refusal, Session, Source
 from .command import TARGET_PREFIX, Fatal, command_backend
-from .method_checks import Failed, MethodChecks, MethodFacts, NotRun
 from .shared_paths import with_shared_paths
 
 _OWN_FOLDERS = tuple(
@@ -31,17 +33,12 @@ _OWN_FOLDERS = tuple(
 )
 
 
-def serve(requests: int, replies: int, shelf: int) -> None:
-    worker = _Worker(wire.Shelf(shelf))
-    while True:
-        try:
-            method, arguments = wire.receive(requests)
-        except EOFError:
-            os._exit(0)
-        try:
-            wire.send(replies, getattr(worker, method)(*arguments))
-        except Fatal as fatal:
-            worker.die_of(fatal.number)
+def serve(channel: wire.Channel) -> None:
+    worker = _Worker(channel.buffer)
+    try:
+        channel.answer(worker)
+    except Fatal as fatal:
+        worker.die_of(fatal.number)
 
 
 def import_backend(target: str) -> Backend:
@@ -109,8 +106,8 @@ class _Loaded:
 
 
 class _Worker:
-    def __init__(self, shelf: wire.Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, buffer: wire.SharedBuffer) -> None:
+        self._buffer = buffer
         self._models: dict[int, _Loaded] = {}
         self._ticks = 0
 
@@ -143,23 +140,28 @@ class _Worker:
     def die_of(self, number: int) -> NoReturn:
         """So that a command's death is reported like that of a runtime in this process."""
         for model in self._models.values():
-            self._tick(self._shelf.progress()[1])
+            self._tick(self._buffer.progress()[1])
             model.session.close()
         with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
             signal.signal(number, signal.SIG_DFL)
         os.kill(os.getpid(), number)
         os._exit(128 + number)
 
-    def load(self, key: int, path: str, source: Source, stateful: bool) -> tuple[bool, Any]:
+    def load(self, key: int, path: str, source: Source, stateful: bool) -> tuple[FailureKind | None, Any]:
+        """Returns a failure with its message, or None with the seconds taken and the session's notes."""
         self._tick(0)
         started = time.perf_counter()
         try:
             session = self._backend.paths[path].load(source)
+        except InternalError as error:
+            return FailureKind.INTERNAL, str(error)
         except Exception as error:
-            return False, _message(error)
+            return FailureKind.MEMORY if isinstance(error, MemoryError) else FailureKind.REFUSED, _message(
+                error
+            )
         seconds = time.perf_counter() - started
         self._models[key] = _Loaded(path, source, stateful, session, _checksum(session))
-        return True, (seconds, tuple(session.notes))
+        return None, (seconds, tuple(session.notes))
 
     def unload(self, keys: list[int]) -> None:
         for key in keys:
@@ -170,15 +172,19 @@ class _Worker:
         return _checksum(self._models[key].session) != self._models[key].checksum
 
     def run(
-        self, key: int, cases: list[tuple[list[wire.Ticket], int, bool]], end: int
+        self, key: int, cases: list[tuple[list[wire.TensorRef], int, bool]], end: int
     ) -> list[tuple[Any, ...]]:
-        self._shelf.end = end
+        self._buffer.end = end
         return [self._run_case(self._models[key], place, *case) for place, case in enumerate(cases)]
 
-    def check(
-        self, key: int, name: str, calls: list[tuple[int, list[wire.Ticket]]], facts: dict[int, MethodFacts]
-    ) -> tuple[str, str]:
-        """A method check, on loads of its own. Returns its status and the reason."""
+    def execute(
+        self,
+        key: int,
+        function: Callable[..., Any],
+        calls: list[tuple[int, list[wire.TensorRef]]],
+        *arguments: Any,
+    ) -> Any:
+        """See `Loaded.execute`."""
         model = self._models[key]
         with contextlib.ExitStack() as sessions:
 
@@ -188,28 +194,23 @@ class _Worker:
                 sessions.callback(session.close)
                 return session.run
 
-            try:
-                arrays = [(method, list(map(self._shelf.get, tickets))) for method, tickets in calls]
-                getattr(MethodChecks(load, facts, lambda: self._tick(0)), name)(arrays)
-            except (Failed, NotRun) as error:
-                return "failed" if isinstance(error, Failed) else "not-run", " ".join(str(error).split())[
-                    :400
-                ]
-            except Exception as error:
-                return "not-run", _message(error)
-        return "passed", ""
+            arrays = [(subgraph, list(map(self._buffer.get, refs))) for subgraph, refs in calls]
+            return function(load, lambda: self._tick(0), arrays, *arguments)
 
     def _run_case(
-        self, model: _Loaded, place: int, tickets: list[wire.Ticket], subgraph: int, fresh: bool
+        self, model: _Loaded, place: int, refs: list[wire.TensorRef], subgraph: int, fresh: bool
     ) -> tuple[Any, ...]:
         try:
-            contents = [bytearray(self._shelf.bytes_of(ticket)) for ticket in tickets]
-            inputs = list(map(wire.as_array, tickets, contents))
+            contents = [bytearray(self._buffer.bytes_of(ref)) for ref in refs]
+            inputs = list(map(wire.as_array, refs, contents))
         except ImportError:
-            return "refused", "its Python lacks ml_dtypes, which this model's inputs need"
+            return FailureKind.REFUSED, "its Python lacks ml_dtypes, which this model's inputs need"
         keeps_state = self._backend.keeps_state
         if model.stateful and not fresh and not keeps_state:
-            return "refused", "a model's state does not outlive a run here, so only first runs are compared"
+            return (
+                FailureKind.REFUSED,
+                "a model's state does not outlive a run here, so only first runs are compared",
+            )
         try:
             if fresh and model.stateful and model.used and keeps_state:
                 self._tick(place)
@@ -224,15 +225,17 @@ class _Worker:
                 raise TypeError(f"it returned {type(outputs).__name__}, not a list of arrays")
             arrays = [_as_array(output) for output in outputs]
         except Refusal as error:
-            return "refused", str(error)
+            return FailureKind.REFUSED, str(error)
+        except InternalError as error:
+            return FailureKind.INTERNAL, str(error)
         except Exception as error:
-            return "error", _message(error)
-        changed = [at for at, ticket in enumerate(tickets) if contents[at] != self._shelf.bytes_of(ticket)]
-        return "ok", [self._shelf.put(array) for array in arrays], seconds, changed
+            return FailureKind.ERROR, _message(error)
+        changed = [at for at, ref in enumerate(refs) if contents[at] != self._buffer.bytes_of(ref)]
+        return None, [self._buffer.put(array) for array in arrays], seconds, changed
 
     def _tick(self, place: int) -> None:
         self._ticks += 1
-        self._shelf.set_progress(self._ticks, place)
+        self._buffer.set_progress(self._ticks, place)
 
 
 def _checksum(session: Session) -> int:

@@ -14,11 +14,11 @@ from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any
 
-from ..checking.job import Job
 from ..errors import UsageError
 from ..results import ModelResult, Verdict
+from ..runner.job import Job
 from . import remote
-from .parcel import Packer, unpack
+from .remote_job import Packer, unpack
 
 CONNECT_SECONDS = 10.0
 FIRST_WORKER_SECONDS = 15.0
@@ -37,12 +37,12 @@ def check_on_cluster(jobs: Iterable[Job], address: str) -> Generator[tuple[Job, 
         cluster.require_workers()
         for job in jobs:
             try:
-                parcel = packer.pack(job)
+                remote_job = packer.pack(job)
             except OSError as error:
                 file = "" if error.filename in (None, job.path) else f"{error.filename}: "
                 yield job, ModelResult(job.path, Verdict.ERROR, file + (error.strerror or str(error)).lower())
                 continue
-            cluster.submit(job, pickle.dumps(parcel, protocol=5))
+            cluster.submit(job, pickle.dumps(remote_job, protocol=5))
             while cluster.is_full:
                 yield from cluster.finished()
         while cluster.running:
@@ -80,7 +80,7 @@ class _Cluster:
         self._address = address
         self._name = f"difftest-{secrets.token_hex(8)}"
         self._threads = 0
-        self.running: dict[Any, tuple[Job, int]] = {}  # by future, with the parcel's size
+        self.running: dict[Any, tuple[Job, int]] = {}  # by future, with the remote_job's size
         try:
             self._client = self._dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (ValueError, TypeError) as error:
@@ -129,13 +129,13 @@ class _Cluster:
         size = sum(size for _, size in self.running.values())
         return len(self.running) >= self._threads and size >= _QUEUED_BYTES
 
-    def submit(self, job: Job, parcel: bytes) -> None:
+    def submit(self, job: Job, remote_job: bytes) -> None:
         # Inside the task, not scattered: the scheduler keeps it, and so can rerun a dead worker's models.
-        call = _remote_call("check", self._name, remote.release(), parcel)
+        call = _remote_call("check", self._name, remote.release(), remote_job)
         with self._talking(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             future = self._client.submit(*call, key=f"difftest-{secrets.token_hex(16)}")
-        self.running[future] = job, len(parcel)
+        self.running[future] = job, len(remote_job)
 
     def finished(self) -> Iterator[tuple[Job, ModelResult]]:
         """Those that finish within a moment."""

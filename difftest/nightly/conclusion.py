@@ -10,8 +10,9 @@ from ..errors import UsageError
 from ..report import json_report
 from ..report.files import write_reports
 from ..results import Result
-from .folder import HISTORY, JSON_REPORT, PAGES, SHARDS, prune, store
-from .ledger import Ledgers, load_ledgers
+from ..runner.out_folder import store
+from .folder import HISTORY, JSON_REPORT, PAGES, SHARDS, prune
+from .history import HistoryFile, load_history
 from .shards import Shard
 from .tracking import Run, track
 
@@ -24,9 +25,9 @@ class Conclusion:
 
 def conclude(out: Path, run: Run, keep_runs: int | None, is_whole: bool) -> Conclusion:
     """Only a whole run advances the history. The caller holds the folder's lock."""
-    ledgers = load_ledgers(out)
-    before = ledgers.before(run.provenance.run_ids)
-    keep_runs = keep_runs or ledgers.keep_runs
+    saved = load_history(out)
+    before = saved.before(run.provenance.run_ids)
+    keep_runs = keep_runs or saved.keep_runs
     result, after = track(out, before, run, keep_runs)
     try:
         # The reports come first: a finding stays new until one has shown it.
@@ -34,8 +35,8 @@ def conclude(out: Path, run: Run, keep_runs: int | None, is_whole: bool) -> Conc
         if failure := write_reports(result, {name: out / file for name, file in PAGES.items()}):
             raise failure
         if is_whole:
-            store(out / HISTORY, Ledgers(after, before, keep_runs))
-            prune(out, ledgers.current.cases, after.cases)
+            store(out / HISTORY, HistoryFile(after, before, keep_runs))
+            prune(out, saved.current.cases, after.cases)
     except UsageError as error:
         return Conclusion(result, error)
     return Conclusion(result)

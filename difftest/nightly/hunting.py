@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..atomic import write_file
-from ..checking.run import Observer
-from ..hunt.run import CASES, TIMEOUT, Quarry, run_hunt
-from ..hunt.trophies import MODELS, file_name
+from ..hunt.corpus import MODELS, file_name
+from ..hunt.run import CASES, TIMEOUT, HuntConfig, run_hunt
 from ..options import Options
 from ..results import Hunt
+from ..runner.run import Observer
 from .suite import HuntStep, Suite
 
 FOLDER = "hunt"
@@ -23,13 +23,17 @@ def hunt_for(
     out = Path(suite.options.out)
     options = suite.options_of_hunt(step, {"timeout": TIMEOUT, "cases": CASES})
     observer.warned(f"hunting for {step.seconds:g} s")
-    quarry = Quarry(step.seconds, step.operators, step.formats)
-    result = run_hunt(quarry, replace(options, out=out / FOLDER, seed=seed), Observer())
+    config = HuntConfig(step.seconds, step.operators, step.formats)
+    result = run_hunt(config, replace(options, out=out / FOLDER, seed=seed), Observer())
     assert result.hunt is not None
     for case in (out / FOLDER).glob("remembered/*/*.npz"):
         write_file(out / case.relative_to(out / FOLDER), case.read_bytes())
     specs = dict(
-        zip(result.named_backends, (spec for spec in options.backends if spec != "reference"), strict=False)
+        zip(
+            result.named_backends,
+            (spec for spec in options.backends if spec.backend != "reference"),
+            strict=False,
+        )
     )
     models: dict[str, Options] = {}
     for backend in sorted(result.hunt.verdicts, key=len):  # so that litert-ref's are not taken for litert's

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from ..atomic import write_file, writing_folder
 from ..errors import UsageError
-from ..judge.reproducer import MANIFEST
+from ..reproducer.folder import MANIFEST
 from ..results import Finding, ModelResult, Provenance, Result, Status, Subject, Verdict
+from ..runner.out_folder import moved_to, reserved
+from .checkpoint import now
 from .conclusion import Conclusion, conclude
-from .folder import SavedCase, locked, moved_to
-from .journal import now
-from .ledger import Ledgers, load_ledgers
+from .folder import SavedCase
+from .history import HistoryFile, load_history
 from .parts import Part, read_parts
 from .shards import Shard
 from .tracking import Run
@@ -32,9 +33,9 @@ def merge_reports(
         if len(parts) == 1 and not parts[0].shard:
             return Conclusion(replace(parts[0].result, models=tuple(_models(parts[0], None))))
         return Conclusion(_merged(parts, _gaps(parts, ()), None).result)
-    with locked(out, warn):
+    with reserved(out, warn):
         parts = read_parts(inputs)
-        stale = _stale(parts, load_ledgers(out))
+        stale = _stale(parts, load_history(out))
         for part in stale:
             if not part.shard or len(stale) == len(parts):
                 raise UsageError(f"{part.file}: it is already in the history of {out}, with another run")
@@ -47,9 +48,9 @@ def _run_ids(parts: Sequence[Part]) -> tuple[str, ...]:
     return tuple(run_id for part in parts for run_id in part.provenance.run_ids)
 
 
-def _stale(parts: Sequence[Part], ledgers: Ledgers) -> list[Part]:
+def _stale(parts: Sequence[Part], saved: HistoryFile) -> list[Part]:
     """Those left over from an earlier night, which must not stand in for a shard that failed in this one."""
-    entered = {run_id for run in ledgers.before(_run_ids(parts)).runs for run_id in run.run_ids}
+    entered = {run_id for run in saved.before(_run_ids(parts)).runs for run_id in run.run_ids}
     return [part for part in parts if entered.intersection(part.provenance.run_ids)]
 
 

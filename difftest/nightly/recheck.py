@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from ..checking.job import Job, limits_for
-from ..checking.parallel import check_guarded
 from ..errors import DifftestError, UsageError
 from ..formats.model import hash_of
-from ..judge.reproducer import MANIFEST, LaneRef, Manifest, load_manifest
-from ..judge.rerun import rerun
-from ..judge.standard import Standard
+from ..judge.tolerance import Tolerance
 from ..lanes.discovery import EXPECTED, BackendSpec, resolve
 from ..lanes.pool import Pool, scratch_folder
-from ..options import Options
-from ..records import to_plain
+from ..options import OPTIONS, Options
+from ..reproducer.folder import LaneRef, Manifest, load_manifest
+from ..reproducer.replay import replay
 from ..results import Finding, ModelResult, Status, Subject, backend_of
-from .folder import moved_to
-from .ledger import OpenFinding
+from ..runner.job import Job, limits_for
+from ..runner.out_folder import moved_to
+from ..runner.parallel import check_guarded
+from ..specs import Spec
+from .history import OpenFinding
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _recheck_recording(model: ModelResult) -> Recheck:
 def _rerun(
     out: Path, item: OpenFinding, model: ModelResult, subject: Subject, scratch: Path
 ) -> Finding | None:
-    """None if every saved case passes. Raises UsageError if that cannot be told."""
+    """Returns None if every saved case passes. Raises UsageError if that cannot be told."""
     finding = item.finding
     lanes = finding.lanes or (finding.lane,)
     _require_lane(model, finding.lane)
@@ -72,13 +72,8 @@ def _rerun(
     )
     _require_versions(backends, model)
     today = _as_of_today(manifest, options, subject, (folder / manifest.model).stat().st_size)
-    copy = Path(shutil.copytree(folder, scratch / folder.name))
-    (copy / MANIFEST).write_text(json.dumps(json.loads((copy / MANIFEST).read_bytes()) | to_plain(today)))
-    try:
-        if now := rerun(copy).now:
-            return now
-    except UsageError as error:
-        raise UsageError(str(error).replace(str(copy), str(folder))) from None
+    if now := replay(folder, manifest=today).now:
+        return now
 
     for lane in lanes:
         _require_lane(model, lane)
@@ -124,37 +119,45 @@ def _options(manifest: Manifest, model: ModelResult, subject: Subject, out: Path
     involved = {*saved, *map(backend_of, manifest.finding.lanes)}
     # The others are there for the lanes at fault to be compared with.
     names = [lane.backend for lane in model.lanes if lane.status == "ran" or lane.backend in involved]
-    return Options(
-        backends=[subject.backends.get(name) or saved.get(name, name) for name in dict.fromkeys(names)],
-        paths=[lane.name.rpartition(":")[2] for lane in model.lanes],
-        cases=0,
-        values=model.values or "ordinary",
-        atol=subject.atol,
-        rtol=subject.rtol,
-        precision={lane.backend: lane.precision for lane in model.lanes if lane.precision},
-        bounds=model.bounds,
-        timeout=subject.timeout,
-        memory_limit=subject.memory_limit,
-        out=out,
-    )
+    # A report of the first release tells no more of its options than these.
+    told: dict[str, Any] = {
+        "paths": [lane.name.rpartition(":")[2] for lane in model.lanes],
+        "values": model.values or "ordinary",
+        "precision": {lane.backend: lane.precision for lane in model.lanes if lane.precision},
+        "bounds": model.bounds,
+        **{name: getattr(subject, name) for name in ("atol", "rtol", "timeout", "memory_limit")},
+    }
+    told |= {name: value for name, value in subject.options.items() if name in OPTIONS}
+    specs = [
+        Spec.parse(_spec_of(name, subject, saved.get(name, name))).named(name)
+        for name in dict.fromkeys(names)
+    ]
+    told.update(backends=specs, cases=0, budget=None, data=(), known={}, out=out)
+    return Options(**told)
+
+
+def _spec_of(name: str, subject: Subject, saved: str) -> str:
+    """The first release gave only the name of a command backend or of an environment, and no path."""
+    return saved if subject.backends.get(name, name) == name else subject.backends[name]
 
 
 def _as_of_today(manifest: Manifest, options: Options, subject: Subject, model_bytes: int) -> Manifest:
-    """With this run's backends, bounds and limits, or a fault that they settle would fail for ever."""
+    """Returns the manifest with this run's backends, bounds and limits, or a fault that they settle would
+    fail for ever.
+    """
 
     def located(lane: LaneRef) -> LaneRef:
         if lane.name not in subject.backends:
             return lane
         settings = subject.backend_options.get(lane.name, {})
-        return replace(lane, backend=subject.backends[lane.name], options=settings)
+        return replace(lane, backend=_spec_of(lane.name, subject, lane.backend), options=settings)
 
-    precision = options.precision.get(manifest.lane.name, "")
     limits = limits_for(options, model_bytes)
     return replace(
         manifest,
         lane=located(manifest.lane),
         other=manifest.other and located(manifest.other),
-        standard=Standard(precision, options.atol, options.rtol, dict(options.bounds)),
+        tolerance=Tolerance.of(options, manifest.lane.name),
         timeout=limits.seconds,
         memory_bytes=limits.memory_bytes,
     )

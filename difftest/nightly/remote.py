@@ -1,4 +1,4 @@
-"""What runs inside a Dask worker. It only passes parcels to checker processes, one for each busy thread."""
+"""What runs inside a Dask worker. It only passes jobs to checker processes, one for each busy thread."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import threading
 from dataclasses import dataclass, field
 
 from ..lanes.pool import scratch_folder
-from ..lanes.process import Child, Death, Limits
+from ..processes.child import Child, Death, Limits
 from ..versions import installed_version
 
 # A caller that is killed cannot say that its run is over.
@@ -42,7 +42,7 @@ def release() -> str:
     return installed_version("model-difftest")
 
 
-def check(run_name: str, callers_release: str, parcel: bytes) -> tuple[str, bytes | str]:
+def check(run_name: str, callers_release: str, remote_job: bytes) -> tuple[str, bytes | str]:
     """Gives ("reply", a pickled Reply), ("died", how) or ("refused", why)."""
     if release() != callers_release:
         return "refused", f"{socket.gethostname()} has difftest {release()}, not {callers_release}"
@@ -54,7 +54,7 @@ def check(run_name: str, callers_release: str, parcel: bytes) -> tuple[str, byte
         run.busy.append(checker)
     answer = None
     try:
-        answer = checker.child.call(Limits(), "check", parcel, checker.scratch, sys.path)
+        answer = checker.child.call(Limits(), "check", remote_job, checker.scratch, sys.path)
     except Death as death:
         return "died", death.cause
     finally:

@@ -1,4 +1,4 @@
-"""The process that checks parcels on a worker's machine.
+"""The process that checks jobs on a worker's machine.
 
 It lays the caller's files out at their own absolute paths below one folder. So all that finds a file
 beside another works unchanged, and taking that folder off a path gives the caller's path again.
@@ -7,7 +7,6 @@ beside another works unchanged, and taking that folder off a path gives the call
 from __future__ import annotations
 
 import json
-import os
 import pickle
 import shutil
 import sys
@@ -15,16 +14,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..checking.job import Job
-from ..checking.parallel import check_guarded
+from ..cases.store import remembered_folder
 from ..errors import UsageError
-from ..judge.memory import remembered_folder
-from ..lanes import wire
 from ..lanes.discovery import BackendSpec, resolve
 from ..lanes.pool import Pool
-from ..options import Options
+from ..processes import wire
 from ..records import to_plain
-from .parcel import Files, Parcel, Reply, with_paths_under
+from ..runner.job import Job
+from ..runner.parallel import check_guarded
+from ..specs import Spec
+from .remote_job import Files, RemoteJob, Reply
 
 _TEXT_SUFFIXES = (".json", ".md", ".py")
 
@@ -33,25 +32,29 @@ class _Checker:
     def __init__(self, scratch: Path) -> None:
         self._root = str(scratch / "caller")
         self._pool = Pool(scratch, 1)
-        self._backends: dict[tuple[str, ...], tuple[BackendSpec, ...]] = {}
+        self._backends: dict[tuple[Spec, ...], tuple[BackendSpec, ...]] = {}
 
-    def answer(self, parcel: Parcel) -> Reply | str:
+    def answer(self, remote_job: RemoteJob) -> Reply | str:
         """A string says why this machine cannot do the work."""
         try:
-            return self._check(parcel)
+            return self._check(remote_job)
         except UsageError as error:
             return str(error).replace(self._root, "")
         except OSError as error:
             return f"{self._pool.scratch}: {(error.strerror or str(error)).lower()}"
 
-    def _check(self, parcel: Parcel) -> Reply:
-        options = Options(**with_paths_under(self._root, parcel.options))
-        for name, content in (parcel.scripts | parcel.files).items():
+    def _check(self, remote_job: RemoteJob) -> Reply:
+        options = remote_job.options.moved(lambda path: self._root + path)
+        for name, content in (remote_job.scripts | remote_job.files).items():
             if not (path := Path(self._root + name)).exists():  # a script's library may be in use
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)
-        backends = self._resolved(tuple(options.backends), parcel)
-        job = Job(self._root + parcel.model, options, backends, parcel.seed)
+                if name in remote_job.scripts and content.startswith(
+                    (b"#!", b"\x7fELF")
+                ):  # a command may run it
+                    path.chmod(0o700)
+        backends = self._resolved(tuple(options.backends), remote_job)
+        job = Job(self._root + remote_job.model, options, backends, remote_job.seed)
         result = check_guarded(job, self._pool)
         folders = [Path(finding.repro) for finding in result.findings if finding.repro]
         remembered = remembered_folder(Path(options.out), result.sha256)
@@ -60,20 +63,16 @@ class _Checker:
             {folder.name: self._take(folder) for folder in folders},
             self._take(remembered) if folders else {},
         )
-        for name in parcel.files.keys() - parcel.scripts.keys():
+        for name in remote_job.files.keys() - remote_job.scripts.keys():
             Path(self._root + name).unlink(missing_ok=True)
         return reply
 
-    def _resolved(self, specs: tuple[str, ...], parcel: Parcel) -> tuple[BackendSpec, ...]:
+    def _resolved(self, specs: tuple[Spec, ...], remote_job: RemoteJob) -> tuple[BackendSpec, ...]:
         if specs not in self._backends:
             self._backends[specs] = tuple(resolve(specs, self._pool.scratch))
-        backends = self._backends[specs]
-        names = [backend.name for backend in backends]
-        if specs and len(specs) == len(backends) == len(parcel.backend_options):
-            names = list(parcel.backend_options)  # the caller's, who may have given ENV as a relative path
         return tuple(
-            replace(backend, name=name, options=parcel.backend_options.get(name, {}))
-            for backend, name in zip(backends, names, strict=True)
+            replace(item, options=remote_job.backend_options.get(item.name, {}))
+            for item in self._backends[specs]
         )
 
     def _take(self, folder: Path) -> Files:
@@ -92,14 +91,18 @@ class _Checker:
         return moved
 
 
-def serve(requests: int, replies: int, shelf: int) -> None:
-    """Its lanes' workers serve one parcel after another, and end with it."""
-    checker = None
-    while True:
-        try:
-            _, (parcel, scratch, sys.path[:]) = wire.receive(requests)
-        except EOFError:
-            os._exit(0)
-        checker = checker or _Checker(scratch)
-        answer = checker.answer(pickle.loads(parcel))
-        wire.send(replies, answer if isinstance(answer, str) else pickle.dumps(answer, protocol=5))
+class _Server:
+    """Its lanes' workers serve one job after another, and end with it."""
+
+    def __init__(self) -> None:
+        self._checker: _Checker | None = None
+
+    def check(self, pickled_job: bytes, scratch: Path, module_path: list[str]) -> bytes | str:
+        sys.path[:] = module_path
+        self._checker = self._checker or _Checker(scratch)
+        answer = self._checker.answer(pickle.loads(pickled_job))
+        return answer if isinstance(answer, str) else pickle.dumps(answer, protocol=5)
+
+
+def serve(channel: wire.Channel) -> None:
+    channel.answer(_Server())

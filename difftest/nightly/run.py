@@ -9,18 +9,20 @@ from collections.abc import Generator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..checking.job import Job
-from ..checking.parallel import check_jobs
-from ..checking.run import Observer, Plan, plan_check
+from ..formats.search import find_models
 from ..lanes.pool import scratch_folder
-from ..model_search import find_models
-from ..options import Options
+from ..options import OPTIONS, Options, Scope
+from ..records import to_plain
 from ..report.text import count
 from ..results import ModelResult, Provenance, Subject
+from ..runner.job import Job
+from ..runner.out_folder import reserved
+from ..runner.parallel import check_jobs
+from ..runner.run import Observer, Plan, plan_check
+from .checkpoint import Checkpoint, conditions_of
 from .conclusion import Conclusion, conclude
-from .folder import locked, shard_reports
-from .journal import Journal, conditions_of
-from .ledger import load_ledgers
+from .folder import shard_reports
+from .history import load_history
 from .shards import Shard, suite_digest
 from .suite import Suite
 from .tracking import Run
@@ -36,15 +38,15 @@ def run_nightly(
     out = Path(suite.options.out)
     with contextlib.ExitStack() as stack:
         # Shards work side by side, and take the whole folder only for their reports.
-        stack.enter_context(locked(out, observer.warned, shard.stem if shard else ""))
-        load_ledgers(out)  # a damaged one is refused now, rather than after a long run
-        journal = Journal(out, shard.stem if shard else "whole", suite.options.seed)
-        run = _check(suite, shard, scheduler, journal, observer)
+        stack.enter_context(reserved(out, observer.warned, shard.stem if shard else ""))
+        load_history(out)  # a damaged one is refused now, rather than after a long run
+        checkpoint = Checkpoint(out, shard.stem if shard else "whole", suite.options.seed)
+        run = _check(suite, shard, scheduler, checkpoint, observer)
         if shard:
-            stack.enter_context(locked(out, observer.warned))
+            stack.enter_context(reserved(out, observer.warned))
         conclusion = conclude(out, run, keep_runs or suite.keep_runs, is_whole=shard is None)
         if not conclusion.failure:
-            journal.discard()
+            checkpoint.discard()
             for path in shard_reports(out):  # those of another division must not be merged with this one
                 if not shard or not path.stem.endswith(f"-of-{shard.count}"):
                     with contextlib.suppress(OSError):
@@ -53,7 +55,7 @@ def run_nightly(
 
 
 def _check(
-    suite: Suite, shard: Shard | None, scheduler: str | None, journal: Journal, observer: Observer
+    suite: Suite, shard: Shard | None, scheduler: str | None, checkpoint: Checkpoint, observer: Observer
 ) -> Run:
     began = time.monotonic()
     found = find_models(suite.patterns, Path(suite.options.out))
@@ -63,40 +65,42 @@ def _check(
     if suite.hunt and (shard is None or shard.number == 1):
         from .hunting import FOLDER, hunt_for
 
-        hunt, hunted = hunt_for(suite, suite.hunt, journal.seed, observer)
+        hunt, hunted = hunt_for(suite, suite.hunt, checkpoint.seed, observer)
         found |= dict.fromkeys(hunted, "")
         labels |= {path: f"{FOLDER}/{Path(path).name}" for path in hunted}
     with scratch_folder() as scratch:
         plan = plan_check(
             found,
             suite.options,
-            journal.seed,
+            checkpoint.seed,
             scratch,
             lambda path: hunted.get(path) or suite.options_for(path),
         )
         if shard:
             share = {*shard.share(own_labels), *(labels[path] for path in hunted)}
             plan = _narrowed(plan, {path for path in found if labels[path] in share})
-        journal.begin()
+        checkpoint.begin()
         results = plan.begin(observer)
         conditions = {job.path: conditions_of(job) for job in plan.jobs}
         for path in conditions:
-            if saved := journal.recall(labels[path], conditions[path], path):
+            if saved := checkpoint.recall(labels[path], conditions[path], path):
                 results[path] = saved
                 observer.finished(saved)
         jobs = [job for job in plan.jobs if job.path not in results]
         if resumed := len(plan.jobs) - len(jobs):
-            observer.warned(f"resuming the run of {journal.started}, with {count(resumed, 'saved result')}")
+            observer.warned(
+                f"resuming the run of {checkpoint.started}, with {count(resumed, 'saved result')}"
+            )
         with contextlib.closing(_checks(jobs, scheduler, scratch, observer)) as checks:
             for job, result in checks:
-                journal.save(labels[job.path], conditions[job.path], result)
+                checkpoint.save(labels[job.path], conditions[job.path], result)
                 results[job.path] = result
                 observer.finished(result)
     subjects = {path: Subject(labels[path], os.path.abspath(path)) for path in plan.paths}
     subjects |= {job.path: _subject(labels[job.path], job) for job in plan.jobs}
-    provenance = Provenance((journal.run_id,), subjects, str(shard or ""), suite_digest(own_labels))
+    provenance = Provenance((checkpoint.run_id,), subjects, str(shard or ""), suite_digest(own_labels))
     return Run(
-        replace(plan.result(results), hunt=hunt), provenance, journal.started, time.monotonic() - began
+        replace(plan.result(results), hunt=hunt), provenance, checkpoint.started, time.monotonic() - began
     )
 
 
@@ -124,15 +128,17 @@ def _checks(
 
 
 def _subject(label: str, job: Job) -> Subject:
-    options = job.options
+    options = job.options.anchored()
+    own = (name for name, option in OPTIONS.items() if option.scope > Scope.RUN and name != "backends")
     return Subject(
         label,
         os.path.abspath(job.path),
-        {backend.name: backend.target if backend.is_script else backend.name for backend in job.backends},
+        {backend.name: str(backend.spec) for backend in job.backends},
         {backend.name: dict(backend.options) for backend in job.backends if backend.options},
         dict(options.known),
         options.atol,
         options.rtol,
         options.timeout,
         options.memory_limit,
+        {name: to_plain(getattr(options, name)) for name in own},
     )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from ..errors import UsageError
-from .folder import digest
+from ..runner.out_folder import digest
 
 
 @dataclass(frozen=True)

@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import glob
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import UsageError
-from ..model_search import find_models
-from ..options import Options, StrPath
-from .settings import SETTINGS, did_you_mean, is_fingerprint, located, texts
-from .toml_file import Key, TomlFile
+from ..errors import UsageError, did_you_mean
+from ..formats.search import find_models
+from ..lanes.discovery import registered
+from ..option_kinds import Form, pattern_in, texts
+from ..options import OPTIONS, Options, Scope, StrPath
+from ..toml_file import Key, TomlFile
 
 FORMAT = 1
 DEFAULT_KEEP_RUNS = 30
 
-_SUITE_KEYS = ("format", "models", "keep_runs", "override", "hunt", *SETTINGS)
-_OVERRIDE_KEYS = ("models", *(name for name, setting in SETTINGS.items() if setting.per_model))
-_OF_ONE_MODEL = ("models", "data", "against", "ptd", "ranges", "shapes")
+_SUITE_KEYS = ("format", "models", "keep_runs", "override", "hunt", *OPTIONS)
+_OVERRIDE_KEYS = ("models", *(name for name, option in OPTIONS.items() if option.scope > Scope.RUN))
+_OF_ONE_MODEL = ("models", *(name for name, option in OPTIONS.items() if option.scope is Scope.ONE_MODEL))
 _HUNT_KEYS = ("time", "ops", "formats", *(name for name in _OVERRIDE_KEYS if name not in _OF_ONE_MODEL))
 
 
@@ -110,7 +111,7 @@ class _Reader:
             )
         options = _options(settings, given)
         overrides = self._overrides(content.get("override", []), patterns, Path(options.out))
-        names = texts(content.get("models", []), self._folder)
+        names = texts(content.get("models", []))
         climb = max((Path(os.path.normpath(name)).parts.count("..") for name in names), default=0)
         anchor = Path(os.path.normpath(self._folder.joinpath(*[".."] * climb)))
         if not self._file.path.is_absolute():  # so that reports name the models as the user would
@@ -132,8 +133,8 @@ class _Reader:
         lists = []
         for name in ("ops", "formats"):
             try:
-                lists.append(texts(table.get(name, []), self._folder))
-            except UsageError as error:
+                lists.append(texts(table.get(name, [])))
+            except ValueError as error:
                 raise self._file.error(("hunt", name), f"{name} {error}") from None
         return HuntStep(float(table["time"]), lists[0], lists[1], settings)
 
@@ -162,16 +163,10 @@ class _Reader:
             key = (*place, "models") if "models" in table else place
             raise self._file.error(key, "models must list at least one file, folder or glob")
         try:
-            names = texts(table["models"], self._folder)
-        except UsageError as error:
+            names = texts(table["models"])
+        except ValueError as error:
             raise self._file.error((*place, "models"), f"models {error}") from None
-        return tuple(self._pattern(name) for name in names)
-
-    def _pattern(self, name: str) -> str:
-        path = located(name, self._folder)
-        if os.path.lexists(path) or not glob.has_magic(name):
-            return path
-        return located(name, Path(glob.escape(str(self._folder))))  # brackets in our own folder are no glob
+        return tuple(pattern_in(self._folder, name) for name in names)
 
     def _settings(self, table: Mapping[str, Any], place: Key, allowed: Sequence[str]) -> dict[str, Any]:
         settings = {}
@@ -182,15 +177,13 @@ class _Reader:
             if name not in allowed:
                 guess = did_you_mean(name, allowed) or f"; the keys are {', '.join(allowed)}"
                 raise self._file.error(key, f"unknown key {name}{guess}")
-            if name not in SETTINGS:
+            if name not in OPTIONS:
                 continue
-            if not SETTINGS[name].is_table:
+            if OPTIONS[name].kind.form is not Form.TABLE:
                 settings[name] = self._value(key, name, value)
             elif isinstance(value, dict):
-                entries = {
-                    entry: self._value((*key, entry), name, item, entry) for entry, item in value.items()
-                }
-                settings[name] = getattr(_options({name: entries}), name)  # flat, so that tables add up
+                entries = (self._value((*key, entry), name, item, entry) for entry, item in value.items())
+                settings[name] = {entry: item for some in entries for entry, item in some.items()}
             else:
                 form = '[known] with lines of FINGERPRINT = "reason"' if name == "known" else "{NAME = VALUE}"
                 raise self._file.error(key, f"{name} must be a table: {form}")
@@ -200,14 +193,26 @@ class _Reader:
         # TOML puts a key that follows a table's heading into that table.
         if name in ("known", "precision", "bounds") and entry in _SUITE_KEYS:
             raise self._file.error(key, f"{entry} has landed in the table {name}; put it above the heading")
-        if name == "known" and not is_fingerprint(entry or ""):
+        if name == "known" and not re.fullmatch(r"[0-9a-f]{12}", entry or ""):
             raise self._file.error(key, f"known.{entry} is no fingerprint, which is 12 digits of 0-9 and a-f")
+        option = OPTIONS[name]
         try:
-            value = SETTINGS[name].read(value, self._folder)
-        except UsageError as error:
+            value = option.kind.read(value)
+            value = option.anchored(option.checked(value if entry is None else {entry: value}), self._folder)
+            for path in option.files(value) if name != "out" else ():
+                if not os.path.exists(path):
+                    raise ValueError(
+                        f"names {os.path.relpath(path, self._folder)}, but there is no file {path}"
+                    )
+            for spec in value if name == "backends" else ():
+                if not spec.is_file and spec.backend not in registered():
+                    known = f"{', '.join(registered())} and no FILE.py or FILE.toml"
+                    raise ValueError(
+                        f"names {spec.backend}, which is none of"
+                        f" {known}{did_you_mean(spec.backend, registered())}"
+                    )
+        except ValueError as error:
             raise self._file.error(key, f"{name}{'' if entry is None else '.' + entry} {error}") from None
-        try:
-            _options({name: value if entry is None else {entry: value}})
         except UsageError as error:
             raise self._file.error(key, str(error)) from None
         return value

@@ -20,8 +20,9 @@ from ..results import (
     TrackedFinding,
     worst,
 )
-from .folder import SavedCase, digest, moved_to
-from .ledger import Ledger, ModelRecord, OpenFinding, RunRecord, Sighting
+from ..runner.out_folder import digest, moved_to
+from .folder import SavedCase
+from .history import HistoryState, ModelRecord, OpenFinding, RunRecord, Sighting
 from .recheck import Recheck, recheck
 
 
@@ -37,10 +38,10 @@ class Run:
     confirmed: frozenset[tuple[str, str, str]] = field(default_factory=frozenset)
 
 
-def track(out: Path, ledger: Ledger, run: Run, keep_runs: int) -> tuple[Result, Ledger]:
-    """Returns the result with its history, and the ledger after it. Writes nothing to `out`."""
+def track(out: Path, state: HistoryState, run: Run, keep_runs: int) -> tuple[Result, HistoryState]:
+    """Returns the result with its history, and the state after it. Writes nothing to `out`."""
     labels = {path: subject.label for path, subject in run.provenance.subjects.items()}
-    return _Tracker(out, ledger.relabelled(labels), run).track(keep_runs)
+    return _Tracker(out, state.relabelled(labels), run).track(keep_runs)
 
 
 def _changes(before: Mapping[str, str], after: Mapping[str, str]) -> tuple[Change, ...]:
@@ -69,21 +70,21 @@ def _compared_lanes(model: ModelResult) -> set[str]:
 
 
 class _Tracker:
-    def __init__(self, out: Path, ledger: Ledger, run: Run) -> None:
+    def __init__(self, out: Path, state: HistoryState, run: Run) -> None:
         self._out = out
-        self._ledger = ledger
+        self._state = state
         self._run = run
         self._versions_key = digest(run.result.versions)
         self._unsettled: dict[str, list[OpenFinding]] = {}
-        for item in ledger.findings:
+        for item in state.findings:
             self._unsettled.setdefault(item.label, []).append(item)
         self._records: dict[str, ModelRecord] = {}
         self._open: list[OpenFinding] = []
         self._tracked: list[TrackedFinding] = []
         self._cases: list[SavedCase] = []
 
-    def track(self, keep_runs: int) -> tuple[Result, Ledger]:
-        run, ledger = self._run, self._ledger
+    def track(self, keep_runs: int) -> tuple[Result, HistoryState]:
+        run, state = self._run, self._state
         models = tuple(map(self._enter_model, run.result.models))
         if not run.provenance.shard:
             self._enter_absent(keep_runs)
@@ -95,19 +96,19 @@ class _Tracker:
             run.seconds,
         )
         record = RunRecord(run.provenance.run_ids, summary, self._versions_key, tuple(self._cases))
-        runs = (*ledger.runs, record)[-keep_runs:]
+        runs = (*state.runs, record)[-keep_runs:]
         history = History(
             tuple(item.summary for item in runs),
             tuple(sorted(self._tracked, key=lambda item: list(Status).index(item.status))),
             provenance=run.provenance,
         )
         result = replace(run.result, models=models, history=self._with_changes(history))
-        return result, Ledger(runs, self._records, tuple(self._open), self._versions_in_use(runs))
+        return result, HistoryState(runs, self._records, tuple(self._open), self._versions_in_use(runs))
 
     def _enter_model(self, model: ModelResult) -> ModelResult:
         run = self._run
         subject = run.provenance.subjects[model.path]
-        label, record = subject.label, self._ledger.models.get(subject.label)
+        label, record = subject.label, self._state.models.get(subject.label)
         earlier = {item.finding.fingerprint: item for item in self._unsettled.pop(label, ())}
         good = record.lanes if record else {}
         findings = []
@@ -144,7 +145,7 @@ class _Tracker:
 
     def _enter_absent(self, keep_runs: int) -> None:
         """A model that has left the suite is forgotten with the last run that had it."""
-        for label, record in self._ledger.models.items():
+        for label, record in self._state.models.items():
             if label not in self._records and record.runs_absent < keep_runs:
                 self._records[label] = replace(record, runs_absent=record.runs_absent + 1)
                 for item in self._unsettled.get(label, ()):
@@ -153,7 +154,7 @@ class _Tracker:
     def _enter(self, item: OpenFinding, status: Status, path: str, model_hash: str, note: str = "") -> None:
         changes: tuple[Change, ...] = ()
         if good := item.last_good:
-            changes = _changes(self._ledger.versions[good.versions], self._run.result.versions)
+            changes = _changes(self._state.versions[good.versions], self._run.result.versions)
             changes += _changes({path: good.model_hash}, {path: model_hash or good.model_hash})
         finding = replace(moved_to(self._out, item.finding), status=status.value)
         since = good.started if good else ""
@@ -165,8 +166,8 @@ class _Tracker:
             self._open.append(item)
 
     def _with_changes(self, history: History) -> History:
-        ledger = self._ledger
-        if not ledger.runs:
+        state = self._state
+        if not state.runs:
             return history
         paths = {subject.label: path for path, subject in self._run.provenance.subjects.items()}
 
@@ -177,19 +178,19 @@ class _Tracker:
                 if not record.runs_absent and (label in paths or not self._run.provenance.shard)
             }
 
-        both = present(ledger.models), present(self._records)
+        both = present(state.models), present(self._records)
         return replace(
             history,
             changed_verdicts=_changes(
                 *({path: m.verdict.value for path, m in side.items()} for side in both)
             ),
             changed_models=_changes(*({path: m.model_hash for path, m in side.items()} for side in both)),
-            changed_versions=_changes(ledger.versions[ledger.runs[-1].versions], self._run.result.versions),
+            changed_versions=_changes(state.versions[state.runs[-1].versions], self._run.result.versions),
         )
 
     def _versions_in_use(self, runs: Iterable[RunRecord]) -> dict[str, dict[str, str]]:
         keys = {run.versions for run in runs}
         keys |= {item.versions for record in self._records.values() for item in record.lanes.values()}
         keys |= {item.last_good.versions for item in self._open if item.last_good}
-        known = self._ledger.versions | {self._versions_key: self._run.result.versions}
+        known = self._state.versions | {self._versions_key: self._run.result.versions}
         return {key: known[key] for key in sorted(keys)}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ..cases import Case
+from ..cases.case import Case
 from ..formats.graph import Graph, Tensor
 from ..results import Finding
 from .text import finding_lines, printable

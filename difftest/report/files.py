@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..atomic import is_stream, require_writable, write_file
 from ..errors import UsageError
-from ..model_search import SUFFIXES
+from ..formats.table import SUFFIXES
 from ..results import Result
 
 # By flag: the module here whose `render(result)` gives the text, and what it is.

@@ -6,7 +6,7 @@ from collections import Counter
 
 from ..formats.graph import Constant, Graph, Tensor
 from ..formats.onnx.terms import FROM_ORT
-from ..judge.oracle import oracle_for
+from ..ops.interpreter import Interpreter
 from .terminal import table
 from .text import count, printable, size_text
 
@@ -49,7 +49,7 @@ def _signatures(graph: Graph) -> str:
 
 
 def _operators(graph: Graph, everything: bool) -> str:
-    missing = oracle_for(graph).missing()
+    missing = Interpreter(graph).missing()
     if everything:
         rows = []
         for site, operator in graph.operators():

@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from difftest.errors import DifftestError, UnsupportedError
+from difftest.errors import DifftestError, InternalError, UnsupportedError
 from difftest.formats.graph import Array
 from difftest.lanes.backend import Backend, ImportPath, Refusal, Session, Source
 
 if TYPE_CHECKING:
-    from .interpreter import Interpreter
+    from difftest.ops.interpreter import Interpreter
 
 _SCRIPT = """\
 def load(path):
@@ -25,8 +25,9 @@ _plain_script = partial(_SCRIPT.format, module="interpreter", interpreter="Inter
 
 class ReferenceSession(Session):
     def __init__(self, copy: bool, source: Source, planned: bool = False) -> None:
+        from difftest.ops.interpreter import Interpreter
+
         from .importers import import_copied, import_mapped
-        from .interpreter import Interpreter
         from .owner import Owner
 
         self.graph = import_copied(source.path) if copy else import_mapped(source.path)
@@ -41,7 +42,7 @@ class ReferenceSession(Session):
         self.hand_over = owner.hand_over
 
     def _planned(self, arena: str | None) -> Interpreter:
-        from .planned import PlannedInterpreter
+        from difftest.ops.planned import PlannedInterpreter
 
         if self.graph.format != "pte":
             raise Refusal("it has a fixed arena only for .pte programs, which carry a memory plan")
@@ -59,8 +60,19 @@ class ReferenceSession(Session):
             return self._owner.run(inputs, subgraph)
         except UnsupportedError as error:
             raise Refusal(str(error)) from error
-        except DifftestError as error:
+        except (DifftestError, MemoryError) as error:
             raise ValueError(str(error)) from error
+        except Exception as error:
+            raise InternalError.of(error) from error
+
+
+def _load(copy: bool, source: Source, planned: bool = False) -> Session:
+    try:
+        return ReferenceSession(copy, source, planned)
+    except (Refusal, DifftestError, MemoryError):
+        raise
+    except Exception as error:  # a worker would take it for a refusal
+        raise InternalError.of(error) from error
 
 
 REFERENCE = Backend(
@@ -68,18 +80,18 @@ REFERENCE = Backend(
     formats=("tflite", "circle", "pte", "onnx"),
     paths={
         "copy": ImportPath(
-            partial(ReferenceSession, True),
+            partial(_load, True),
             "every constant is copied out of the file, which is then closed",
             _plain_script(importer="import_copied"),
             copies=True,
         ),
         "no-copy": ImportPath(
-            partial(ReferenceSession, False),
+            partial(_load, False),
             "constants are read-only views into the mapped file",
             _plain_script(importer="import_mapped"),
         ),
         "planned": ImportPath(
-            partial(ReferenceSession, False, planned=True),
+            partial(_load, False, planned=True),
             "every tensor lies in fixed arenas, where the program's memory plan says",
             _SCRIPT.format(importer="import_mapped", module="planned", interpreter="PlannedInterpreter"),
             formats=("pte",),

@@ -8,8 +8,7 @@ from difftest.errors import UndefinedError
 from difftest.formats.graph import Array, Tensor
 from difftest.formats.pte.memory import bytes_of
 from difftest.lanes.backend import PortFacts
-
-from .interpreter import Interpreter
+from difftest.ops.interpreter import Interpreter
 
 
 class Owner:
@@ -36,7 +35,7 @@ class Owner:
         self, inputs: Sequence[Array], buffers: Sequence[Array | None], subgraph: int = 0
     ) -> list[Array]:
         """Only the planned machine has places in memory, so it takes over from any other."""
-        from .planned import PlannedInterpreter
+        from difftest.ops.planned import PlannedInterpreter
 
         machine = self._interpreter
         if not isinstance(machine, PlannedInterpreter):

@@ -8,9 +8,9 @@ from benchmarks.planted.catalogue import FAULTS
 from benchmarks.planted.examination import SEED, Answer, examine, examine_healthy, reproducer_flaws, saved
 from benchmarks.planted.runtime import HEALTHY
 from benchmarks.planted.subjects import build
-from difftest.formats.cutting import cut
 from difftest.formats.files import read_model
 from difftest.formats.graph import Site
+from difftest.ops.cutting import cut
 from difftest.results import Finding, Kind, ModelResult, OperatorRef, Verdict
 
 CASES = 8

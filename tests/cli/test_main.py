@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from difftest.cli.main import main
-from difftest.formats.builder import ModelBuilder
+from difftest.formats.tflite.builder import ModelBuilder
 from tests.formats import samples
 from tests.scripts import WEIGHTS, add_model, write_script
 

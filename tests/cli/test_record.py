@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from difftest import check
+from difftest.cases.recording import read_header
 from difftest.cli.main import main
-from difftest.formats.builder import ModelBuilder
-from difftest.inputs.recording import read_header
+from difftest.formats.tflite.builder import ModelBuilder
 from tests.scripts import add_model, counter_model, write_script
 
 pytest.importorskip("ai_edge_litert")
@@ -61,8 +61,8 @@ def test_a_folder_recorded_on_other_kernels_passes_under_other_names(tmp_path):
 
 
 def test_one_wrong_case_is_found_among_many_that_differ_more(tmp_path, monkeypatch):
-    monkeypatch.setattr("difftest.checking.tallies.room_for", lambda trial: 1)
-    monkeypatch.setattr("difftest.checking.tallies.distance", lambda *_: 1.0)
+    monkeypatch.setattr("difftest.judge.tallies.room_for", lambda trial: 1)
+    monkeypatch.setattr("difftest.judge.tallies.distance", lambda *_: 1.0)
     model = add_model(tmp_path / "add.tflite")
     assert record(model, faulty(tmp_path, "y = y * np.float32(1.5 if total == 17 else 1.000001)"), 30) == 0
     (finding,) = compare(model).models[0].findings

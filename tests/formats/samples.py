@@ -5,9 +5,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as tfl
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from difftest.formats.builder import ModelBuilder, quantized
 from difftest.formats.files import model_bytes
 from difftest.formats.graph import Constant, SparseLevel, Sparsity, Tensor
+from difftest.formats.tflite.builder import ModelBuilder, quantized
 
 X, Y, ONES, UNUSED = range(4)
 

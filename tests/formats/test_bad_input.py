@@ -8,9 +8,9 @@ import pytest
 from ai_edge_litert import schema_py_generated as tfl
 
 from difftest.errors import ModelError
-from difftest.formats.builder import ModelBuilder
 from difftest.formats.files import model_bytes, parse_model, read_model
 from difftest.formats.graph import Constant, SparseLevel, Sparsity, Tensor
+from difftest.formats.tflite.builder import ModelBuilder
 from difftest.formats.validation import MAX_NESTING, check_tensor
 from tests.formats.samples import ONES, UNUSED, X, Y, add_one, changed, csr, pack, scales
 

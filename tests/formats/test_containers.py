@@ -5,7 +5,7 @@ import pytest
 
 from difftest.errors import ModelError
 from difftest.formats.containers import unpack
-from difftest.model_search import find_models
+from difftest.formats.search import find_models
 
 MODEL = (Path(__file__).parents[2] / "models" / "mlp.circle").read_bytes()
 

@@ -7,10 +7,10 @@ import pytest
 from ai_edge_litert import schema_py_generated as tfl
 
 from difftest.errors import UnsupportedError
-from difftest.formats.builder import ModelBuilder
 from difftest.formats.files import model_bytes, parse_model, read_model
 from difftest.formats.graph import Entry
 from difftest.formats.storage import constant_value
+from difftest.formats.tflite.builder import ModelBuilder
 from models.build import FOLDER
 from tests.formats import samples
 from tests.formats.samples import ONES, UNUSED, add_one, changed, contents, litert, pack, run

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from difftest.formats.builder import ModelBuilder
 from difftest.formats.files import model_bytes, parse_model
 from difftest.formats.layouts import fed_values, relaid
 from difftest.formats.storage import constant_value
+from difftest.formats.tflite.builder import ModelBuilder
 
 TWICE = np.arange(6, dtype=np.float32)
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as tfl
 
-from difftest.formats.builder import ModelBuilder
 from difftest.formats.files import model_bytes, parse_model
 from difftest.formats.graph import Tensor
+from difftest.formats.tflite.builder import ModelBuilder
 from tests.formats.samples import ONES, UNUSED, X, Y, buffer, changed, run, scales
 
 FOUR = np.arange(4, dtype=np.float32)

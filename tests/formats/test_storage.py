@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as tfl
 
-from difftest.formats.builder import ModelBuilder, quantized
 from difftest.formats.files import model_bytes, parse_model
 from difftest.formats.graph import Constant, Tensor
 from difftest.formats.storage import as_constant, constant_value
+from difftest.formats.tflite.builder import ModelBuilder, quantized
 from tests.formats.samples import buffer, pack, run
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from difftest.cli.main import main
 from difftest.formats.files import model_bytes, read_model
-from difftest.hunt.dice import replaying, steering
 from difftest.hunt.generation import generate
-from difftest.hunt.state import Ground
+from difftest.hunt.state import BackendState
 from difftest.hunt.steering import Steering
+from difftest.ops.choices import replaying, steering
 from difftest.results import Result, Verdict
 from tests.scripts import write_script
 
@@ -89,11 +89,13 @@ def test_a_damaged_state_is_named_and_kept(tmp_path, capsys):
 def test_the_rolls_make_the_same_model_again():
     targets = [("ADD", "qint8"), ("MUL", "qint8")]
     first = generate("tflite", targets, steering(Random(1), Counter()))
-    assert model_bytes(generate("tflite", targets, replaying(first.rolls)).graph) == model_bytes(first.graph)
+    assert model_bytes(generate("tflite", targets, replaying(first.numbers)).graph) == model_bytes(
+        first.graph
+    )
 
 
 def test_steering_tries_everything_once_and_gives_up_what_is_refused():
-    guide, tried = Steering(Ground(""), ["tflite"], ["ADD", "SUB"]), []
+    guide, tried = Steering(BackendState(""), ["tflite"], ["ADD", "SUB"]), []
     while (attempt := guide.next_attempt(Random(len(tried)))) and len(tried) < 500:
         tried.append(attempt.targets[0])
         guide.learn(

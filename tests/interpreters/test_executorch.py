@@ -10,9 +10,10 @@ import difftest
 from difftest.formats.files import read_model, write_model
 from difftest.formats.layouts import relaid
 from difftest.formats.pte.builder import ProgramBuilder
-from difftest.judge.rerun import rerun
 from difftest.lanes import discovery
 from difftest.report.html import render
+from difftest.reproducer.bundling import bundled
+from difftest.reproducer.replay import replay
 from tests.programs import growing_program, two_method_program
 
 BACKEND = discovery.registered_backend("executorch")
@@ -61,7 +62,8 @@ def addition(path, layout):
 def test_a_path_reads_its_constants_where_it_says(path, layout, weights_survive, tmp_path):
     model = addition(tmp_path / "add.pte", layout)
     holder = model.with_suffix(".ptd") if layout == "ptd" else model
-    source = f"OPTIONS = DIM_ORDERS = {{}}\n{BACKEND.paths[path].script}"
+    head = "from __future__ import annotations\nOPTIONS = DIM_ORDERS = {}\n"
+    source = head + bundled(BACKEND.paths[path].script)
     source += OVERWRITING.format(weights=WEIGHTS.tolist())
     ran = subprocess.run([BACKEND.python, "-c", source, model, holder], capture_output=True, text=True)
     assert ran.stdout.strip() == weights_survive, ran.stderr
@@ -104,7 +106,7 @@ def test_overwritten_state_is_one_finding_that_reproduces(tmp_path):
     assert 'calling method "other" overwrites the state of method "forward"' in finding.summary
     assert finding.lanes == ("executorch:copy", "executorch:no-copy") and finding.operator is None
     assert '<b class="wrong">failed</b>' in render(result)
-    assert rerun(Path(finding.repro)).now is not None
+    assert replay(Path(finding.repro)).now is not None
     ran = subprocess.run([BACKEND.python, Path(finding.repro, "repro.py")], capture_output=True, text=True)
     assert ran.returncode == 1 and "overwrites the state" in ran.stderr
 

@@ -10,8 +10,8 @@ import pytest
 from difftest_interpreters.litert import LITERT, LITERT_BUILTIN, LITERT_REF
 from difftest_interpreters.reference.backend import REFERENCE
 
-from difftest.formats.builder import ModelBuilder
 from difftest.formats.files import read_model
+from difftest.formats.tflite.builder import ModelBuilder
 from difftest.lanes.backend import Refusal, Source
 from difftest.lanes.staging import interfaces
 from tests.formats import samples

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from difftest_interpreters.litert import LITERT, LITERT_BUILTIN
 
-from difftest.formats.builder import ModelBuilder, quantized
 from difftest.formats.files import read_model
+from difftest.formats.tflite.builder import ModelBuilder, quantized
 from difftest.lanes.backend import Refusal, Source
 from difftest.lanes.shared_paths import with_shared_paths
 from difftest.lanes.staging import interfaces

@@ -8,8 +8,8 @@ import pytest
 from difftest_interpreters.onert import ONERT
 
 import difftest
-from difftest.formats.builder import ModelBuilder, quantized
 from difftest.formats.files import read_model
+from difftest.formats.tflite.builder import ModelBuilder, quantized
 from difftest.lanes.backend import Refusal, Source
 from difftest.lanes.staging import interfaces
 from tests.scripts import WEIGHTS, add_model

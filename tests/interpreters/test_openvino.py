@@ -6,10 +6,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from difftest.cases import Case
-from difftest.formats.builder import ModelBuilder, quantized
+from difftest.cases.case import Case
+from difftest.formats.tflite.builder import ModelBuilder, quantized
 from difftest.lanes.discovery import registered_backend
-from difftest.lanes.outcome import Trouble
+from difftest.lanes.outcome import FailureKind
 from difftest.lanes.pool import Pool
 from difftest.lanes.staging import Model
 
@@ -42,7 +42,7 @@ def negation(dtype="float32"):
 
 
 def refusal(outcome):
-    assert outcome.failure.trouble is Trouble.REFUSED
+    assert outcome.failure.kind is FailureKind.REFUSED
     return outcome.failure.message
 
 

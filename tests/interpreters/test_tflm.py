@@ -8,8 +8,8 @@ import pytest
 from difftest_interpreters.tflm import TFLM
 
 import difftest
-from difftest.formats.builder import ModelBuilder
 from difftest.formats.files import read_model
+from difftest.formats.tflite.builder import ModelBuilder
 from difftest.lanes.backend import Refusal, Source
 from difftest.lanes.staging import interfaces
 from tests.scripts import WEIGHTS, add_model, counter_model

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from difftest.formats.builder import ModelBuilder, quantized
+from difftest.formats.tflite.builder import ModelBuilder, quantized
 
 
 def weights(*shape):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import difftest
-from difftest.formats.cutting import cut
 from difftest.formats.onnx.builder import OnnxBuilder
+from difftest.ops.cutting import cut
 from tests.judge.test_pte_layers import BACKEND, weights
 
 pytest.importorskip("onnx")

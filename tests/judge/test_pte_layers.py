@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from difftest.formats.files import read_model
 from difftest.formats.storage import as_constant, constant_value
-from difftest.judge.oracle import oracle_for
+from difftest.ops.interpreter import Interpreter
 
 def changed(tensor):
     if tensor.constant is None or tensor.dtype != "float32":
@@ -24,7 +24,7 @@ def changed(tensor):
 def load(path):
     graph = read_model(Path(path))
     body = replace(graph.subgraphs[0], tensors=tuple(map(changed, graph.subgraphs[0].tensors)))
-    run = oracle_for(replace(graph, subgraphs=(body,))).run
+    run = Interpreter(replace(graph, subgraphs=(body,))).run
     return lambda x: {results}
 """
 

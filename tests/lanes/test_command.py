@@ -11,14 +11,14 @@ import psutil
 import pytest
 
 import difftest
-from difftest.cases import Case
-from difftest.formats.builder import ModelBuilder
+from difftest.cases.case import Case
 from difftest.formats.files import read_model
-from difftest.judge.rerun import rerun
+from difftest.formats.tflite.builder import ModelBuilder
 from difftest.lanes.discovery import resolve, with_options
-from difftest.lanes.outcome import Trouble
+from difftest.lanes.outcome import FailureKind
 from difftest.lanes.pool import Pool
 from difftest.lanes.staging import Model
+from difftest.reproducer.replay import replay
 from tests.judge.graphs import chain
 from tests.scripts import add_model, counter_model
 
@@ -82,9 +82,9 @@ def test_a_fault_in_the_runner_is_found_at_its_operator(tmp_path):
         )
         return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd="/")
 
-    assert rerun(Path(finding.repro)).now is not None and "output 0[" in alone().stderr
+    assert replay(Path(finding.repro)).now is not None and "output 0[" in alone().stderr
     runner.write_text(healthy)
-    assert rerun(Path(finding.repro)).now is None and alone().returncode == 0
+    assert replay(Path(finding.repro)).now is None and alone().returncode == 0
 
 
 def test_a_stateful_model_raises_no_alarm(tmp_path):
@@ -122,20 +122,20 @@ def test_stages_run_in_order_on_plain_paths(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "trouble", "said"),
     [
-        ({"prepare": sh("echo no such op; exit 1"), "run": ECHO}, Trouble.REFUSED, "no such op"),
-        ({"run": sh("exit 3"), "unsupported_status": 3}, Trouble.REFUSED, "refused"),
-        ({"run": [ECHO, sh("echo oops; exit 1")]}, Trouble.ERROR, "status 1 (oops)"),
-        ({"run": sh("echo oops; kill -SEGV $$")}, Trouble.CRASH, "SIGSEGV (oops)"),
-        ({"run": sh("exit 134")}, Trouble.CRASH, "SIGABRT"),
-        ({"run": sh("echo abc > {output_prefix}0")}, Trouble.ERROR, "output0 has 4 bytes"),
-        ({"run": [ECHO, sh("echo -4 > {output_prefix}0.shape")]}, Trouble.ERROR, "not sizes"),
-        ({"run": sh("mkdir once && " + " ".join(ECHO) + "; true")}, Trouble.ERROR, "no file output0"),
+        ({"prepare": sh("echo no such op; exit 1"), "run": ECHO}, FailureKind.REFUSED, "no such op"),
+        ({"run": sh("exit 3"), "unsupported_status": 3}, FailureKind.REFUSED, "refused"),
+        ({"run": [ECHO, sh("echo oops; exit 1")]}, FailureKind.ERROR, "status 1 (oops)"),
+        ({"run": sh("echo oops; kill -SEGV $$")}, FailureKind.CRASH, "SIGSEGV (oops)"),
+        ({"run": sh("exit 134")}, FailureKind.CRASH, "SIGABRT"),
+        ({"run": sh("echo abc > {output_prefix}0")}, FailureKind.ERROR, "output0 has 4 bytes"),
+        ({"run": [ECHO, sh("echo -4 > {output_prefix}0.shape")]}, FailureKind.ERROR, "not sizes"),
+        ({"run": sh("mkdir once && " + " ".join(ECHO) + "; true")}, FailureKind.ERROR, "no file output0"),
     ],
 )
 def test_failures_are_never_results(tmp_path, keys, trouble, said):
     with loaded(write(tmp_path, cleanup="touch cleaned", **keys)) as model:
         failure = [model.run([Case((X,))])[0] for _ in range(2)][-1].failure
-    assert failure.trouble is trouble and said in failure.explanation
+    assert failure.kind is trouble and said in failure.explanation
     assert (tmp_path / "cleaned").exists()
 
 
@@ -143,7 +143,7 @@ def test_a_timeout_kills_the_command(tmp_path):
     with loaded(
         write(tmp_path, run=["timeout", "60", *sh("echo $$ > pid; exec sleep 60")]), timeout=1
     ) as model:
-        assert model.run([Case((X,))])[0].failure.trouble is Trouble.HANG
+        assert model.run([Case((X,))])[0].failure.kind is FailureKind.HANG
     pid = int((tmp_path / "pid").read_text())
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 

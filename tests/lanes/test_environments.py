@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import difftest
-from difftest.judge.rerun import rerun
 from difftest.lanes.discovery import resolve
-from difftest.lanes.specs import Spec
+from difftest.reproducer.replay import replay
+from difftest.specs import Spec
 from tests.scripts import add_model, write_script
 
 PLUGIN = """
@@ -60,7 +60,7 @@ def other(tmp_path):
     ],
 )
 def test_specs(text, anchored):
-    assert str(Spec.parse(text)) == text and Spec.parse(text).anchored("/at") == anchored
+    assert str(Spec.parse(text)) == text and Spec.parse(text).anchored("/at")[:2] == anchored
 
 
 def test_an_environment_by_path_runs_the_lane_and_replays_from_anywhere(tmp_path, other, monkeypatch):
@@ -79,7 +79,7 @@ def test_an_environment_by_path_runs_the_lane_and_replays_from_anywhere(tmp_path
     assert finding.lanes == ("gpu@old env:copy",)
     monkeypatch.chdir("/")
     (tmp_path / "gpu.py").unlink()
-    assert rerun(Path(finding.repro)).now is not None
+    assert replay(Path(finding.repro)).now is not None
 
 
 def test_unusable_environments_are_explained(tmp_path):
@@ -122,14 +122,14 @@ def toy(tmp_path, monkeypatch):
 def test_a_failed_install_leaves_nothing(toy, home):
     (home / ".partial-of-a-killed-install").mkdir(parents=True)
     failed = command("backends", "install", "toy==0.5")
-    assert failed.returncode == 2 and "no libtoy" in failed.stderr and not os.listdir(home)
+    assert failed.returncode == 2 and "no libtoy" in failed.stderr and os.listdir(home) == [".lock"]
 
 
 def test_concurrent_installs_make_the_one_environment_that_the_plain_name_uses(toy, home, tmp_path):
     line = [sys.executable, "-m", "difftest", "backends", "install"]
     installs = [subprocess.Popen([*line, request]) for request in ("toy", "toy==1.0")]
     assert [process.wait() for process in installs] == [0, 0]
-    assert sorted(os.listdir(home)) == ["toy-runtime.default.json", "toy-runtime@1.0"]
+    assert sorted(os.listdir(home)) == [".lock", "toy-runtime.default.json", "toy-runtime@1.0"]
     assert "toy@1.0" in command("backends").stdout
     model = add_model(tmp_path / "add.tflite")
     assert command("run", "--model", model, "--backend", "toy").returncode == 0

@@ -11,14 +11,14 @@ import numpy as np
 import psutil
 import pytest
 
-from difftest.cases import Case
+from difftest.cases.case import Case
 from difftest.errors import UsageError
 from difftest.formats.files import read_model
 from difftest.formats.model import Model
 from difftest.lanes.discovery import resolve
-from difftest.lanes.outcome import NOT_RUN, Trouble
+from difftest.lanes.outcome import NOT_RUN, FailureKind
 from difftest.lanes.pool import Pool, scratch_folder
-from difftest.lanes.process import Limits
+from difftest.processes.child import Limits
 from tests.scripts import WEIGHTS, add_model, counter_model, notes_of, write_script
 
 # The first input's first element picks what it does, so one worker serves many tests.
@@ -103,11 +103,11 @@ def lane_of(pool, spec, **changes):
 @pytest.mark.parametrize(
     ("case", "limits", "trouble", "signal", "message"),
     [
-        (SEGFAULT, Limits(), Trouble.CRASH, "SIGSEGV", "died of SIGSEGV"),
-        (ABORT, Limits(), Trouble.CRASH, "SIGABRT", "died of SIGABRT"),
-        (EXIT, Limits(), Trouble.CRASH, None, "exited with status 0"),
-        (HANG, Limits(seconds=1), Trouble.HANG, None, "no answer within 1 s"),
-        (HOARD, Limits(memory_bytes=150 * 2**20), Trouble.MEMORY, None, "memory limit of 150 MB"),
+        (SEGFAULT, Limits(), FailureKind.CRASH, "SIGSEGV", "died of SIGSEGV"),
+        (ABORT, Limits(), FailureKind.CRASH, "SIGABRT", "died of SIGABRT"),
+        (EXIT, Limits(), FailureKind.CRASH, None, "exited with status 0"),
+        (HANG, Limits(seconds=1), FailureKind.HANG, None, "no answer within 1 s"),
+        (HOARD, Limits(memory_bytes=150 * 2**20), FailureKind.MEMORY, None, "memory limit of 150 MB"),
     ],
 )
 def test_a_death_is_pinned_on_its_case(moody, model, case, limits, trouble, signal, message):
@@ -115,14 +115,14 @@ def test_a_death_is_pinned_on_its_case(moody, model, case, limits, trouble, sign
     with moody.open(model) as loaded:
         moody.limits = Limits()
         _, fatal, after = loaded.run([PID, case, PID])
-    assert (fatal.failure.trouble, fatal.failure.signal, after) == (trouble, signal, NOT_RUN)
+    assert (fatal.failure.kind, fatal.failure.signal, after) == (trouble, signal, NOT_RUN)
     assert message in fatal.failure.message and "last words" in fatal.failure.log
 
 
 def test_a_hang_at_load_ends_and_the_next_model_gets_a_new_worker(moody, model, tmp_path):
     with moody.open(opened(add_model(tmp_path / "stuck.tflite")), timeout=0.3) as loaded:
         failure = loaded.load()
-    assert (failure.trouble, failure.at_load) == (Trouble.HANG, True)
+    assert (failure.kind, failure.at_load) == (FailureKind.HANG, True)
     with moody.open(model) as loaded:
         assert loaded.run([PID])[0].failure is None
 
@@ -146,7 +146,7 @@ def test_wrong_returns_are_errors_that_the_worker_survives(moody, model):
     assert first.outputs[0] == last.outputs[0]
     causes = ["NoneType, not a list", "ndarray, not a list", "in place of an array", "no tensor", "ZeroDiv"]
     for outcome, cause in zip(wrong, causes, strict=True):
-        assert outcome.failure.trouble is Trouble.ERROR and cause in outcome.failure.message
+        assert outcome.failure.kind is FailureKind.ERROR and cause in outcome.failure.message
 
 
 def test_a_scripts_children_end_with_its_worker(moody, model):
@@ -203,7 +203,7 @@ def test_a_worker_needs_only_numpy(pool, model, tmp_path):
     assert notes_of(script) == [[str(tmp_path / "bare"), []]] and sys.prefix != str(tmp_path / "bare")
     for sent, received in zip(values, echoed.outputs, strict=True):
         np.testing.assert_array_equal(received, sent, strict=True)
-    assert refused.failure.trouble is Trouble.REFUSED and "ml_dtypes" in refused.failure.message
+    assert refused.failure.kind is FailureKind.REFUSED and "ml_dtypes" in refused.failure.message
 
 
 @pytest.mark.parametrize(

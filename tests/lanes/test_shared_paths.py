@@ -7,9 +7,9 @@ import pytest
 
 import difftest
 from difftest.formats import layouts
-from difftest.formats.builder import ModelBuilder
 from difftest.formats.storage import as_constant
-from difftest.judge.rerun import rerun
+from difftest.formats.tflite.builder import ModelBuilder
+from difftest.reproducer.replay import replay
 from tests.scripts import WEIGHTS, add_model, counter_model, write_script
 
 # Each is a loader that is wrong on one import path alone.
@@ -46,7 +46,7 @@ def test_a_healthy_script_gets_every_shared_path(tmp_path, model):
 def test_the_faulty_path_is_blamed_and_reproduces(tmp_path, path):
     (finding,) = check(tmp_path, write_script(tmp_path, "npu", FAULTY[path]), f"copy,{path}").findings
     assert finding.lanes == (f"npu:{path}",)
-    assert rerun(tmp_path / finding.repro).now is not None
+    assert replay(tmp_path / finding.repro).now is not None
     done = subprocess.run([sys.executable, f"{finding.repro}/repro.py"], capture_output=True, text=True)
     assert done.returncode != 0 and "Traceback" not in done.stderr, done.stderr
 

@@ -16,15 +16,15 @@ import numpy as np
 import psutil
 import pytest
 
-from difftest.checking.job import Job
-from difftest.checking.parallel import check_jobs
-from difftest.checking.run import backends_for
 from difftest.errors import UsageError
-from difftest.judge.rerun import rerun
 from difftest.nightly import cluster
 from difftest.nightly.cluster import check_on_cluster
-from difftest.nightly.parcel import Packer, script_files, with_paths_under
+from difftest.nightly.remote_job import Packer, script_files
 from difftest.options import Options
+from difftest.reproducer.replay import replay
+from difftest.runner.job import Job
+from difftest.runner.parallel import check_jobs
+from difftest.runner.run import backends_for
 from tests.scripts import WEIGHTS, add_model, write_script
 
 needs_dask = pytest.mark.skipif(not importlib.util.find_spec("distributed"), reason="needs distributed")
@@ -199,8 +199,8 @@ def test_files_travel_both_ways(one_worker, tmp_path, monkeypatch):
     assert folder.parent == home / "out"
     assert json.loads((folder / "finding.json").read_text())["lane"]["backend"] == str(script)
     texts = [repr(result), *(file.read_text("latin-1") for file in folder.iterdir())]
-    assert not any("difftest-scratch" in text for text in texts)
-    assert rerun(folder).now is not None
+    assert not any("difftest-run-" in text for text in texts)
+    assert replay(folder).now is not None
 
     (home / "kernels/fault.py").write_text("OFFSET = 0")
     mended = run_with_files_hidden()
@@ -282,9 +282,9 @@ def test_missing_dask_says_how_to_install_it(monkeypatch):
 def test_the_other_model_travels(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model, other = add_model(tmp_path / "a.tflite"), add_model(tmp_path / "old/b.tflite")
-    parcel = Packer().pack(Job(str(model), Options(against="old/b.tflite"), (), 1))
-    assert parcel.files.keys() == {str(model), str(other)}
-    assert with_paths_under("/there", parcel.options)["against"] == f"/there{other}"
+    remote_job = Packer().pack(Job(str(model), Options(against="old/b.tflite"), (), 1))
+    assert remote_job.files.keys() == {str(model), str(other)}
+    assert remote_job.options.moved("/there".__add__).against == f"/there{other}"
 
 
 def test_a_script_takes_along_only_what_it_names(tmp_path):

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from difftest.checking.job import Job
 from difftest.lanes.discovery import registered_backend
+from difftest.nightly.checkpoint import Checkpoint, conditions_of
 from difftest.nightly.folder import file_hash
-from difftest.nightly.journal import Journal, conditions_of
 from difftest.options import Options
 from difftest.results import ModelResult, Verdict
+from difftest.runner.job import Job
 from tests.nightly.nights import Commands, report, write_backend
 from tests.scripts import add_model
 
@@ -47,12 +47,12 @@ def test_a_killed_run_resumes_with_its_seed_and_its_results(capsys):
 
 def test_a_saved_result_is_reused_only_while_nothing_has_changed(tmp_path):
     path, backend = "models/a.tflite", registered_backend("reference")
-    job, journal = Job(path, Options(), (backend,), 1), Journal(tmp_path, "whole", 1)
+    job, checkpoint = Job(path, Options(), (backend,), 1), Checkpoint(tmp_path, "whole", 1)
     result = ModelResult(path, Verdict.IDENTICAL, sha256=file_hash(path))
-    journal.save("a", conditions_of(job), result)
+    checkpoint.save("a", conditions_of(job), result)
 
     def recall(**changes):
-        return journal.recall("a", conditions_of(replace(job, **changes)), path)
+        return checkpoint.recall("a", conditions_of(replace(job, **changes)), path)
 
     assert recall(options=Options(jobs=7, out="elsewhere")) == result
     assert not recall(seed=2) and not recall(options=Options(cases=5))

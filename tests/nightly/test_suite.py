@@ -1,13 +1,11 @@
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 from difftest.errors import UsageError
-from difftest.model_search import find_models
-from difftest.nightly.settings import SETTINGS
+from difftest.formats.search import find_models
 from difftest.nightly.suite import load_suite, suite_of
-from difftest.options import Options
+from difftest.options import OPTIONS
 
 SUITE = """\
 format = 1
@@ -52,7 +50,7 @@ def test_paths_are_relative_to_the_file_and_labels_do_not_depend_on_the_working_
         suite = load_suite(Path(name), {})
         labels = [suite.label_of(model) for model in find_models(suite.patterns, Path(suite.options.out))]
         assert labels == ["nets/a.tflite", "nets/big/b.tflite", "nets/big/c.tflite", "../far/d.tflite"]
-        assert suite.options.backends == ("reference", str(path.parent / "device.py"))
+        assert tuple(map(str, suite.options.backends)) == ("reference", str(path.parent / "device.py"))
         assert suite.keep_runs == 3
 
 
@@ -110,7 +108,7 @@ def test_files_saved_on_windows(path, encoding):
         ("keep_runs = 3", "keep_runs = 0", 5, "keep_runs must be a whole number"),
         ('"reference"', '"refrence"', 3, "did you mean reference?"),
         ("device.py", "gone.py", 3, "there is no file"),
-        ("0.5", "-1", 6, "bound of COS"),
+        ("0.5", "-1", 6, "bounds.COS"),
         ("[known]", "[[known]]", 8, "known must be a table"),
         ("0123456789ab", "0123", 9, "known.0123 is no fingerprint"),
         ("déjà vu", "", 9, "says why"),
@@ -139,7 +137,7 @@ def test_a_mistake_is_named_with_its_line(path, old, new, line, words):
 @pytest.mark.parametrize(
     "value", ["[[1]]", "{a = {b = []}}", "{a = [true]}", "1979-05-27", "nan", '""', "[{}]"]
 )
-@pytest.mark.parametrize("key", [*SETTINGS, "keep_runs", "override", "format"])
+@pytest.mark.parametrize("key", [*OPTIONS, "keep_runs", "override", "format"])
 def test_no_key_takes_nonsense(path, key, value):
     path.write_text(f'models = "nets"\n{key} = {value}')
     with pytest.raises(UsageError, match=":2: "):
@@ -160,7 +158,3 @@ def test_files_that_are_no_suite(path, content, words):
 def test_a_missing_file(tmp_path):
     with pytest.raises(UsageError, match=r"none\.toml: no such file"):
         load_suite(tmp_path / "none.toml", {})
-
-
-def test_every_option_can_be_set():
-    assert SETTINGS.keys() == {field.name for field in fields(Options)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -98,3 +98,22 @@ class OnnxBuilder:
         if isinstance(value, list | tuple):
             return tuple(map(OnnxBuilder._stored, value))
         return float(np.float32(value)) if isinstance(value, float) else value
+
+
+def new_builder(format: str, opset: int) -> OnnxBuilder:
+    return OnnxBuilder(opset)
+
+
+def copying_model(format: str, avoided: Collection[str], value: Array, quantization: object) -> Graph:
+    model = OnnxBuilder()
+    name, numbers = ("Unsqueeze", [0]) if "Reshape" in avoided else ("Reshape", [value.size])
+    model.output(model.op(name, [model.input(value.shape, dtype_name(value)), np.array(numbers, np.int64)]))
+    return model.graph()
+
+
+def weighted_model(format: str, avoided: Collection[str], weights: Array) -> Graph:
+    model = OnnxBuilder()
+    model.output(
+        model.op("Mul" if "Add" in avoided else "Add", [model.input(weights.shape), weights], weights.shape)
+    )
+    return model.graph()

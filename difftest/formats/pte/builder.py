@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,9 @@ class MethodBuilder:
     def add(self, tensor: Tensor) -> Value:
         self.tensors.append(replace(tensor, name=tensor.name or f"%{len(self.tensors)}"))
         return Value(len(self.tensors) - 1, tensor.shape, tensor.dtype)
+
+    def reference_to(self, index: int) -> Value:
+        return Value(index, self.tensors[index].shape, self.tensors[index].dtype)
 
     def tensor(self, shape: Sequence[int], dtype: str = "float32", dynamic: bool = False) -> Value:
         """A dynamic tensor's shape is its upper bound."""
@@ -133,3 +136,27 @@ class ProgramBuilder(MethodBuilder):
     def save(self, path: str | os.PathLike[str]) -> Path:
         write_model(self.graph(), Path(path))
         return Path(path)
+
+
+def new_builder(format: str, opset: int = 0) -> ProgramBuilder:
+    return ProgramBuilder()
+
+
+def copying_model(format: str, avoided: Collection[str], value: Array, quantization: object) -> Graph:
+    program = ProgramBuilder()
+    tensor = program.input(value.shape, dtype_name(value))
+    if "aten::view_copy" in avoided:
+        program.output(program.op("aten::unsqueeze_copy.out", [tensor, 0], [1, *value.shape]))
+    else:
+        program.output(program.op("aten::view_copy.out", [tensor, [value.size]], [value.size]))
+    return program.graph()
+
+
+def weighted_model(format: str, avoided: Collection[str], weights: Array) -> Graph:
+    program = ProgramBuilder()
+    operands = [program.input(weights.shape), weights]
+    is_taken = "aten::add" in avoided
+    program.output(
+        program.op("aten::mul.out", operands) if is_taken else program.op("aten::add.out", [*operands, 1])
+    )
+    return program.graph()

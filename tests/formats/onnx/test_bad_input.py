@@ -97,13 +97,13 @@ def test_inference_goes_on_after_its_process_has_died():
         return parse_model(samples.dense().SerializeToString()).subgraphs[0].tensors[3].describe()
 
     assert type_of_result() == "float32[?,8]"
-    inference._CHILD._process.send_signal(signal.SIGSEGV)
+    inference._SERVICE.child._process.send_signal(signal.SIGSEGV)
     assert type_of_result() == "float32[?,8]"
 
 
 def test_a_model_that_always_kills_inference_is_read_without_it(monkeypatch, tmp_path):
     (tmp_path / "onnx.py").write_text("import os\nos._exit(139)")
-    inference._CHILD.close()
+    inference._SERVICE.close()
     monkeypatch.syspath_prepend(tmp_path)
     assert parse_model(samples.dense().SerializeToString()).subgraphs[0].tensors[3].dtype == "unknown"
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from difftest.cases.bundled import bundled_cases
 from difftest.errors import ModelError, UnsupportedError, UsageError
 from difftest.formats.files import model_bytes, parse_model, read_model, write_model
 from difftest.formats.graph import Constant
@@ -16,7 +17,6 @@ from difftest.formats.pte import flat, schema
 from difftest.formats.pte.builder import ProgramBuilder
 from difftest.formats.pte.flat import Table
 from difftest.formats.storage import constant_value
-from difftest.inputs.bundled import bundled_cases
 from difftest.lanes.discovery import resolve
 from tests.formats.pte import programs
 from tests.formats.pte.programs import WEIGHTS, as_read

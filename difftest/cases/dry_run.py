@@ -1,0 +1,131 @@
+"""Tries inputs on the reference interpreter, to see what inference cannot."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from ..errors import InternalError, UndefinedError, UnsupportedError
+from ..formats.graph import Array, Graph, Site
+from ..ops.inputs.use import Shape
+from ..ops.inputs.values import is_plain_integer
+from ..ops.interpreter import Interpreter
+from ..ops.step import Step
+from ..ops.traits import Trait
+from .inference import risky_sites
+
+SHORT_LOOP = 300  # iterations
+_LARGE_TENSOR = 2**22  # elements
+_WORK = 3 * 10**7  # elements that one search may compute
+_OVERHEAD = 2000  # of an operator, in elements
+
+
+class Validity(IntEnum):
+    RUNAWAY = 0  # a loop does not end, or a tensor is absurdly large
+    REFUSED = 1  # an index, shape or size is invalid
+    UNDEFINED = 2  # some elements are undefined or not finite
+    CLEAN = 3
+
+
+@dataclass(frozen=True)
+class DryRun:
+    validity: Validity
+    cause: str
+    steps: int  # operators that ran
+    is_complete: bool  # or else the reference lacks an operator, and the outcome is of those before it
+    shapes: dict[int, dict[int, Shape]]
+
+
+class _Runaway(Exception):
+    pass
+
+
+def affordable_dry_runs(graph: Graph, most: int) -> int:
+    """Counts work, not time, so that a slow machine gets the same cases."""
+    work = sum(tensor.size for tensor in graph.tensors()) + _OVERHEAD * sum(1 for _ in graph.operators())
+    return min(_WORK // max(work, 1), most)
+
+
+def attempt(
+    graph: Graph, subgraph: int, inputs: Sequence[Array], iterations: float = math.inf, is_guess: bool = False
+) -> DryRun:
+    """Runs from the model's first state.
+
+    If the inputs' shapes are a guess, any error of a kernel refuses them. A bug in it shows on the real
+    cases.
+    """
+    run = _Run(graph, iterations, max((array.size for array in inputs), default=0))
+    run.shapes[subgraph].update(zip(graph.subgraphs[subgraph].inputs, (x.shape for x in inputs), strict=True))
+    is_complete = True
+    try:
+        Interpreter(graph).run(inputs, subgraph, run.execute)
+    except UnsupportedError:
+        is_complete = False
+    except InternalError as error:
+        if not is_guess:
+            raise
+        run.note(Validity.REFUSED, str(error.__cause__))
+    except _Runaway as error:
+        run.note(Validity.RUNAWAY, str(error))
+    except UndefinedError as error:
+        is_runaway = "has not ended" in str(error) or "limit" in str(error)
+        run.note(Validity.RUNAWAY if is_runaway else Validity.REFUSED, str(error))
+    return DryRun(run.validity, run.cause, run.visits.total(), is_complete, dict(run.shapes))
+
+
+class _Run:
+    def __init__(self, graph: Graph, iterations: float, largest_input: int) -> None:
+        self._graph, self._iterations = graph, iterations
+        self._largest = max(_LARGE_TENSOR, 256 * largest_input)
+        self._risky = risky_sites(graph)
+        self.validity, self.cause = Validity.CLEAN, ""
+        self.visits: Counter[Site] = Counter()
+        self.shapes: dict[int, dict[int, Shape]] = defaultdict(dict)
+
+    def note(self, outcome: Validity, cause: str) -> None:
+        if outcome < self.validity:
+            self.validity, self.cause = outcome, cause
+
+    def execute(self, step: Step) -> list[Array]:
+        site, operator = step.site, step.operator
+        where = f"operator {site.position}, {operator.name}"
+        if self.visits[site] > self._iterations:
+            raise _Runaway(f"a loop has not ended after {self._iterations} iterations")
+        tensors = self._graph.subgraphs[site.subgraph].tensors
+        outputs = step.compute()
+        self.visits[site] += 1
+        for index, value in zip(operator.inputs + operator.outputs, [*step.inputs, *outputs], strict=True):
+            if value is not None:
+                self.shapes[site.subgraph][index] = value.shape
+                if value.size > max(self._largest, 16 * tensors[index].size):
+                    raise _Runaway(f"{where}: a tensor has {value.size} elements")
+        if Trait.INDEXES in step.traits and any(np.any(expected.undefined) for expected in step.expect()):
+            self.note(Validity.REFUSED, f"{where}: an index is out of range")
+        if self.validity is Validity.CLEAN and not _is_clean(step, outputs, site in self._risky):
+            self.note(Validity.UNDEFINED, f"{where}: a result is undefined or not finite")
+        return outputs
+
+
+def _is_clean(step: Step, outputs: Sequence[Array], is_risky: bool) -> bool:
+    if not all(map(_is_finite, outputs)):
+        # Such as a mask of -inf, from a constant or a scalar argument.
+        scalars = [
+            np.array(item) for item in step.operator.options.get("args", ()) if isinstance(item, float)
+        ]
+        return not all(map(_is_finite, [*step.inputs, *scalars]))
+    if is_risky and (
+        is_plain_integer(step.output_tensors[0]) or step.output_tensors[0].quantization is not None
+    ):
+        return all(
+            _is_finite(expected.exact) and not np.any(expected.undefined) for expected in step.expect()
+        )
+    return True
+
+
+def _is_finite(values: Array | None) -> bool:
+    return values is None or values.dtype.kind in "iubSU" or bool(np.isfinite(values).all())

@@ -1,0 +1,183 @@
+"""The endless, seeded stream of generated cases for a model, and the shrinking of one that fails."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import count, islice
+from random import Random
+from types import MappingProxyType
+
+from ..errors import UnsupportedError
+from ..formats.graph import Graph
+from . import overrides, search
+from .case import Case
+from .expansion import fingerprint
+from .recipes import Recipe, Style, completed, outlines, schedule, simplicity, simplified
+from .space import InputSpace
+
+_SEQUENCE_LENGTHS = (3, 4, 2, 9)
+# Drawing costs more than expanding. So after this many passes through the styles, each drawn example
+# serves for several passes, with other noise.
+_FRESH_PASSES = 4
+_PASSES_PER_EXAMPLE = 32
+_RESIZING, _RESIZING_PERIOD = 24, 2048  # sequences
+_OUTLINES_AT_ONCE = 4
+_OUTLINED_INPUTS = 4  # further inputs take the same outlines in turn, with other noise
+_SMALL = 1024  # input elements
+
+
+@dataclass(frozen=True)
+class _Call:
+    """The making of one case."""
+
+    space: InputSpace
+    layout: int
+    recipes: tuple[Recipe, ...]
+    variation: int
+
+
+class CaseSource:
+    """Case k depends only on the model, the arguments and k."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        *,
+        seed: int,
+        values: str = "ordinary",
+        ranges: Mapping[str, tuple[float, float]] = MappingProxyType({}),
+        shapes: Mapping[str, tuple[int, ...]] = MappingProxyType({}),
+    ) -> None:
+        self._seed = seed
+        self._styles = schedule(values)
+        self._is_stateful = graph.is_stateful
+        spaces = [InputSpace(graph, entry.subgraph, values, ranges, shapes) for entry in graph.entries]
+        self.unmatched = overrides.unmatched(graph, ranges, shapes)
+        self.warnings = list(dict.fromkeys(warning for space in spaces for warning in space.warnings))
+        self._spaces = [space for space in spaces if space.is_usable]
+        if not self._spaces:
+            raise UnsupportedError(spaces[0].warnings[-1])
+        self._drawn: dict[tuple[int, int], tuple[int, tuple[Recipe, ...]]] = {}
+
+    def __iter__(self) -> Iterator[Case]:
+        for number in count():
+            yield self._case(self._call(number), number, self._sequence(number)[1] == number)
+
+    def shrink(
+        self, number: int, still_fails: Callable[[Sequence[Case]], bool], max_calls: int = 100
+    ) -> list[Case]:
+        """The simplest sequence found that ends in a case like `number` and still fails."""
+        start = self._sequence(number)[1]
+        calls = [self._call(at) for at in range(start, number + 1)]
+        original = [self._case(call, at, at == start) for at, call in enumerate(calls, start)]
+        verdicts = {_digest(original): True}
+
+        def sequence(numbers: Sequence[int]) -> list[Case]:
+            kept = _simplified(calls, numbers)
+            return [self._case(call, start + at, at == min(kept)) for at, call in kept.items()]
+
+        def fails(numbers: list[int]) -> bool:
+            cases = sequence(numbers)
+            digest = _digest(cases)
+            if digest not in verdicts:
+                if len(verdicts) > max_calls:
+                    raise search.Exhausted
+                kept = _simplified(calls, numbers).values()
+                is_valid = all(call.space.accepts(call.layout, call.recipes, call.variation) for call in kept)
+                verdicts[digest] = is_valid and still_fails(cases)
+            return verdicts[digest]
+
+        return sequence(search.minimise(_simplicity(calls), fails))
+
+    def _sequence(self, number: int) -> tuple[int, int]:
+        """The sequence that a case is in, and the number of its first case."""
+        if not self._is_stateful:
+            return number // len(self._spaces), number
+        # Long enough for every entry to see the state that the others leave.
+        lengths = [length + len(self._spaces) - 1 for length in _SEQUENCE_LENGTHS]
+        cycles, offset = divmod(number, sum(lengths))
+        index = 0
+        while offset >= lengths[index]:
+            offset -= lengths[index]
+            index += 1
+        return cycles * len(lengths) + index, number - offset
+
+    def _call(self, number: int) -> _Call:
+        visit, place = divmod(number, len(self._spaces))
+        if self._is_stateful:
+            place = (place + visit // 2) % len(self._spaces)  # so that entries follow in several orders
+        space = self._spaces[place]
+        passes, step = divmod(visit, len(self._styles))
+        variation = max(passes - _FRESH_PASSES, 0) % _PASSES_PER_EXAMPLE
+        drawn_at = visit - variation * len(self._styles)
+        drawn = self._drawn.get((place, step))
+        if drawn is None or drawn[0] != drawn_at:
+            style = self._styles[step]
+            turn = (passes - variation) * self._styles.count(style) + self._styles[:step].count(style)
+            drawn = drawn_at, self._recipes(space, drawn_at, turn)
+            self._drawn[place, step] = drawn
+        layout = _layout(self._sequence(number)[0], space)
+        return _Call(space, layout, *space.settle(layout, drawn[1], variation))
+
+    def _recipes(self, space: InputSpace, visit: int, turn: int) -> tuple[Recipe, ...]:
+        passes, step = divmod(visit, len(self._styles))
+        count, random = len(space.layouts[0]), Random(f"{self._seed} {space.subgraph} {visit}")
+        own = min(count, _OUTLINED_INPUTS)
+        numbers = [divmod(self._seed + passes * own + at % own, _OUTLINES_AT_ONCE) for at in range(count)]
+        drawn = (_outlines(self._styles, batch)[place][step] for batch, place in numbers)
+        return tuple(completed(recipe, self._styles[step], turn, random) for recipe in drawn)
+
+    @staticmethod
+    def _case(call: _Call, number: int, fresh: bool) -> Case:
+        inputs = call.space.inputs(call.layout, call.recipes, call.variation)
+        return Case(inputs, call.space.subgraph, fresh, number=number)
+
+
+@lru_cache(8)
+def _outlines(styles: tuple[Style, ...], batch: int) -> list[tuple[Recipe, ...]]:
+    """Each example has a recipe for every style, since starting Hypothesis costs more than drawing."""
+    return search.examples(outlines(styles), batch, _OUTLINES_AT_ONCE)
+
+
+def _layout(sequence: int, space: InputSpace) -> int:
+    """At least half of the sequences have the first layout, since some runtimes cannot resize."""
+    layouts = len(space.layouts)
+    if layouts == 1 or sequence % 4 in (0, 3):
+        return 0
+    # A larger batch of a large input costs several cases, and soon shows nothing new.
+    if (
+        sequence % _RESIZING_PERIOD >= _RESIZING
+        and sum(slot.tensor.size for slot in space.layouts[0]) > _SMALL
+    ):
+        return 0
+    return 1 + sequence // 2 % (layouts - 1)
+
+
+def _simplicity(calls: Sequence[_Call]) -> list[int]:
+    """Whether each earlier call is kept, whether the layouts are, and then every recipe."""
+    numbers = [1] * (len(calls) - 1) + [int(any(call.layout for call in calls))]
+    for call in calls:
+        for recipe, slot in zip(call.recipes, call.space.layouts[call.layout], strict=True):
+            numbers += simplicity(recipe, slot.tensor.size)
+    return numbers
+
+
+def _simplified(calls: Sequence[_Call], numbers: Sequence[int]) -> dict[int, _Call]:
+    """The calls that are kept, by their place in the sequence."""
+    stream = iter(numbers)
+    keeps = [*islice(stream, len(calls) - 1), 1]
+    keeps_layout = next(stream)
+    kept = {}
+    for at, call in enumerate(calls):
+        simpler = tuple(
+            simplified(recipe, list(islice(stream, len(simplicity(recipe, 0))))) for recipe in call.recipes
+        )
+        if keeps[at]:
+            kept[at] = replace(call, layout=call.layout * keeps_layout, recipes=simpler)
+    return kept
+
+
+def _digest(cases: Sequence[Case]) -> tuple[tuple[int, bytes], ...]:
+    return tuple((case.subgraph, fingerprint(case.inputs)) for case in cases)

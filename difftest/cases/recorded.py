@@ -1,0 +1,178 @@
+"""Recorded cases: .npz files with input_0, input_1.. and optionally output_0, output_1.."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+
+from ..errors import DifftestError, UsageError
+from ..formats.graph import Array, Entry, Graph, Subgraph, Tensor
+from ..formats.storage import PACKED_BITS, integer_range, numpy_dtype
+from ..formats.validation import MAX_TENSOR_BYTES
+from .case import Case, Origin
+from .overrides import shape_misfit
+
+_KEY = re.compile(r"(input|output)_(0|[1-9][0-9]{0,8})")
+# What zipfile and NumPy raise on damaged, encrypted or oddly compressed content.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+    TypeError,
+)
+
+
+def recorded_beside(model_path: str | os.PathLike[str]) -> Path | None:
+    model = Path(model_path)
+    path = model.parent / f"{model.stem}.io.npz"
+    return path if os.path.isfile(path) else None
+
+
+def load_recorded(path: str | os.PathLike[str], graph: Graph) -> Case:
+    """The case is for an entry that it fits: one whose outputs fit too, `forward`, or else the first."""
+    with open_archive(Path(path)) as archive:
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        arrays = {key: read_array(archive, member) for key, member in members.items() if _KEY.fullmatch(key)}
+    with naming(path):
+        if not arrays:
+            raise UsageError(f"it has no array named input_0, only {list(members)[:5]}")
+        inputs, outputs = _numbered(arrays, "input"), _numbered(arrays, "output")
+        misfits = []
+
+        def rank(entry: Entry) -> tuple[bool, bool]:
+            tensors = graph.subgraphs[entry.subgraph].output_tensors
+            stale = any(map(shape_misfit, tensors, (array.shape for array in outputs)))
+            return stale, entry.key != "forward"
+
+        for entry in sorted(graph.entries, key=rank):
+            try:
+                fitted, expected = fit_entry(inputs, outputs, graph.subgraphs[entry.subgraph])
+            except UsageError as invalid:
+                misfits.append(invalid)
+            else:
+                return Case(fitted, entry.subgraph, True, Origin.RECORDED, 0, expected, os.fspath(path))
+        raise misfits[0]
+
+
+@contextlib.contextmanager
+def naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """What goes wrong within becomes a UsageError that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"{os.fspath(path)}: {(error.strerror or str(error)).lower()}") from None
+    except DifftestError as error:
+        raise UsageError(f"{os.fspath(path)}: {error}") from None
+
+
+@contextlib.contextmanager
+def open_archive(path: Path) -> Iterator[zipfile.ZipFile]:
+    with naming(path):
+        if path.exists() and not path.is_file():
+            raise UsageError("not a regular file")
+        try:
+            with zipfile.ZipFile(path) as archive:
+                yield archive
+        except _DAMAGE as error:
+            raise UsageError(f"not a readable .npz file: {error}") from None
+
+
+def read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+    """Reads the header first, since NumPy allocates whatever that claims."""
+    name = member.filename.removesuffix(".npy")
+    with archive.open(member) as file:
+        is_first_version = np.lib.format.read_magic(file) == (1, 0)
+        read = (
+            np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        )
+        shape, _, dtype = read(file)
+        if dtype.hasobject:
+            raise UsageError(f"{name} holds pickled objects, which are never loaded")
+        size = math.prod(size or 1 for size in shape) * max(dtype.itemsize, 1)
+        if size > MAX_TENSOR_BYTES:
+            raise UsageError(f"{name} is beyond the memory limit of {MAX_TENSOR_BYTES >> 30} GiB a tensor")
+        if math.prod(shape) * dtype.itemsize > member.file_size:
+            raise UsageError(f"{name} is cut short")
+        file.seek(0)
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def _numbered(arrays: dict[str, Array], role: str) -> list[Array]:
+    keys = [f"{role}_{number}" for number in range(sum(key.startswith(role) for key in arrays))]
+    for key in keys:
+        if key not in arrays:
+            raise UsageError(f"{key} is missing")
+    return [arrays[key] for key in keys]
+
+
+def fit_entry(
+    inputs: Sequence[Array], outputs: Sequence[Array], body: Subgraph
+) -> tuple[tuple[Array, ...], tuple[Array, ...] | None]:
+    fitted = fit_all(inputs, body.input_tensors, "input")
+    return fitted, fit_all(outputs, body.output_tensors, "output") if outputs else None
+
+
+def fit_all(arrays: Sequence[Array], tensors: Sequence[Tensor], role: str) -> tuple[Array, ...]:
+    if len(arrays) != len(tensors):
+        raise UsageError(f"it has {len(arrays)} {role}s, and the model has {len(tensors)}")
+    fitted = []
+    for number, (array, tensor) in enumerate(zip(arrays, tensors, strict=True)):
+        try:
+            shaped = _reshaped(array, tensor, role == "input")
+            fitted.append(np.array(_cast(shaped, tensor.dtype), order="C"))
+        except UsageError as error:
+            raise UsageError(f"{role}_{number}, {array.dtype.name}{list(array.shape)}: {error}") from None
+    return tuple(fitted)
+
+
+def _reshaped(array: Array, tensor: Tensor, is_input: bool) -> Array:
+    """Only flat arrays and axes of size 1 are reshaped: NCHW data would fit NHWC, and be wrong."""
+    cause = shape_misfit(tensor, array.shape)
+    if not cause:
+        return array
+    sizes = [size for size in array.shape if size != 1]
+    if array.size == tensor.size and (
+        len(sizes) <= 1 or sizes == [size for size in tensor.shape if size != 1]
+    ):
+        # Files often declare an output as a scalar when they mean "unknown".
+        return array.reshape(tensor.shape) if is_input or tensor.shape else array
+    if is_input:
+        raise UsageError(cause)
+    return array  # declared output shapes can be stale, so the comparison decides
+
+
+def _cast(array: Array, dtype: str) -> Array:
+    kind = numpy_dtype(dtype)
+    if dtype == "string":
+        if array.dtype.kind not in "SU":
+            raise UsageError("the model's tensor holds strings")
+        return array if array.dtype.kind == "S" else np.char.encode(array, "utf-8", "backslashreplace")
+    if dtype == "bfloat16" and array.dtype in (kind, np.dtype("V2")):
+        return array.view(kind)  # .npy has no name for the type
+    if array.dtype.kind not in "biufc":
+        raise UsageError(f"the model's tensor is {dtype}")
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
+        cast = array.astype(kind)
+        # Both ways, since a comparison of unlike types rounds, and a round trip can wrap twice.
+        kept = ((cast == array) & (cast.astype(array.dtype) == array)) | ((cast != cast) & (array != array))
+    if dtype in PACKED_BITS:
+        low, high = integer_range(dtype)
+        kept &= (cast >= low) & (cast <= high)
+    if not np.all(kept):
+        raise UsageError(f"the model's tensor is {dtype}, which cannot hold {array[~kept].flat[0]}")
+    return cast

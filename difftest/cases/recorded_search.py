@@ -1,0 +1,167 @@
+"""Which recorded cases belong to a model: those that `--data` names, and those that lie beside it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from ..errors import DifftestError, ModelError, UsageError
+from ..formats.containers import is_package, package_models
+from ..formats.graph import Graph
+from ..formats.model import open_model
+from .bundled import bundled_cases
+from .case import Case
+from .hdf5_files import NEEDS_H5PY, expected_beside, has_h5py, is_hdf5, load_hdf5
+from .raw_files import load_raw, raw_files, raw_prefix
+from .recorded import load_recorded, recorded_beside
+from .recording import Header, content_hash, load_recording, read_header
+
+_TEST_INPUT = Path("metadata", "tc", "input.h5")
+
+
+@dataclass
+class Recorded:
+    cases: list[Case] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def recorded_files(model: str | os.PathLike[str], data: Sequence[str]) -> list[Path]:
+    """Every file that the model's recorded cases may be read from. Some may not exist; it never raises."""
+    search = _Search(Path(model))
+    files: list[Path | None] = []
+    for source in search.named(data) + search.beside():
+        prefix = raw_prefix(source)
+        files += [source, expected_beside(source)] if prefix is None else list(raw_files(prefix))
+    return list(dict.fromkeys(file for file in files if file and not os.path.isdir(file)))
+
+
+def load_named(model: Path, graph: Graph, data: Sequence[str]) -> Recorded:
+    """The cases of `--data`, of which some must be this model's."""
+    search = _Search(model)
+    return search.load(search.named(data), graph, data)
+
+
+def load_all(model: Path, graph: Graph, data: Sequence[str]) -> Recorded:
+    search = _Search(model)
+    named = search.named(data)
+    found = search.load(named, graph, data)
+    found.cases += bundled_cases(model, graph)
+    seen = set(map(_identity, named))
+    for source in search.beside():
+        if _identity(source) in seen:
+            continue
+        if is_hdf5(source) and not has_h5py():  # the user has not asked for this file
+            found.warnings.append(f"{source} was not compared: {NEEDS_H5PY}")
+            continue
+        more = search.load([source], graph, [str(source)])
+        found.cases += more.cases
+        found.warnings += more.warnings
+    return found
+
+
+class _Search:
+    def __init__(self, model: Path) -> None:
+        self._model = model.absolute()
+
+    @cached_property
+    def _hash(self) -> str:
+        try:
+            return content_hash(open_model(self._model))
+        except (OSError, ModelError):  # whoever reads the model says why
+            return ""
+
+    def named(self, data: Sequence[str]) -> list[Path]:
+        sources = []
+        for item in data:
+            path = Path(item).absolute()
+            sources += self._in_folder(path) if os.path.isdir(path) else [path]
+        return list({_identity(source): source for source in sources}.values())
+
+    def beside(self) -> list[Path]:
+        model = self._model
+        packages = [folder for folder in (model, *model.parents[:3]) if is_package(folder)]
+        tests = []
+        with contextlib.suppress(ModelError):
+            for package in packages[:1]:
+                models = package_models(package)
+                if len(models) == 1 and model in (package, models[0]):  # else the test is of a pipeline
+                    model, tests = models[0], [package / _TEST_INPUT]
+        found = [recorded_beside(model), Path(f"{model}.input0"), *tests]
+        return [path for path in found if path and os.path.isfile(path)]
+
+    def _in_folder(self, top: Path) -> list[Path]:
+        """Recordings by the model's hash, and other files by its name."""
+        for test in (top / _TEST_INPUT, top / _TEST_INPUT.name):
+            if os.path.isfile(test):
+                return [test]
+        name, stem = self._model.name, self._model.stem
+        plain = (f"{stem}.io.npz", f"{stem}.npz", f"{stem}.h5", f"{stem}.input.h5", f"{name}.input.h5")
+        ours, namesakes = [], []
+        for folder, children, names in os.walk(top):
+            children[:] = sorted(child for child in children if not child.startswith("."))
+            for file in sorted(names):
+                path = Path(folder, file)
+                if file.lower().endswith(".npz") and (header := _header_if_any(path)):
+                    if header.sha256 == self._hash:
+                        ours.append(path)
+                    elif header.model == name:
+                        namesakes.append(path)
+                elif file in (*plain, f"{name}.input0"):
+                    ours.append(path)
+                elif file.endswith(".npz") and f"-{self._hash[:8]}-" in file:
+                    ours.append(path)  # a damaged recording, which must not go unnoticed
+        return ours or namesakes
+
+    def load(self, sources: Sequence[Path], graph: Graph, data: Sequence[str]) -> Recorded:
+        found, foreign = Recorded(), []
+        for source in sources:
+            if (prefix := raw_prefix(source)) is not None:
+                found.cases.append(load_raw(prefix, graph))
+            elif is_hdf5(source):
+                found.cases += load_hdf5(source, graph)
+            elif (header := read_header(source)) is None:
+                found.cases.append(load_recorded(source, graph))
+            elif header.sha256 != self._hash:
+                foreign.append(self._about_foreign(source, header))
+            else:
+                found.cases += load_recording(source, graph)
+                if header.problem:
+                    found.warnings.append(f"{source} is incomplete: {header.problem}")
+        if data and not found.cases:
+            raise UsageError(
+                foreign[0] if foreign else f"{data[0]}: the folder holds no recording of this model"
+            )
+        found.warnings += [f"{message}, and was not used" for message in foreign]
+        return found
+
+    def _about_foreign(self, source: Path, header: Header) -> str:
+        which = "another version of this model" if header.model == self._model.name else "another model"
+        facts = f"{header.model[:100]}, sha256 {header.sha256[:12]}, not {self._hash[:12]}"
+        return f"{source}: it is a recording of {which} ({facts})"
+
+
+def _identity(source: Path) -> str:
+    prefix = raw_prefix(source)
+    return os.path.realpath(source if prefix is None else f"{prefix}input0")
+
+
+def _header_if_any(path: Path) -> Header | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return _cached_header(path, status.st_ino, status.st_mtime_ns, status.st_size)
+
+
+@lru_cache(maxsize=2**16)
+def _cached_header(path: Path, *_version: int) -> Header | None:
+    """Each model of a folder asks about each recording of another."""
+    try:
+        header = read_header(path)
+    except DifftestError:
+        return None
+    return header and replace(header, cases=())

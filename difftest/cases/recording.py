@@ -1,0 +1,134 @@
+"""The file that `difftest record` writes: a model's cases with one lane's outputs."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import UsageError
+from ..formats.graph import Array, Graph
+from ..formats.model import Model
+from ..formats.storage import numpy_dtype
+from ..records import from_plain, to_plain
+from .case import Case, Origin
+from .recorded import fit_all, open_archive, read_array
+
+FORMAT = 1
+_HEADER = "recording.json"
+_LARGEST_HEADER = 2**27
+
+
+@dataclass(frozen=True)
+class Run:
+    subgraph: int
+    fresh: bool
+    inputs: int
+    outputs: int | None  # None: the lane failed on this case
+
+
+@dataclass(frozen=True)
+class Header:
+    model: str  # the file's name
+    sha256: str
+    lane: str
+    values: str
+    seed: int
+    versions: dict[str, str] = field(default_factory=dict)
+    backend_options: dict[str, str] = field(default_factory=dict)
+    problem: str = ""  # why it holds less than was asked for
+    cases: tuple[Run, ...] = ()
+
+
+def content_hash(model: Model) -> str:
+    """The same for a model file and for a C array that holds it."""
+    return model.sha256() if model.content is None else hashlib.sha256(model.content).hexdigest()
+
+
+class RecordingWriter:
+    """Keeps only the compressed bytes of the cases that it is given."""
+
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+        self._file = io.BytesIO()
+        self._archive = zipfile.ZipFile(self._file, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
+
+    def add(self, case: Case, outputs: Sequence[Array] | None) -> None:
+        for role, values in (("input", case.inputs), ("output", outputs or ())):
+            for position, value in enumerate(values):
+                with self._archive.open(
+                    _member(len(self.runs), role, position), "w", force_zip64=True
+                ) as file:
+                    # .npy has no name for bfloat16, and widening it would change a NaN's bits.
+                    portable = value.view("V2") if value.dtype.name == "bfloat16" else value
+                    np.lib.format.write_array(file, portable, allow_pickle=False)
+        count = None if outputs is None else len(outputs)
+        self.runs.append(Run(int(case.subgraph), bool(case.fresh), len(case.inputs), count))
+
+    def finish(self, header: Header) -> bytes:
+        plain = to_plain(replace(header, cases=tuple(self.runs)))
+        self._archive.writestr(_HEADER, json.dumps({"format": FORMAT, **plain}))
+        self._archive.close()
+        return self._file.getvalue()
+
+
+def read_header(path: Path) -> Header | None:
+    """None for an .npz file that is no recording."""
+    with open_archive(path) as archive:
+        return _header(archive) if _HEADER in archive.namelist() else None
+
+
+def load_recording(path: Path, graph: Graph) -> list[Case]:
+    with open_archive(path) as archive:
+        header = _header(archive)
+        if not header.cases or not header.cases[0].fresh:
+            raise UsageError("it does not start with a fresh case")
+        cases = []
+        for number, run in enumerate(header.cases):
+            if all(entry.subgraph != run.subgraph for entry in graph.entries):
+                raise UsageError(f"case {number} is for a signature that the model lacks")
+            given = _arrays(archive, number, "input", run.inputs)
+            inputs = fit_all(given, graph.subgraphs[run.subgraph].input_tensors, "input")
+            # As the lane gave them: a wrong shape or type is the very fault to be found.
+            outputs = None if run.outputs is None else _arrays(archive, number, "output", run.outputs)
+            source, extreme = f"{number} of {path}", header.values == "extreme"
+            cases.append(
+                Case(inputs, run.subgraph, run.fresh, Origin.RECORDED, number, outputs, source, extreme)
+            )
+        return cases
+
+
+def _header(archive: zipfile.ZipFile) -> Header:
+    if archive.getinfo(_HEADER).file_size > _LARGEST_HEADER:
+        raise UsageError(f"its {_HEADER} is too large")
+    data = json.loads(archive.read(_HEADER))
+    format = data.get("format") if isinstance(data, dict) else None
+    if format != FORMAT:
+        raise UsageError(f"it is a recording of format {format!r:.20}, and this release reads {FORMAT}")
+    return from_plain(Header, data)
+
+
+def _member(number: int, role: str, position: int) -> str:
+    return f"case{number}_{role}_{position}.npy"
+
+
+def _arrays(archive: zipfile.ZipFile, number: int, role: str, count: int) -> tuple[Array, ...]:
+    arrays = []
+    for position in range(count):
+        try:
+            member = archive.getinfo(_member(number, role, position))
+        except KeyError:
+            raise UsageError(f"{role} {position} of case {number} is missing") from None
+        value = read_array(archive, member)
+        if value.dtype == np.dtype("V2"):
+            value = value.view(numpy_dtype("bfloat16"))
+        elif value.dtype.kind not in "biufcS":
+            raise UsageError(f"{role} {position} of case {number} is {value.dtype}, which no tensor is")
+        arrays.append(np.asarray(value, value.dtype.newbyteorder("="), order="C"))
+    return tuple(arrays)

@@ -1,0 +1,74 @@
+"""Simplifies cases that have no recipe, such as recorded ones or a cut operator's: fewer, with more zeros and
+rounder numbers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..formats.graph import Array, Graph, Tensor
+from ..formats.storage import holds_floats
+from . import search
+from .case import Case
+from .expansion import fingerprint
+
+_DIGITS = (1, 2, 4, None)  # significant ones that a float may keep
+_BLOCKS = 8  # into which the elements that are left are divided, each to be kept or cleared
+
+
+def simplest_cases(
+    graph: Graph, cases: Sequence[Case], fails: Callable[[Sequence[Case]], bool], calls: int
+) -> Sequence[Case]:
+    """`fails` holds for `cases`, and is asked at most `calls` times."""
+    last = cases[-1]
+    tensors = graph.subgraphs[last.subgraph].input_tensors
+    # How many earlier cases stay; then for each input the end and the width of what stays; then its details.
+    start = [len(cases) - 1]
+    start += [number for value in last.inputs for number in (value.size, value.size)]
+    start += [number for value in last.inputs for number in (*[1] * _BLOCKS, 3 * holds_floats(value))]
+
+    def simplified(numbers: Sequence[int]) -> Sequence[Case]:
+        windows, details = iter(numbers[1:]), iter(numbers[1 + 2 * len(last.inputs) :])
+        inputs = tuple(
+            _simplified(*pair, windows, details) for pair in zip(last.inputs, tensors, strict=False)
+        )
+        first, *rest = *cases[len(cases) - 1 - numbers[0] : -1], replace(last, inputs=inputs)
+        return [replace(first, fresh=True), *rest]
+
+    verdicts = {(len(cases), fingerprint(last.inputs)): True}
+
+    def still_fails(numbers: list[int]) -> bool:
+        simpler = simplified(numbers)
+        if (key := (len(simpler), fingerprint(simpler[-1].inputs))) not in verdicts:
+            if len(verdicts) > calls:
+                raise search.Exhausted
+            verdicts[key] = fails(simpler)
+        return verdicts[key]
+
+    best = search.minimise(start, still_fails)
+    return cases if best == start else simplified(best)
+
+
+def _simplified(value: Array, tensor: Tensor, window: Iterator[int], details: Iterator[int]) -> Array:
+    stop, width = next(window), next(window)
+    blocks, digits = np.array([next(details) for _ in range(_BLOCKS)], bool), _DIGITS[next(details)]
+    zero = int(tensor.quantization.zero_points[0]) if tensor.quantization and value.dtype.kind in "iu" else 0
+    if value.dtype.kind == "S" or (
+        zero and not np.iinfo(value.dtype).min <= zero <= np.iinfo(value.dtype).max
+    ):
+        return value
+    first, result = max(stop - width, 0), np.full(value.shape, zero, value.dtype)
+    kept = np.repeat(blocks, -((first - stop) // _BLOCKS))[: stop - first]
+    np.copyto(result.reshape(-1)[first:stop], value.reshape(-1)[first:stop], where=kept)
+    return _rounded(result, digits) if digits and holds_floats(value) else result
+
+
+def _rounded(value: Array, digits: int) -> Array:
+    with np.errstate(all="ignore"):
+        wide = value.astype(np.float64)
+        usable = np.isfinite(wide) & (wide != 0)
+        decade = 10.0 ** np.floor(np.log10(np.abs(np.where(usable, wide, 1.0))))
+        return np.where(usable, np.round(wide / decade, digits - 1) * decade, wide).astype(value.dtype)

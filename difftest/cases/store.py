@@ -1,0 +1,111 @@
+"""Cases in files: a reproducer's inputs, and the failing cases that the next run tries first.
+
+A sequence is one .npz file. Its last case is `input_0`.., so `--data` reads the file too.
+"""
+
+from __future__ import annotations
+
+import io
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..atomic import write_file
+from ..errors import UsageError
+from ..formats.graph import Array, Graph
+from ..formats.storage import dtype_name, numpy_dtype
+from .case import Case, Origin
+
+FORMAT = 1
+
+
+def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
+    """bfloat16 is widened to float32, since .npy cannot name it."""
+    portable = {
+        key: value.astype(np.float32) if value.dtype.kind == "V" else value for key, value in arrays.items()
+    }
+    file = io.BytesIO()
+    np.savez_compressed(file, allow_pickle=False, **portable)
+    return file.getvalue()
+
+
+def key_prefix(stored: int) -> str:
+    return f"earlier{stored}_" if stored else ""
+
+
+def cases_bytes(cases: Sequence[Case]) -> bytes:
+    """`plan` has a row for each run: the stored case, its subgraph, whether fresh, whether extreme."""
+    numbers = {case: number for number, case in enumerate(dict.fromkeys(reversed(cases)))}
+    arrays = {
+        f"{key_prefix(number)}input_{position}": value
+        for case, number in numbers.items()
+        for position, value in enumerate(case.inputs)
+    }
+    arrays.update({f"output_{position}": value for position, value in enumerate(cases[-1].expected or ())})
+    plan = [(numbers[case], case.subgraph, case.fresh, case.extreme) for case in cases]
+    return npz_bytes({**arrays, "format": np.array(FORMAT), "plan": np.array(plan, np.int64)})
+
+
+def load_cases(path: Path, graph: Graph) -> list[Case]:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            arrays = dict(file)
+        if arrays["format"] != FORMAT:
+            raise ValueError(f"its format is {arrays['format']}, and this release reads {FORMAT}")
+        rows = [tuple(row) for row in arrays["plan"].tolist()]
+        cases = {row: _case(arrays, graph, path, *row) for row in set(rows)}
+        if not rows or not cases[rows[0]].fresh:
+            raise ValueError("it does not start with a fresh case")
+        return [cases[row] for row in rows]
+    except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        cause = (
+            f"it lacks {error}" if isinstance(error, KeyError) else getattr(error, "strerror", None) or error
+        )
+        raise UsageError(f"{path}: not a readable case file: {cause}") from None
+
+
+def _case(
+    arrays: Mapping[str, Array],
+    graph: Graph,
+    path: Path,
+    stored: int,
+    subgraph: int,
+    fresh: int,
+    extreme: int,
+) -> Case:
+    inputs = []
+    for position, tensor in enumerate(graph.subgraphs[subgraph].input_tensors):
+        value, dtype = arrays[f"{key_prefix(stored)}input_{position}"], numpy_dtype(tensor.dtype)
+        value = value.astype(dtype) if dtype.kind == "V" else value
+        if dtype_name(value) != dtype_name(np.empty(0, dtype)):
+            raise ValueError(f"input {position} is {value.dtype}, not {tensor.dtype}")
+        inputs.append(value)
+    count = 0 if stored else sum(key.startswith("output_") for key in arrays)
+    expected = tuple(arrays[f"output_{position}"] for position in range(count)) or None
+    return Case(
+        tuple(inputs), subgraph, bool(fresh), Origin.REMEMBERED, 0, expected, path.name, bool(extreme)
+    )
+
+
+def remembered_folder(out: Path, model_hash: str) -> Path:
+    return out / "remembered" / model_hash[:16]
+
+
+def remember(out: Path, model_hash: str, fingerprint: str, cases: Sequence[Case]) -> None:
+    inputs_only = [replace(case, expected=None) for case in cases]
+    write_file(remembered_folder(out, model_hash) / f"{fingerprint}.npz", cases_bytes(inputs_only))
+
+
+def recall(out: Path, model_hash: str, graph: Graph) -> tuple[list[Case], list[str]]:
+    """Returns the remembered cases, and a warning for each file that cannot be read."""
+    cases, warnings = [], []
+    for path in sorted(remembered_folder(out, model_hash).glob("*.npz")):
+        try:
+            cases += load_cases(path, graph)
+        except UsageError as error:
+            warnings.append(f"a remembered case was not run: {error}")
+    return cases, warnings

@@ -1,1 +1,0 @@
-"""One check, from the paths that the user names to the Result."""

@@ -1,0 +1,85 @@
+"""From `--model` arguments to files."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ..errors import ModelError
+from . import containers
+from .table import SUFFIXES
+
+
+def find_models(patterns: Iterable[str], out: Path) -> dict[str, str]:
+    """Each path with "", or with why it leads to no model. Folders under `out` are not searched."""
+    found: dict[str, str] = {}
+    seen = set()
+    for pattern in patterns:
+        pattern = pattern if os.path.lexists(pattern) else os.path.expanduser(pattern)
+        matches = list(_matches(pattern, out))
+        for path, problem in matches or [(pattern, _why_nothing(pattern))]:
+            if os.path.abspath(path) not in seen:
+                seen.add(os.path.abspath(path))
+                found[path] = problem
+    return found
+
+
+def _why_nothing(pattern: str) -> str:
+    if os.path.isdir(pattern):
+        return f"the folder holds no model ({', '.join(SUFFIXES)}, an nnpackage or a C array)"
+    return "no model matches this pattern" if glob.has_magic(pattern) else "no such file or directory"
+
+
+def _matches(pattern: str, out: Path) -> Iterator[tuple[str, str]]:
+    if os.path.isdir(pattern):
+        yield from _in_folder(pattern, out)
+    elif os.path.lexists(pattern):
+        yield pattern, ""
+    else:
+        paths = sorted(glob.glob(pattern, recursive=True))
+        files = [path for path in paths if not os.path.isdir(path) and not _is_ours(Path(path).parent, out)]
+        # `models/*` means the models there, not their notes and recorded cases.
+        yield from ((path, "") for path in list(filter(_is_model, files)) or files)
+        for folder in filter(os.path.isdir, paths):
+            if not _is_ours(Path(folder), out):
+                yield from _in_folder(folder, out)
+
+
+def _is_model(path: str) -> bool:
+    name = path.lower()
+    return name.endswith(SUFFIXES) or (
+        name.endswith(containers.SUFFIXES) and containers.holds_model(Path(path))
+    )
+
+
+def _is_ours(folder: Path, out: Path) -> bool:
+    """Whether it is a reproducer that a run has left in `out`."""
+    return folder.resolve().is_relative_to(out.resolve()) and (folder / "finding.json").exists()
+
+
+def _in_folder(top: str, out: Path) -> Iterator[tuple[str, str]]:
+    unreadable: list[OSError] = []
+    for folder, children, names in os.walk(top, onerror=unreadable.append):
+        if containers.is_package(Path(folder)):
+            children.clear()
+            yield from _in_package(folder)
+            continue
+        children[:] = sorted(
+            name for name in children if not name.startswith(".") and not _is_ours(Path(folder, name), out)
+        )
+        for name in sorted(names):
+            # macOS keeps metadata under such names.
+            if not name.startswith("._") and _is_model(os.path.join(folder, name)):
+                yield os.path.join(folder, name), ""
+    for error in unreadable:
+        yield str(error.filename), str(error.strerror).lower()
+
+
+def _in_package(folder: str) -> list[tuple[str, str]]:
+    """Only what its manifest lists."""
+    try:
+        return [(str(model), "") for model in containers.package_models(Path(folder))]
+    except ModelError as error:
+        return [(folder, str(error))]

@@ -1,1 +1,0 @@
-"""Moulds of ONNX operators."""

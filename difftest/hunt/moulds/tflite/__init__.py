@@ -1,1 +1,0 @@
-"""Moulds of TFLite and Circle operators."""

@@ -1,0 +1,1 @@
+"""One file for each check. table.py lists them. Workers import this package, so it stays empty."""

@@ -1,0 +1,112 @@
+"""Puts counterexamples into words, one finding for each cause."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from ..formats.graph import Graph, Site
+from ..results import Finding, OperatorRef, backend_of
+from .bytediff import diff_outputs
+from .check import Counterexample
+from .violation import Violation
+
+
+def operator_ref(graph: Graph, site: Site) -> OperatorRef:
+    operator = graph.operator(site)
+    outputs = [graph.subgraphs[site.subgraph].tensors[index].describe() for index in operator.outputs[:1]]
+    return OperatorRef(graph.number(site), operator.name, site.subgraph, "".join(outputs))
+
+
+def name_operator(operator: OperatorRef) -> str:
+    inside = f" of subgraph {operator.subgraph}" if operator.subgraph else ""
+    return f"operator {operator.index}{inside}, {operator.name}"
+
+
+def operator_family(graph: Graph, site: Site) -> str:
+    """Returns its name and the types that select a kernel: what operators with one cause have in common."""
+    operator, tensors = graph.operator(site), graph.subgraphs[site.subgraph].tensors
+    data = [
+        index
+        for index in operator.operands
+        if len(tensors[index].shape) > 1 or tensors[index].constant is None
+    ]
+    types = sorted({tensors[index].dtype for index in (*data, *operator.outputs)})
+    return f"{operator.name} {','.join(types)}"
+
+
+def name_unjudged(graph: Graph, unjudged: Mapping[Site, str]) -> str:
+    """Returns a sentence on the operators that were not judged, or "" if there are none."""
+    if not unjudged:
+        return ""
+    site = min(unjudged)
+    others = sorted({graph.operator(other).name for other in unjudged} - {graph.operator(site).name})
+    also = f" (nor {', '.join(others)})" if others else ""
+    return f"{name_operator(operator_ref(graph, site))}, was not judged{also}: {unjudged[site]}"
+
+
+def fingerprint(graph: Graph, found: Counterexample, baselines: Iterable[str]) -> str:
+    """Nothing in it depends on the seed, the model's name or an operator's place."""
+    lane, site = found.lanes[0], None if found.on_any_model else found.site
+    path = ":" + lane.rpartition(":")[2] if lane not in baselines or found.check.blames_path else ""
+    parts = (
+        backend_of(lane).partition("@")[0] + path,  # without the environment, so that it outlasts upgrades
+        *found.check.identity(found.violation.kind, "" if site is None else operator_family(graph, site)),
+    )
+    return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:12]
+
+
+def merged(counterexamples: Iterable[Counterexample]) -> list[Counterexample]:
+    """Keeps one counterexample of each cause, with all the lanes that show it."""
+    kept: list[Counterexample] = []
+    for found in counterexamples:
+        for place, earlier in enumerate(kept):
+            if (found.cause and found.cause == earlier.cause) or found.check.shares_cause(found, earlier):
+                kept[place] = replace(earlier, lanes=tuple(dict.fromkeys(earlier.lanes + found.lanes)))
+                break
+        else:
+            kept.append(found)
+    return kept
+
+
+def finding_for(graph: Graph, found: Counterexample, baselines: Iterable[str]) -> Finding:
+    operator = found.site and operator_ref(graph, found.site)
+    finding = Finding(
+        found.violation.kind,
+        found.lanes[0],
+        operator,
+        _summary(found, operator),
+        fingerprint(graph, found, baselines),
+        lanes=found.lanes,
+        also_at=tuple(operator_ref(graph, site) for site in found.also_at),
+        part=tuple(operator_ref(graph, site) for site in found.part),
+    )
+    return with_evidence(finding, found.model.graph, found.violation)
+
+
+def with_evidence(finding: Finding, graph: Graph, violation: Violation) -> Finding:
+    """`graph` is the one on which the violation was seen."""
+    names = [tensor.name for tensor in graph.subgraphs[violation.cases[-1].subgraph].output_tensors]
+    return replace(
+        finding,
+        evidence=violation.evidence,
+        outputs=diff_outputs(
+            names, (violation.expected_from, finding.lane), violation.expected, violation.actual
+        ),
+        signal=violation.failure.signal if violation.failure else None,
+        log=violation.failure.log if violation.failure else "",
+    )
+
+
+def _summary(found: Counterexample, operator: OperatorRef | None) -> str:
+    at = f" at {name_operator(operator)}" if operator else ""
+    at += f" ({operator.output})" if operator and operator.output else ""
+    text = f"{found.lanes[0]} {found.check.describe(found.violation, at)}"
+    if operator and len(found.part) > 1:
+        text += f", only together with {len(found.part) - 1} more"
+    if found.cause:
+        text += f": {found.cause}"
+    if found.on_any_model:
+        text += "; it does so even on a model of one plain operator"
+    return text if found.reproduces else f"{text}; this did not happen again on a fresh load"

@@ -1,0 +1,126 @@
+"""Which lanes take part in a check, and which pairs of them are compared."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ..errors import UnsupportedError, UsageError
+from ..formats.model import Model
+from ..lanes.discovery import EXPECTED, REFERENCE, BackendSpec
+from ..lanes.lane import Lane
+from ..lanes.pool import Pool
+from ..lanes.staging import format_for
+from ..options import DEFAULT_PATHS, Options
+
+
+class Relation(Enum):
+    PATHS = auto()  # one backend: every byte must agree
+    KERNELS = auto()  # one backend, on a path that may select other kernels: judged if bytes differ
+    BACKENDS = auto()
+    RECORDED = auto()
+    MODELS = auto()  # the baseline runs the other model of `--against`
+
+
+@dataclass(frozen=True)
+class Pair:
+    baseline: str
+    candidate: str
+    relation: Relation
+
+
+def check_choices(backends: Sequence[BackendSpec], options: Options) -> None:
+    """Refuses options that name what no backend has."""
+    known = dict.fromkeys(path for backend in backends for path in backend.paths)
+    for path in options.paths:
+        if path not in (*known, *DEFAULT_PATHS, "all"):
+            raise UsageError(f"unknown import path {path}: these backends have {', '.join(known)}")
+    names = [backend.name for backend in backends]
+    for name in options.precision:
+        if name not in (*names, EXPECTED):
+            raise UsageError(f"a precision is declared for {name}, but the backends are {', '.join(names)}")
+
+
+class LanePairs:
+    """The lanes of one model's check."""
+
+    def __init__(self, backends: Sequence[BackendSpec], options: Options, model: Model, pool: Pool) -> None:
+        self.model, format = model, model.graph.format
+        self.groups: dict[str, list[Lane]] = {}  # by backend
+        self.absent: dict[str, str] = {}  # lanes that were asked for and do not exist, with the reason
+        self._asked_for_paths = tuple(options.paths) != DEFAULT_PATHS
+        for backend in sorted(backends, key=lambda backend: backend.name != REFERENCE):
+            if not options.backends and not takes(backend, format):
+                continue
+            usable = [name for name, path in backend.paths.items() if format in (path.formats or [format])]
+            paths = usable if "all" in options.paths else options.paths
+            self.groups[backend.name] = [pool.lane(backend, path) for path in paths if path in usable]
+            for path in paths:
+                if path not in usable:
+                    here = f" for {format} models" if path in backend.paths else ""
+                    self.absent[f"{backend.name}:{path}"] = f"it has no import path {path}{here}"
+        self.lanes = {lane.name: lane for group in self.groups.values() for lane in group}
+        self.other_lanes: dict[Lane, Model] = {}  # that run another model than the one under test
+
+    def add_other(self, lane: Lane, model: Model) -> None:
+        self.lanes[lane.name], self.other_lanes[lane] = lane, model
+
+    def model_of(self, lane: Lane) -> Model:
+        return self.other_lanes.get(lane, self.model)
+
+    def withdraw(self, layout: str, reason: str) -> None:
+        for name, lane in list(self.lanes.items()):
+            if lane.layout == layout and lane not in self.other_lanes:
+                self.groups[lane.backend.name].remove(self.lanes.pop(name))
+                self.absent[name] = reason
+
+    def leaders(self, refusing: Collection[str]) -> list[Lane]:
+        """For each backend, the lane that stands for it: the first that accepts the model."""
+        return [min(group, key=lambda lane: lane.name in refusing) for group in self.groups.values() if group]
+
+    def pairs(self, refusing: Collection[str], has_recorded: bool) -> list[Pair]:
+        leaders = self.leaders(refusing)
+        pairs = [pair for leader in leaders for pair in self._path_pairs(leader, refusing)]
+        if self._asked_for_paths:
+            for name in self.absent:
+                group = self.groups[name.rpartition(":")[0]]
+                pairs.append(Pair(group[0].name if group else name, name, Relation.PATHS))
+        accepting = [lane for lane in leaders if lane.name not in refusing]
+        # The judge needs no reference lane, so the reference stays a baseline even when it refuses.
+        first = leaders[:1] if not accepting or leaders[0].backend.name == REFERENCE else []
+        baselines = dict.fromkeys(first + accepting[:1])
+        for place, baseline in enumerate(baselines):
+            others = [lane for lane in (accepting if place else leaders) if lane is not baseline]
+            pairs += [Pair(baseline.name, lane.name, Relation.BACKENDS) for lane in others]
+        for leader in leaders if self.other_lanes else ():
+            other = min(
+                self.other_lanes, key=lambda lane: (lane.name in refusing, lane.backend != leader.backend)
+            )
+            pairs.append(Pair(other.name, leader.name, Relation.MODELS))
+        if has_recorded:
+            pairs += [Pair(EXPECTED, lane.name, Relation.RECORDED) for lane in accepting]
+        return pairs
+
+    def _path_pairs(self, leader: Lane, refusing: Collection[str]) -> Iterator[Pair]:
+        """Each lane against the first with the same kernels, and those against the leader."""
+        firsts = {leader.kernels: leader}
+        for lane in self.groups[leader.backend.name]:
+            if lane is leader:
+                continue
+            if lane.backend.name == REFERENCE:  # which has one kernel for each operator
+                yield Pair(leader.name, lane.name, Relation.PATHS)
+            elif lane.kernels in firsts:
+                yield Pair(firsts[lane.kernels].name, lane.name, Relation.PATHS)
+            else:
+                yield Pair(leader.name, lane.name, Relation.KERNELS)
+                if lane.name not in refusing:
+                    firsts[lane.kernels] = lane
+
+
+def takes(backend: BackendSpec, format: str) -> bool:
+    try:
+        format_for(backend, format)
+    except UnsupportedError:
+        return False
+    return True

@@ -1,0 +1,231 @@
+"""Runs a model on a lane one operator at a time, holding each result against its bound.
+
+Each operator gets the lane's own earlier results. So an allowed error upstream is never held against
+it, even if it is a step function, and the last results are what the whole model should give.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..cases.case import Case
+from ..errors import UndefinedError, UnsupportedError
+from ..formats.graph import Array, Graph, Site
+from ..lanes.lane import Lane
+from ..lanes.outcome import FailureKind, Outcome
+from ..ops.interpreter import Interpreter
+from ..ops.rounding import Expectation
+from ..ops.step import Step
+from ..ops.traits import Trait
+from .bytediff import same_layouts
+from .check import Check, Counterexample
+from .checks.bias import Bias, BiasTally
+from .checks.peer import Peer
+from .op_runner import Mounted, OpRunner
+from .probes import products_per_element, sparse_probes
+from .tolerance import follows_lane
+from .violation import find_violation
+
+_VISITS_A_CASE = 200  # of one operator in a loop; later ones are left to the reference
+
+# Rough costs in seconds. Work is counted, not timed, so that a seed always gives the same verdict.
+_STEP_COST, _ELEMENT_COST, _PRODUCT_COST = 4e-4, 2.5e-8, 1.5e-10
+_RECURRENT_STEPS = 5  # what one time step costs, in plain operators
+
+
+@dataclass
+class Chain:
+    """What the operators of one trial gave in turn."""
+
+    outputs: list[list[Array]]  # of each case, up to one that has no defined result
+    meets_undefined: bool = False
+    undefined_because: str = ""
+    work: float = 0.0
+
+
+class OperatorWalk:
+    def __init__(self, graph: Graph, check: Check, peer: Lane | None = None) -> None:
+        """An operator that the reference lacks is compared with `peer`."""
+        self.wrong: dict[Site, Counterexample] = {}  # of operators outside their bounds
+        self.disputes: dict[Site, Counterexample] = {}  # of operators that differ from the peer's
+        self.unjudged: dict[Site, str] = {}
+        self.margins: dict[Site, float] = {}
+        self._graph = graph
+        self._check = check
+        self._tolerance = check.tolerance
+        self._interpreter = Interpreter(graph)
+        self._runner = OpRunner(graph, check.lane)
+        self._peer = OpRunner(graph, peer) if peer else None
+        self._tallies: dict[Mounted, BiasTally] = {}
+        self._weights: dict[Site, list[Array]] = {}
+        self._given_up: set[Site] = set()
+        self._visits: Counter[Site] = Counter()
+        self._chain = Chain([])
+
+    def run(self, cases: Sequence[Case]) -> Chain:
+        """Raises UnsupportedError if neither the reference nor the lane can run some operator alone."""
+        self._chain = chain = Chain([])
+        for case in cases:
+            if case.fresh:
+                for runner in filter(None, (self._runner, self._peer)):
+                    runner.reset()
+            self._visits.clear()
+            try:
+                chain.outputs += self._interpreter.run_each([case], self._execute)
+            except UndefinedError as error:
+                chain.undefined_because = str(error)
+                break
+        return chain
+
+    def biased(self) -> dict[Site, Counterexample]:
+        return {
+            mounted.part.origin(Site(0, 0)): mounted.counterexample(
+                Bias(self._check.lane, self._tolerance), violation
+            )
+            for mounted, tally in self._tallies.items()
+            if (violation := tally.violation())
+        }
+
+    def stand_in(self, step: Step, case: Case) -> list[Array]:
+        """The lane's result for an operator that the reference lacks."""
+        if case.fresh:
+            self._runner.reset()
+        return self._unbounded(step, case)[1]
+
+    def close(self) -> None:
+        for runner in filter(None, (self._runner, self._peer)):
+            runner.close()
+
+    def _execute(self, step: Step, case: Case) -> list[Array]:
+        if step.site in self._weights:
+            return self._weights[step.site]
+        try:
+            outputs = self._judge(step, case)
+        except UnsupportedError as error:
+            self.unjudged.setdefault(step.site, str(error))
+            outputs = self._compare_with_peer(step, case)
+        if self._runner.is_weights(step):
+            self._weights[step.site] = outputs
+        self._chain.work += _cost(step, outputs)
+        return outputs
+
+    def _judge(self, step: Step, case: Case) -> list[Array]:
+        waits = follows_lane(step) or step.operator.is_custom
+        expectations = None if waits else self._expect(step, case)
+        right = step.compute() if expectations is None else [item.stored for item in expectations]
+        self._visits[step.site] += 1
+        if step.site in self._given_up or self._visits[step.site] > _VISITS_A_CASE:
+            return right
+        mounted, outcome = self._runner.run(step, [value.shape for value in right], case.extreme)
+        actual = list(outcome.outputs)
+        fits = not outcome.failure and same_layouts(actual, right)
+        if expectations is None:
+            expectations = self._expect(step, case, actual if fits else None)
+        if outcome.failure and self._runner.is_weights(step):
+            # XNNPACK unpacks weights only for a reader. The whole model must then fit the exact ones.
+            return right
+        if outcome.failure:
+            # The whole model ran, so this says nothing about the user's model.
+            if outcome.failure.kind is not FailureKind.ERROR or not _has_undefined(expectations):
+                self._given_up.add(step.site)
+                self.unjudged.setdefault(step.site, f"on its own, {_why_not(self._runner.lane, outcome)}")
+            return right
+        if fits and not mounted.is_stateful and max(map(_margin, expectations, actual), default=0.0) > 1:
+            # A result that is wrong only now and then is no kernel's fault; the whole model will show it.
+            again = self._runner.run(step, [value.shape for value in right], case.extreme)[1].outputs
+            actual = list(again) if same_layouts(again, right) and not waits else actual
+        first_time = step.site not in self.margins
+        self._hold(step, step.inputs, mounted, expectations, actual, fits)
+        if first_time and right and step.site not in self.wrong:
+            self._probe(step, mounted.part.inputs, right)
+        return actual if fits else right
+
+    def _expect(self, step: Step, case: Case, observed: list[Array] | None = None) -> list[Expectation]:
+        expectations = self._tolerance.expect(step, case.extreme, observed)
+        self._chain.meets_undefined |= _has_undefined(expectations)
+        return expectations
+
+    def _hold(
+        self,
+        step: Step,
+        operands: Sequence[Array | None],
+        mounted: Mounted,
+        expectations: list[Expectation],
+        actual: list[Array],
+        fits: bool,
+    ) -> None:
+        margin = max(map(_margin, expectations, actual), default=0.0) if fits else np.inf
+        self.margins[step.site] = max(margin, self.margins.get(step.site, 0.0))
+        if margin > 1:
+            violation = find_violation(expectations, actual, mounted.history, operands)
+            known = self.wrong.get(step.site)
+            if violation and (known is None or violation.clarity > known.violation.clarity):
+                self.wrong[step.site] = mounted.counterexample(self._check, violation)
+        elif expectations and expectations[0].unbiased and not mounted.is_stateful:
+            if mounted not in self._tallies:
+                self._tallies[mounted] = BiasTally(mounted.part.graph)
+            self._tallies[mounted].add(mounted.history[-1], expectations, actual)
+
+    def _probe(self, step: Step, fed: Sequence[int], right: list[Array]) -> None:
+        for operands in sparse_probes(step, fed, right[0]):
+            mounted, outcome = self._runner.run(step, [value.shape for value in right], False, operands)
+            actual = list(outcome.outputs)
+            if not outcome.failure and same_layouts(actual, right):
+                expectations = self._tolerance.expect(step, False, inputs=operands)
+                self._hold(step, operands, mounted, expectations, actual, fits=True)
+
+    def _unbounded(self, step: Step, case: Case) -> tuple[Mounted, list[Array]]:
+        mounted, outcome = self._runner.run(step, None, case.extreme)
+        if outcome.failure or len(outcome.outputs) != len(step.operator.outputs):
+            where = f"operator {step.site.position}, {step.operator.name}"
+            raise UnsupportedError(f"{where}: on its own, {_why_not(self._runner.lane, outcome)}")
+        return mounted, list(outcome.outputs)
+
+    def _compare_with_peer(self, step: Step, case: Case) -> list[Array]:
+        mounted, actual = self._unbounded(step, case)
+        if self._peer is None or step.operator.is_random:
+            return actual
+        _, theirs = self._peer.run(step, None, case.extreme)
+        tensors = mounted.part.graph.subgraphs[0].output_tensors
+        if not theirs.failure and len(theirs.outputs) == len(tensors) and step.site not in self.disputes:
+            expectations = [
+                self._tolerance.around(value, tensor, case.extreme)
+                for value, tensor in zip(theirs.outputs, tensors, strict=True)
+            ]
+            if violation := find_violation(
+                expectations, actual, mounted.history, step.inputs, self._peer.lane.name
+            ):
+                check = Peer(self._check.lane, self._tolerance, self._peer.lane)
+                self.disputes[step.site] = mounted.counterexample(check, violation)
+        return actual
+
+
+def _has_undefined(expectations: Sequence[Expectation]) -> bool:
+    return any(item.undefined.any() or np.isinf(item.allowed).any() for item in expectations)
+
+
+def _margin(expected: Expectation, actual: Array) -> float:
+    return float(np.max(expected.excess(actual), where=~expected.undefined, initial=0.0))
+
+
+def _why_not(lane: Lane, outcome: Outcome) -> str:
+    if outcome.failure is None:
+        return f"{lane.name} gave {len(outcome.outputs)} outputs for it"
+    if outcome.failure.is_death:
+        return f"{lane.name} {outcome.failure.message}"
+    return f"{lane.name} did not run it: {outcome.failure.message}"
+
+
+def _cost(step: Step, outputs: Sequence[Array]) -> float:
+    operands = [value for value in step.inputs if value is not None]
+    elements = sum(value.size for value in (*operands, *outputs))
+    products = sum(output.size * products_per_element(step, output) for output in outputs[:1])
+    if Trait.RECURRENT in step.traits and len(operands) > 1 and outputs and outputs[0].size:
+        products = operands[1].size * (outputs[0].size // outputs[0].shape[-1])
+    times = max(operands[0].shape[:2]) if operands and operands[0].ndim == 3 else 1
+    steps = 1 + _RECURRENT_STEPS * times * (Trait.RECURRENT in step.traits)
+    return _STEP_COST * steps + _ELEMENT_COST * elements + _PRODUCT_COST * products

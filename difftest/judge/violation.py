@@ -1,0 +1,129 @@
+"""What a check saw go wrong on some cases."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..cases.case import Case
+from ..formats.graph import Array
+from ..formats.storage import dtype_name
+from ..lanes.outcome import Failure
+from ..ops.rounding import Expectation
+from ..results import Evidence, Kind
+
+
+@dataclass(frozen=True, eq=False)
+class Violation:
+    kind: Kind
+    cases: tuple[Case, ...]  # run in order on one load; it shows in the last
+    detail: str = ""
+    actual: tuple[Array, ...] = ()
+    expected: tuple[Array, ...] = ()
+    expected_from: str = "reference"
+    expectations: tuple[Expectation, ...] = ()
+    evidence: Evidence | None = None
+    failure: Failure | None = None
+
+    @property
+    def severity(self) -> float:
+        """How many times the allowed error the worst element is out."""
+        if self.evidence is None or not self.evidence.allowed:
+            return np.inf
+        share = abs(self.evidence.actual - self.evidence.exact) / self.evidence.allowed
+        return np.inf if np.isnan(share) else share
+
+    @property
+    def is_mended_by_zeros(self) -> bool:
+        """Whether every wrong element should be 0. Unwritten memory mostly is 0 in a new process, and would
+        pass.
+        """
+        if self.kind is not Kind.WRONG_VALUE or self.evidence is None:
+            return False
+        return not any(
+            item.stored[item.violations(given)].any()
+            for item, given in zip(self.expectations, self.actual, strict=False)
+            if given.dtype.kind != "S"
+        )
+
+    @property
+    def clarity(self) -> tuple[bool, float]:
+        """Orders violations: the greatest makes the best reproducer."""
+        return not self.is_mended_by_zeros, self.severity
+
+
+def find_violation(
+    expectations: Sequence[Expectation],
+    actual: Sequence[Array],
+    cases: Sequence[Case],
+    operands: Sequence[Array | None] = (),
+    expected_from: str = "reference",
+) -> Violation | None:
+    """Holds the last case's outputs against what they may be."""
+    expected = tuple(item.stored for item in expectations)
+
+    def violation(kind: Kind, detail: str, evidence: Evidence | None = None) -> Violation:
+        return Violation(
+            kind, tuple(cases), detail, tuple(actual), expected, expected_from, tuple(expectations), evidence
+        )
+
+    if len(actual) != len(expected):
+        return violation(Kind.WRONG_SHAPE, f"{len(actual)} outputs, not {len(expected)}")
+    for index, (right, given) in enumerate(zip(expected, actual, strict=True)):
+        if dtype_name(given) != dtype_name(right):
+            return violation(
+                Kind.WRONG_DTYPE, f"output {index} is {dtype_name(given)}, not {dtype_name(right)}"
+            )
+        if given.shape != right.shape:
+            return violation(
+                Kind.WRONG_SHAPE, f"output {index} has shape {list(given.shape)}, not {list(right.shape)}"
+            )
+    for index, (item, given) in enumerate(zip(expectations, actual, strict=True)):
+        excess = np.where(item.undefined, 0.0, item.excess(given))
+        if (excess > 1).any():
+            return violation(Kind.WRONG_VALUE, "", _evidence(index, item, given, excess, operands))
+    return None
+
+
+def _evidence(
+    output: int, expected: Expectation, actual: Array, excess: Array, operands: Sequence[Array | None]
+) -> Evidence | None:
+    if actual.dtype.kind in "Sc":
+        return None
+    element = tuple(int(at) for at in np.unravel_index(int(excess.argmax()), actual.shape))
+    elementwise = len(operands) in (1, 2) and all(
+        value is not None and value.dtype == operands[0].dtype and _broadcasts(value, actual)  # type: ignore[union-attr]
+        for value in operands
+    )
+    inputs = [
+        np.broadcast_to(value, actual.shape)[element]
+        for value in operands
+        if elementwise and value is not None
+    ]
+    return Evidence(
+        output,
+        element,
+        _number(expected.exact[element]),
+        _number(actual[element]),
+        float(expected.allowed[element]),
+        int((excess > 1).sum()),
+        actual.size,
+        tuple(map(_number, inputs)),
+    )
+
+
+def _number(value: Any) -> float:
+    """A float cannot hold every 64-bit integer."""
+    return int(value) if isinstance(value, np.integer) else float(value)
+
+
+def _broadcasts(value: Array, onto: Array) -> bool:
+    trailing = zip(reversed(value.shape), reversed(onto.shape), strict=False)
+    return (
+        value.dtype.kind != "S"
+        and value.ndim <= onto.ndim
+        and all(own in (1, full) for own, full in trailing)
+    )

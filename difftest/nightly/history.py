@@ -1,0 +1,112 @@
+"""history.json: what is carried from one nightly run to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..errors import UsageError
+from ..results import Finding, RunSummary, Verdict
+from ..runner.out_folder import fetch
+from .folder import HISTORY, SavedCase
+from .suite import DEFAULT_KEEP_RUNS
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """The conditions under which a model ran."""
+
+    started: str
+    model_hash: str
+    versions: str  # a key of `HistoryState.versions`
+
+
+@dataclass(frozen=True)
+class ModelRecord:
+    path: str  # as the user named it
+    verdict: Verdict
+    model_hash: str
+    lanes: dict[str, Sighting]  # the last run in which each was compared
+    runs_absent: int = 0
+
+
+@dataclass(frozen=True)
+class OpenFinding:
+    label: str
+    finding: Finding
+    case: SavedCase
+    first_seen: str
+    last_seen: str
+    last_good: Sighting | None
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.label, self.finding.fingerprint
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    run_ids: tuple[str, ...]
+    summary: RunSummary
+    versions: str
+    cases: tuple[SavedCase, ...]  # of the findings that it reported, the fixed ones too
+
+
+@dataclass(frozen=True)
+class HistoryState:
+    runs: tuple[RunRecord, ...]
+    models: dict[str, ModelRecord]  # by label
+    findings: tuple[OpenFinding, ...]
+    versions: dict[str, dict[str, str]]
+
+    def __post_init__(self) -> None:
+        sightings = [item for model in self.models.values() for item in model.lanes.values()]
+        sightings += [item.last_good for item in self.findings if item.last_good]
+        keys = {item.versions for item in sightings} | {run.versions for run in self.runs}
+        if not keys <= self.versions.keys():
+            raise ValueError("it refers to versions that it does not list")
+
+    def relabelled(self, labels: Mapping[str, str]) -> HistoryState:
+        """`labels` are by path. A model named as before is the same one, though its checkout has moved."""
+        present = set(labels.values())
+        moved = {
+            label: labels[record.path]
+            for label, record in self.models.items()
+            if label not in present and labels.get(record.path, label) not in self.models
+        }
+        return replace(
+            self,
+            models={moved.get(label, label): record for label, record in self.models.items()},
+            findings=tuple(replace(item, label=moved.get(item.label, item.label)) for item in self.findings),
+        )
+
+    @property
+    def cases(self) -> set[SavedCase]:
+        return {case for run in self.runs for case in run.cases} | {item.case for item in self.findings}
+
+
+@dataclass(frozen=True)
+class HistoryFile:
+    """The earlier one lets the last run be entered again, as by a second merge, and still count once."""
+
+    current: HistoryState
+    earlier: HistoryState
+    keep_runs: int  # as last set, for a merge that has no suite to say
+
+    def before(self, run_ids: tuple[str, ...]) -> HistoryState:
+        is_last = bool(self.current.runs) and set(self.current.runs[-1].run_ids) == set(run_ids)
+        return self.earlier if is_last else self.current
+
+
+def load_history(out: Path) -> HistoryFile:
+    try:
+        return fetch(HistoryFile, out / HISTORY)
+    except FileNotFoundError:
+        empty = HistoryState((), {}, (), {})
+        return HistoryFile(empty, empty, DEFAULT_KEEP_RUNS)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(
+            f"{out / HISTORY}: the history cannot be read: {cause}. Restore it, or move it away to start anew"
+        ) from None

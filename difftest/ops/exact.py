@@ -1,0 +1,73 @@
+"""What a kernel returns: the exact result, and how far from it a correct kernel may land."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import UndefinedError
+from ..formats.graph import Array
+from .arithmetic import Arithmetic
+
+# Called only by the judge, so that plain runs pay nothing for it.
+Bound = Callable[[Arithmetic], Array | float]
+
+MAX_ELEMENTS = 2**28
+
+
+@dataclass(frozen=True, eq=False)
+class Exact:
+    """`value` is real: float64, plain integers or booleans. Storing it rounds, requantises and saturates."""
+
+    value: Array
+    # The absolute error, in real units, of a correct kernel that computes in the given arithmetic.
+    # Rounding to the output's type is added by `rounding.expectation`. None: only that rounding.
+    bound: Bound | None = None
+    undefined: Array | bool = False
+    steps: float = 1.0  # what a fixed-point kernel may add, in steps of a quantised output
+    unbiased: bool = False  # the operator is specified to round a quantised output to nearest
+    # Where an intermediate may overflow. Unlike an infinite bound, this frees an exact infinity or NaN too.
+    overflows: Callable[[Arithmetic], Array] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Moved:
+    """Elements that are only copied: already in the output's type and quantisation, and to be bit-exact."""
+
+    value: Array
+    undefined: Array | bool = False
+
+
+Output = Exact | Moved
+
+
+class _Fitting:
+    """Stands around a single NumPy call that is itself the check that operands fit each other."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, ValueError | IndexError):
+            raise UndefinedError(str(error).strip()) from None
+
+
+OPERANDS_MUST_FIT = _Fitting()
+
+
+def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
+    with OPERANDS_MUST_FIT:
+        shape: tuple[int, ...] = np.broadcast_shapes(*map(tuple, shapes))
+    check_size(shape)
+    return shape
+
+
+def check_size(shape: Sequence[int]) -> None:
+    """Call before allocating a shape that an operand's values decide."""
+    if any(size < 0 for size in shape):
+        raise UndefinedError(f"the shape {list(shape)} has a negative size")
+    if math.prod(int(size) or 1 for size in shape) > MAX_ELEMENTS:
+        raise UndefinedError(f"the shape {list(shape)} is beyond the limit of {MAX_ELEMENTS} elements")

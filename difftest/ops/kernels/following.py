@@ -1,0 +1,37 @@
+"""Functions applied to another kernel's result, which carry its bound along."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...formats.graph import Array
+from ..arithmetic import Arithmetic
+from ..exact import Exact
+
+
+def clamped(result: Exact, low: float | None, high: float | None) -> Exact:
+    """Clamping never adds error, and removes what lies beyond the limits."""
+    inner, inner_bound = result.value, result.bound
+    value = np.clip(inner, low, high)
+    if inner.dtype.kind != "f":
+        return replace(result, value=value)
+
+    def bound(arithmetic: Arithmetic) -> Array:
+        error = 0.0 if inner_bound is None else inner_bound(arithmetic)
+        carried = np.maximum(error - np.abs(inner - value), 0.0)
+        return np.where(np.isinf(error), np.inf, np.where(np.isinf(inner), 0.0, carried))
+
+    # A clamp made of min and max instructions may turn NaN into either limit.
+    return replace(result, value=value, bound=bound, undefined=result.undefined | np.isnan(inner))
+
+
+def tanh_of(result: Exact) -> Exact:
+    """The slope is at most 1. Kernels built on exp err by some units of 1, not of the result."""
+    inner_bound = result.bound
+
+    def bound(arithmetic: Arithmetic) -> Array | float:
+        return (0.0 if inner_bound is None else inner_bound(arithmetic)) + 16 * arithmetic.unit
+
+    return replace(result, value=np.tanh(result.value), bound=bound)

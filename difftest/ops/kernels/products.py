@@ -1,0 +1,164 @@
+"""Sums of products: the one bound that dense layers, matrix products and convolutions share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ...formats.graph import Array
+from ..arithmetic import Arithmetic
+from ..exact import OPERANDS_MUST_FIT, Exact, check_size
+
+BLOCK = 2**19  # elements of a temporary array, so that it stays in the cache
+
+# Linear in both operands. The last axis of its result runs over the output channels.
+Product = Callable[[Array, Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """(stored - zero) * scale, widened a block at a time. `scale` and `zero` have the rank of `stored`."""
+
+    stored: Array
+    scale: Array | None = None
+    zero: Array | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.stored.shape
+
+    def swapaxes(self, first: int, second: int) -> Weights:
+        scale, zero = (
+            part if part is None else part.swapaxes(first, second) for part in (self.scale, self.zero)
+        )
+        return Weights(self.stored.swapaxes(first, second), scale, zero)
+
+    def real(self, index: tuple[slice, ...] = (), dtype: DTypeLike = np.float64) -> Array:
+        def cut(part: Array) -> Array:
+            return part[index] if index and part.shape[len(index) - 1] > 1 else part
+
+        block = cut(self.stored).astype(dtype)
+        if self.zero is not None and self.zero.any():
+            block -= cut(self.zero).astype(dtype)
+        if self.scale is not None:
+            block *= cut(self.scale)
+        return block
+
+    def blocks(self, axis: int | None, dtype: DTypeLike = np.float64) -> Iterator[Array]:
+        if axis is None or self.stored.size <= BLOCK:
+            yield self.real((), dtype)
+            return
+        count = max(BLOCK * self.shape[axis] // self.stored.size, 1)
+        for start in range(0, self.shape[axis], count):
+            yield self.real((*[slice(None)] * axis, slice(start, start + count)), dtype)
+
+
+def matmul(x: Array, weights: Weights, bias: Array | None = None, hybrid: bool = False) -> Exact:
+    """[..., rows, K] times [..., columns, K]. A `hybrid` kernel quantises each row of `x` to 8 bits."""
+    with OPERANDS_MUST_FIT:
+        batches = np.broadcast_shapes(x.shape[:-2], weights.shape[:-2])
+    check_size((*batches, x.shape[-2], weights.shape[-2]))
+    return sum_of_products(_rows_by_rows, x, weights, len(weights.shape) - 2, bias, (-1,) if hybrid else None)
+
+
+def scaled_matmul(x: Array, weights: Weights, alpha: float, bias: Array | None, beta: float) -> Exact:
+    """alpha * the product + beta * bias. Alpha may be applied to an operand, to each term or to the sum."""
+    offset = None if bias is None else bias * beta
+    early = matmul(x * alpha, weights, offset)
+    if alpha == 1 and beta == 1:
+        return early
+
+    def bound(arithmetic: Arithmetic) -> Array:
+        late = matmul(x, weights)
+        assert early.bound is not None and late.bound is not None
+        magnitudes = Weights(np.abs(weights.real()))
+        # Each scale is rounded, and so is its product, which may also be flushed.
+        moved = 2 * arithmetic.unit * np.abs(x * alpha) + arithmetic.tiny * (x != 0)
+        scaling = matmul(moved, magnitudes, None if offset is None else 2 * arithmetic.unit * np.abs(offset))
+        summing = np.maximum(early.bound(arithmetic), abs(alpha) * late.bound(arithmetic))
+        return np.asarray(summing + scaling.value + 2 * arithmetic.tiny)
+
+    return Exact(early.value, bound, overflows=lambda _: ~np.isfinite(early.value))
+
+
+def _rows_by_rows(x: Array, weights: Array) -> Array:
+    with OPERANDS_MUST_FIT:
+        product: Array = x @ weights.swapaxes(-1, -2)
+    return product
+
+
+def sum_of_products(
+    product: Product,
+    x: Array,
+    weights: Weights,
+    channel_axis: int | None,
+    bias: Array | None,
+    quantised_over: tuple[int, ...] | None,
+) -> Exact:
+    """The weights may be split along `channel_axis`. `quantised_over`: axes of `x` that share a scale.
+
+    It computes in the type of `x`, which may be float32 where that is exact.
+    """
+
+    def against(data: Array, prepare: Callable[[Array], Array]) -> Array:
+        parts = [product(data, prepare(block)) for block in weights.blocks(channel_axis, data.dtype)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+    value = against(x, np.asarray)
+    if bias is not None:
+        along_rows(np.add, value, bias)
+
+    def bound(arithmetic: Arithmetic) -> Array:
+        """Each non-zero product is rounded once and added once, in any order; zeros add no error."""
+        sizes = np.abs(x)
+        total = against(sizes, np.abs)
+        if bias is not None:
+            along_rows(np.add, total, np.abs(bias))
+        roundings = against((x != 0).astype(np.float32), lambda block: (block != 0).astype(np.float32))
+        roundings += 1 if quantised_over is None else 5  # the bias; then two scales, each rounded and applied
+        error = total * arithmetic.unit
+        error += 2 * arithmetic.tiny
+        error *= roundings
+        if quantised_over is not None:
+            error += against(quantisation_error(sizes, quantised_over, arithmetic), np.abs)
+        total += error
+        error[~(total <= arithmetic.largest)] = np.inf  # a partial sum may overflow
+        return error
+
+    def overflows(arithmetic: Arithmetic) -> Array:
+        """An infinity may become NaN if finite terms overflow, and NaN may vanish if a zero is skipped."""
+        odd = ~np.isfinite(value)
+        if quantised_over is not None or not odd.any():  # no scale fits an infinity
+            return odd
+        finite = np.isfinite(x)
+        too_large = ~(against(np.where(finite, np.abs(x), 0.0), np.abs) <= arithmetic.largest)
+        skippable = against((~finite).astype(np.float32), lambda block: (block == 0).astype(np.float32)) > 0
+        return np.asarray(odd & (too_large | skippable))
+
+    return Exact(value, bound, overflows=overflows)
+
+
+def along_rows(function: np.ufunc, values: Array, per_channel: Array) -> None:
+    """In place. NumPy is slow over a short last axis, so the last two are taken as one."""
+    if values.ndim > 2 and values.flags.c_contiguous and values.size and 1 < per_channel.size < 128:
+        per_channel = per_channel[None].repeat(values.shape[-2], axis=0).reshape(-1)
+        values = values.reshape(-1, values.shape[-2] * values.shape[-1])
+    with OPERANDS_MUST_FIT:
+        function(values, per_channel, out=values)
+
+
+def quantisation_error(sizes: Array, axes: tuple[int, ...], arithmetic: Arithmetic) -> Array:
+    """What rounding to 8 bits on the fly costs each element, given its magnitude.
+
+    Symmetric or not, a step is at most 1/127 of the largest magnitude, and zero is exact. The zero point
+    may be taken out again in floats. A scale too small to invert turns everything into zero. The sum
+    of stored products may overflow float32 under the data's scale, before the weights' scale brings it back.
+    """
+    peak = sizes.max(axis=axes, keepdims=True, initial=0)
+    half_step = np.where(peak < 256 * arithmetic.tiny, peak, peak / 254)
+    terms = sizes.size / max(peak.size, 1)
+    fits = peak <= np.finfo(np.float32).max / max(256 * terms, 1)
+    return np.where(fits, np.minimum(sizes, half_step) + 8 * arithmetic.unit * peak, np.inf)

@@ -1,0 +1,181 @@
+"""Arithmetic that carries an error bound through a long chain of operations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from ...formats.graph import Array
+from ..arithmetic import Arithmetic
+from ..exact import OPERANDS_MUST_FIT, Exact
+from .products import Weights, quantisation_error
+
+Rising = Callable[[Array], Array]  # never decreases
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    value: Array
+    error: Array | float = 0.0  # how far a correct kernel's own value may be from it
+
+    @property
+    def reach(self) -> Array:
+        return np.asarray(np.abs(self.value) + self.error)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The real values that a quantised tensor can hold."""
+
+    step: float
+    low: float
+    high: float
+
+    def saturate(self, values: Array) -> Array:
+        return values.clip(self.low, self.high)
+
+    def nearest(self, values: Array) -> Array:
+        return np.asarray(np.rint(self.saturate(values) / self.step) * self.step)
+
+
+def sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+@dataclass(frozen=True)
+class Tracker:
+    """Without an arithmetic it computes values only."""
+
+    arithmetic: Arithmetic | None
+    hybrid: bool = False  # each row that meets a matrix is first rounded to 8 bits
+    fixed: bool = False  # sums are exact integers, and curves have 16 bits
+
+    def _rounded(self, value: Array, error: Array | float, size: Array, count: Array | int = 1) -> Estimate:
+        assert self.arithmetic is not None
+        if not self.fixed:
+            error = error + count * (self.arithmetic.unit * size + 2 * self.arithmetic.tiny)
+        return Estimate(value, np.where(size + error <= self.arithmetic.largest, error, np.inf))
+
+    def linear(self, terms: Sequence[tuple[Estimate, Weights]], bias: Array | None = None) -> Estimate:
+        """One sum of products, in any order. Weights of rank 1 are a diagonal."""
+        value = sum(
+            (_times(x.value, weights) for x, weights in terms), np.zeros(()) if bias is None else bias
+        )
+        if self.arithmetic is None:
+            return Estimate(value)
+        totals, count = np.zeros((2, *value.shape)), np.ones((), int)
+        for x, weights in terms:
+            sizes, is_matrix = x.reach, len(weights.shape) == 2
+            slack = x.error + np.where(sizes < self.arithmetic.tiny, sizes, 0.0)
+            if self.hybrid and is_matrix:
+                slack += quantisation_error(sizes, (-1,), self.arithmetic)
+            totals += _times(np.stack([sizes, slack]), weights, absolute=True)
+            count = count + (np.count_nonzero(sizes, axis=-1, keepdims=True) if is_matrix else 1)
+            count = count + 4 * self.hybrid  # two scales, each rounded and applied
+        return self._rounded(value, totals[1], totals[0] + (0 if bias is None else np.abs(bias)), count)
+
+    def add(self, first: Estimate, second: Estimate) -> Estimate:
+        value = first.value + second.value
+        if self.arithmetic is None:
+            return Estimate(value)
+        return self._rounded(value, first.error + second.error, first.reach + second.reach)
+
+    def total(self, x: Estimate, axes: tuple[int, ...], bias: Array | None) -> Estimate:
+        offset = np.zeros(()) if bias is None else bias
+        value = x.value.sum(axis=axes) + offset
+        if self.arithmetic is None:
+            return Estimate(value)
+        error = np.broadcast_to(x.error, x.value.shape).sum(axis=axes)
+        size = x.reach.sum(axis=axes) + np.abs(offset)
+        return self._rounded(value, error, size, np.count_nonzero(x.value, axis=axes) + 1)
+
+    def multiply(self, first: Estimate, second: Estimate) -> Estimate:
+        with OPERANDS_MUST_FIT:
+            value = first.value * second.value
+        if self.arithmetic is None:
+            return Estimate(value)
+        error = first.reach * second.error + np.abs(second.value) * first.error
+        return self._rounded(value, error, np.abs(value) + error)
+
+    def complement(self, x: Estimate) -> Estimate:
+        return self.add(Estimate(np.ones(())), Estimate(-x.value, x.error))
+
+    def through(self, function: Rising, x: Estimate, extra: float = 0.0) -> Estimate:
+        """The function's values at the two ends of the argument's range, which also caps the error."""
+        value = function(x.value)
+        if self.arithmetic is None:
+            return Estimate(value)
+        error = np.maximum(function(x.value + x.error) - value, value - function(x.value - x.error))
+        return Estimate(value, np.where(np.isfinite(x.error), error + extra, np.inf))
+
+    def curve(self, function: Rising, x: Estimate) -> Estimate:
+        """Sigmoid and tanh err by some units of 1, in floats and in 16-bit fixed point alike."""
+        if function not in (sigmoid, np.tanh) or self.arithmetic is None:
+            return self.through(function, x)
+        return self.through(function, x, 16 * (2.0**-15 if self.fixed else self.arithmetic.unit))
+
+    def clip(self, x: Estimate, limit: float) -> Estimate:
+        """A limit that is not positive means none."""
+        return self.through(lambda values: values.clip(-limit, limit), x) if limit > 0 else x
+
+    def store(self, x: Estimate, grid: Grid | None, steps: float = 1.0) -> Estimate:
+        """Requantises. Our own value is saturated, but not rounded."""
+        return (
+            x if grid is None else self.through(grid.saturate, Estimate(x.value, x.error + steps * grid.step))
+        )
+
+    def standardize(self, x: Estimate, epsilon: float, grid: Grid | None) -> Estimate:
+        """To mean 0 and variance 1 along the last axis, where no element can exceed sqrt(count)."""
+
+        def mean(values: Array) -> Array:
+            return np.asarray(values.mean(axis=-1, keepdims=True))
+
+        centred = x.value - mean(x.value)
+        variance = mean(centred**2)
+        value = centred / np.sqrt(variance + epsilon)
+        if self.arithmetic is None:
+            return Estimate(value)
+        count, error = value.shape[-1], np.broadcast_to(x.error, value.shape)
+        if grid is None:
+            rounding = (count + 12) * self.arithmetic.unit
+            drift = rounding * mean(x.reach) + self.arithmetic.tiny
+            noise = rounding * (variance + mean(error**2) + epsilon) + drift**2 + 2 * self.arithmetic.tiny
+            rounding *= np.sqrt(count)
+        else:
+            # The mean and the result have 10 fractional bits, 1 / count has 20, and the variance none.
+            rounding, drift = 2.0**-9, np.asarray(grid.step * 2.0**-10)
+            noise = grid.step**2 + count * 2.0**-20 * mean(x.reach**2) + 2 * drift * mean(x.reach)
+        spread = np.sqrt(mean(error**2))  # the deviation is a seminorm, so it moves no further than this
+        least = np.sqrt(np.maximum(np.maximum(np.sqrt(variance) - spread, 0) ** 2 + epsilon - noise, 1e-300))
+        most = np.sqrt((np.sqrt(variance) + spread) ** 2 + epsilon + noise)
+        slack = error + mean(error) + drift
+        ends = np.array([(centred + side) / norm for side in (-slack, slack) for norm in (least, most)])
+        furthest = np.abs(ends.clip(-np.sqrt(count), np.sqrt(count)) - value).max(axis=0)
+        overflows = ~(count * most**2 <= self.arithmetic.largest)
+        return Estimate(value, np.where(overflows, np.inf, furthest + rounding))
+
+
+def _times(x: Array, weights: Weights, absolute: bool = False) -> Array:
+    if len(weights.shape) == 1:
+        with OPERANDS_MUST_FIT:
+            return np.asarray(x * (np.abs(weights.real()) if absolute else weights.real()))
+    with OPERANDS_MUST_FIT:
+        parts = [x @ (np.abs(block, out=block) if absolute else block).T for block in weights.blocks(0)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+
+def tracked(run: Callable[[Arithmetic | None], Sequence[Estimate]]) -> list[Exact]:
+    """Runs once for the values now, and once more for all the bounds if they are asked for."""
+    with_errors = cache(run)
+
+    def result(position: int, value: Array) -> Exact:
+        def bound(arithmetic: Arithmetic) -> Array:
+            return np.broadcast_to(with_errors(arithmetic)[position].error, value.shape)
+
+        # The errors already hold every requantisation. Gates differ in what they make of an infinity.
+        return Exact(value, bound, ~np.isfinite(value), steps=0.0)
+
+    return [result(position, estimate.value) for position, estimate in enumerate(run(None))]

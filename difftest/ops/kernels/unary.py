@@ -1,0 +1,175 @@
+"""Functions of one element. One ULP is at most two `arithmetic.unit`, relative to the result."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+
+import numpy as np
+
+from ...formats.graph import Array
+from ..arithmetic import Arithmetic
+from ..exact import Exact
+from .integers import checked, is_integer
+
+_ERF_GRID, _ERF_LIMIT = 2048, 6
+
+
+def within_ulps(value: Array, ulps: float) -> Exact:
+    return Exact(value, lambda arithmetic: 2 * ulps * arithmetic.unit * np.abs(value))
+
+
+def absolute(x: Array) -> Exact:
+    return checked(np.abs, x) if is_integer(x) else Exact(np.abs(x))
+
+
+def negative(x: Array) -> Exact:
+    return checked(np.negative, x) if is_integer(x) else Exact(-x)
+
+
+def square(x: Array) -> Exact:
+    return checked(np.square, x) if is_integer(x) else Exact(np.square(x))
+
+
+def sign(x: Array) -> Exact:
+    """Made of comparisons it gives 0 for NaN, and made of bit operations, NaN or 1."""
+    return Exact(np.sign(x), undefined=np.isnan(x))
+
+
+def floor(x: Array) -> Exact:
+    return Exact(np.floor(x))
+
+
+def ceil(x: Array) -> Exact:
+    return Exact(np.ceil(x))
+
+
+def truncate(x: Array) -> Exact:
+    return Exact(np.trunc(x))
+
+
+def round_half_even(x: Array) -> Exact:
+    return Exact(np.rint(x))
+
+
+def sqrt(x: Array) -> Exact:
+    """OpenCL's 3 ULP, which admits a refined reciprocal estimate."""
+    return within_ulps(np.sqrt(x), 3)
+
+
+def rsqrt(x: Array) -> Exact:
+    """A square root, then a division."""
+    return within_ulps(1 / np.sqrt(x), 4)
+
+
+def exp(x: Array) -> Exact:
+    """OpenCL's 3 ULP, after rounding x * log2(e), which the exponential magnifies by |x|."""
+    value = np.exp(x)
+    return Exact(value, lambda arithmetic: (6 + 2 * np.minimum(np.abs(x), 1e3)) * arithmetic.unit * value)
+
+
+def expm1(x: Array) -> Exact:
+    """As exp, but relative to the result near 0 too, which is the function's purpose."""
+    value = np.expm1(x)
+    return Exact(value, lambda arithmetic: (6 + 2 * np.clip(x, 0, 1e3)) * arithmetic.unit * np.abs(value))
+
+
+def log(x: Array) -> Exact:
+    return _logarithm(np.log(x), 3)
+
+
+def log2(x: Array) -> Exact:
+    return _logarithm(np.log2(x), 4)
+
+
+def log10(x: Array) -> Exact:
+    return _logarithm(np.log10(x), 4)
+
+
+def _logarithm(value: Array, ulps: int) -> Exact:
+    """OpenCL's 3 ULP, and one for a change of base.
+
+    Near 1 the exponent's term cancels the mantissa's, so the error is absolute.
+    """
+    return Exact(value, lambda arithmetic: 2 * ulps * arithmetic.unit * np.maximum(np.abs(value), 1))
+
+
+def log1p(x: Array) -> Exact:
+    """A logarithm's 3 ULP and one for the correction, relative to the result near 0 too."""
+    return within_ulps(np.log1p(x), 4)
+
+
+def sin(x: Array) -> Exact:
+    return _periodic(x, np.sin(x))
+
+
+def cos(x: Array) -> Exact:
+    return _periodic(x, np.cos(x))
+
+
+def _periodic(x: Array, value: Array) -> Exact:
+    """OpenCL's 4 ULP, of 1. Reducing the argument may move it by an ULP, yet the result stays in [-1, 1]."""
+
+    def bound(arithmetic: Arithmetic) -> Array:
+        reduction = np.minimum(2 * arithmetic.unit * np.abs(x), 1 + np.abs(value))
+        return np.asarray(8 * arithmetic.unit + reduction)
+
+    return Exact(value, bound)
+
+
+def tan(x: Array) -> Exact:
+    """OpenCL's 5 ULP. Reducing the argument may move it by an ULP, perhaps across a pole."""
+    value = np.tan(x)
+
+    def bound(arithmetic: Arithmetic) -> Array:
+        shift = np.tan(np.minimum(2 * arithmetic.unit * np.abs(x), math.pi / 2))
+        room = 1 - shift * np.abs(value)
+        moved = np.where(room > 0, shift * (1 + value * value) / room, np.inf)
+        return np.asarray(10 * arithmetic.unit * np.abs(value) + moved)
+
+    return Exact(value, bound)
+
+
+def inverse_trigonometric(value: Array) -> Exact:
+    """OpenCL's 5 ULP for atan, the loosest of the three."""
+    return within_ulps(value, 5)
+
+
+def inverse_hyperbolic(value: Array) -> Exact:
+    """OpenCL's 5 ULP for atanh. Each is a logarithm of a rounded argument."""
+    return _logarithm(value, 5)
+
+
+def hyperbolic(x: Array, value: Array) -> Exact:
+    """sinh or cosh: two exponentials and a sum, which may cancel. exp(x) overflows before its half does."""
+
+    def overflows(arithmetic: Arithmetic) -> Array:
+        return np.asarray((np.abs(value) > arithmetic.largest / 2) & (np.abs(value) <= arithmetic.largest))
+
+    def bound(arithmetic: Arithmetic) -> Array:
+        return np.asarray((8 + 2 * np.abs(x)) * arithmetic.unit * np.cosh(x))
+
+    return Exact(value, bound, overflows=overflows)
+
+
+def erf(x: Array) -> Exact:
+    """OpenCL's 16 ULP. The common Abramowitz and Stegun form subtracts from 1, so the error is absolute."""
+    value = erf_values(x)
+    return Exact(value, lambda arithmetic: arithmetic.unit * np.maximum(32 * np.abs(value), 16))
+
+
+@cache
+def _erf_knots() -> Array:
+    return np.array([math.erf(knot / _ERF_GRID) for knot in range(_ERF_LIMIT * _ERF_GRID + 1)])
+
+
+def erf_values(x: Array) -> Array:
+    """NumPy has none: Taylor's series around the nearest knot, good to a few ULP."""
+    magnitude = np.fmin(np.abs(x), _ERF_LIMIT)
+    index = np.rint(magnitude * _ERF_GRID)
+    knot = index / _ERF_GRID
+    h = magnitude - knot
+    twice_square = 2 * knot * knot
+    series = h * (1 - h * (knot - h * ((twice_square - 1) / 3 - h * knot * (twice_square - 3) / 6)))
+    value = _erf_knots()[index.astype(np.intp)] + 2 / math.sqrt(math.pi) * np.exp(-knot * knot) * series
+    return np.asarray(np.sign(x) * value)

@@ -1,0 +1,12 @@
+"""ONNX's operators. Each module here holds the records of one family."""
+
+import importlib
+import pkgutil
+
+from ..table import Table
+from .schemas import objection
+
+OPERATORS = Table(objection)
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

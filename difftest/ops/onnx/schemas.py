@@ -1,0 +1,87 @@
+"""Which uses of an operator we know the meaning of. The others are left unjudged, never guessed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from ...formats.graph import ABSENT, Operator, Subgraph
+from ...formats.onnx.terms import CAPTURES, SUBGRAPH, package
+from ..table import Definition
+
+# An older opset is also understood where the operator is defined as in OLDEST_OPSET, or where its record's
+# `since` says that later definitions only added types, negative axes or attributes with harmless defaults.
+OLDEST_OPSET, NEWEST_OPSET = 11, 29
+
+_SCHEMA_TYPES = {"float32": "float", "float64": "double"}
+
+
+def objection(record: Definition, subgraph: Subgraph, operator: Operator) -> str | None:
+    return next(_objections(record.since or OLDEST_OPSET, subgraph, operator), None)
+
+
+def _objections(oldest: int, subgraph: Subgraph, operator: Operator) -> Iterator[str]:
+    name, opset = operator.name, operator.version
+    if opset > package().defs.onnx_opset_version():
+        yield f"opset {opset} is newer than the installed onnx package"
+    schema = _schema(name, opset)
+    if schema is None:
+        yield f"opset {opset} has no such operator"
+    if schema.since_version > NEWEST_OPSET:
+        yield f"opset {schema.since_version} changed it, and the reference knows those up to {NEWEST_OPSET}"
+    if opset < oldest and _redefined_later(schema):
+        yield f"it was defined otherwise in opset {opset}; convert the model to {OLDEST_OPSET} or later"
+    yield from _attribute_objections(schema, operator)
+    yield from _type_objections(schema, subgraph, operator)
+
+
+@cache
+def _schema(name: str, opset: int) -> Any:
+    definitions = package().defs
+    try:
+        return definitions.get_schema(name, max(opset, 0), "")
+    except definitions.SchemaError:
+        return None
+
+
+def _redefined_later(schema: Any) -> bool:
+    return bool(_schema(schema.name, OLDEST_OPSET).since_version != schema.since_version)
+
+
+def _attribute_objections(schema: Any, operator: Operator) -> Iterator[str]:
+    known = schema.attributes
+    given = {key.removesuffix(SUBGRAPH): value for key, value in operator.options.items() if key != CAPTURES}
+    for key, value in given.items():
+        if key not in known:
+            yield f'it has the unknown attribute "{key}"'
+        kind = {"INT": int, "FLOAT": float, "STRING": str, "INTS": tuple}.get(known[key].type.name, object)
+        if not isinstance(value, kind):
+            yield f'its attribute "{key}" is not of the type {known[key].type.name}'
+    for key, attribute in known.items():
+        if attribute.required and key not in given:
+            yield f'it lacks the attribute "{key}"'
+
+
+def _type_objections(schema: Any, subgraph: Subgraph, operator: Operator) -> Iterator[str]:
+    inputs = operator.inputs[: len(operator.inputs) - operator.options.get(CAPTURES, 0)]
+    if not schema.min_input <= len(inputs) <= schema.max_input:
+        yield f"it cannot take {len(inputs)} inputs"
+    if not schema.min_output <= len(operator.outputs) <= schema.max_output:
+        yield f"it cannot give {len(operator.outputs)} outputs"
+    bound: dict[str, str] = {}
+    for formal, index in (*_paired(schema.inputs, inputs), *_paired(schema.outputs, operator.outputs)):
+        dtype = subgraph.tensors[index].dtype
+        if f"tensor({_SCHEMA_TYPES.get(dtype, dtype)})" not in formal.types:
+            yield f"in opset {operator.version} its {formal.name} cannot be {dtype}"
+        if formal.is_homogeneous and bound.setdefault(formal.type_str, dtype) != dtype:
+            yield f"its types {bound[formal.type_str]} and {dtype} contradict each other"
+
+
+def _paired(formals: Sequence[Any], indices: Sequence[int]) -> list[tuple[Any, int]]:
+    """The last formal parameter may be variadic."""
+    return [
+        (formals[min(position, len(formals) - 1)], index)
+        for position, index in enumerate(indices)
+        if index != ABSENT
+    ]

@@ -1,0 +1,206 @@
+"""One operator on given operands: its result, or what any correct result may be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ..errors import InternalError, UndefinedError, UnsupportedError
+from ..formats.graph import Array, Operator, Site, Subgraph, Tensor
+from ..formats.storage import is_float
+from .arithmetic import FP32, OF_DTYPE, Arithmetic
+from .call import Call, Machine
+from .exact import Exact, Moved, Output
+from .rounding import Expectation, expectation, is_quantized, scale_and_zero, to_real, to_stored
+from .table import Definition
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    value: Array
+    error: Array | None = None  # how far a lane's own copy may be from it, in real units
+
+
+class Step:
+    """One operator about to run. `compute` and `expect` raise UnsupportedError or UndefinedError."""
+
+    def __init__(
+        self,
+        site: Site,
+        operator: Operator,
+        subgraph: Subgraph,
+        definition: Definition,
+        objection: str | None,
+        inputs: list[Array | None],
+        machine: Machine,
+        states: dict[int, State],
+    ) -> None:
+        self.site = site
+        self.operator = operator
+        self.inputs = inputs  # by operand position, with constants and state
+        self.new_states: dict[int, State] = {}  # the interpreter commits them after the step
+        self._subgraph = subgraph
+        self.definition = definition
+        self.traits = definition.traits
+        self._objection = objection
+        self._machine = machine
+        self._states = states
+        self.output_tensors = [subgraph.tensors[index] for index in operator.outputs]
+
+    def compute(self) -> list[Array]:
+        with self._explaining():
+            call, outputs = self._evaluate(self.inputs, None)
+            for position, value in call.new_state.items():
+                self.new_states[self.operator.inputs[position]] = State(
+                    to_stored(value, call.tensor(position))
+                )
+            return list(map(to_stored, outputs, self.output_tensors))
+
+    def expect(
+        self,
+        arithmetic: Arithmetic | None = None,
+        observed: Sequence[Array] | None = None,
+        inputs: Sequence[Array | None] | None = None,
+    ) -> list[Expectation]:
+        """`observed` is the lane's result, for bounds that depend on it. `inputs` replaces the operands."""
+        native = self._native_arithmetic()
+        lowered = arithmetic if arithmetic is not None and arithmetic.digits < native.digits else None
+        operands = self.inputs if inputs is None else inputs
+
+        def expect_each(outputs: Sequence[Output]) -> list[Expectation]:
+            return [
+                expectation(_rounded(output) if lowered else output, tensor, lowered or native)
+                for output, tensor in zip(outputs, self.output_tensors, strict=True)
+            ]
+
+        with self._explaining():
+            call, outputs = self._evaluate(operands, observed)
+            expectations = expect_each(outputs)
+            if inputs is None:
+                self._keep_states(call, lowered or native)
+            expectations = list(map(self._or_rescaled, outputs, expectations, self.output_tensors))
+            variants = [_flushed(operands, lowered)]
+            if lowered is not None:
+                variants.append([_round_operand(value, lowered) for value in operands])
+            elif all(isinstance(output, Moved) for output in outputs):
+                return expectations
+            for variant in variants:
+                if any(new is not old for new, old in zip(variant, operands, strict=True)):
+                    others = expect_each(self._evaluate(variant, observed)[1])
+                    expectations = list(map(_spanning, expectations, others))
+            if lowered is not None:
+                return list(map(partial(_unless_overflowing, lowered), expectations, self.output_tensors))
+            return expectations
+
+    def _evaluate(
+        self, inputs: Sequence[Array | None], observed: Sequence[Array] | None
+    ) -> tuple[Call, Sequence[Output]]:
+        if self._objection or self.definition.kernel is None:
+            raise UnsupportedError(self._objection)
+        call = Call(self.operator, self._subgraph, inputs, self._machine, observed)
+        for position, index in enumerate(self.operator.inputs if self._states else ()):
+            if index in self._states and (error := self._states[index].error) is not None:
+                call.state_errors[position] = error
+        result = self.definition.kernel(call)
+        outputs = [result] if isinstance(result, Exact | Moved) else result
+        if len(outputs) != len(self.output_tensors):
+            raise UndefinedError(
+                f"it gives {len(outputs)} outputs, and the model lists {len(self.output_tensors)}"
+            )
+        return call, outputs
+
+    def _or_rescaled(self, output: Output, expected: Expectation, tensor: Tensor) -> Expectation:
+        """Where only one side of a copy is quantised, the model does not say whether values are rescaled."""
+        if not isinstance(output, Moved) or not self.operator.operands:
+            return expected
+        alike = [
+            item
+            for index in self.operator.operands
+            if (item := self._subgraph.tensors[index]).dtype == tensor.dtype
+        ]
+        if not alike or any(is_quantized(item) == is_quantized(tensor) for item in alike):
+            return expected
+        rescaled = expectation(Exact(to_real(output.value, alike[0]).astype(np.float64)), tensor, FP32)
+        exact = expected.stored.astype(np.float64)
+        return replace(expected, exact=exact, allowed=np.abs(rescaled.stored - exact))
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        """Kernels raise difftest's own errors on purpose. Any other is a bug, never bad input."""
+        try:
+            yield
+        except (UnsupportedError, InternalError):
+            raise
+        except Exception as error:
+            number = self.site.position if self.operator.number is None else self.operator.number
+            where = f"operator {number}, {self.operator.name}"
+            if isinstance(error, UndefinedError | MemoryError):
+                raise UndefinedError(f"{where}: {error}") from None
+            if self.operator.callees:  # the caller's own `execute` runs inside, and may raise what it likes
+                raise
+            raise InternalError.of(error, f"in the reference's kernel of {where}") from error
+
+    def _native_arithmetic(self) -> Arithmetic:
+        """A kernel may compute in the type of its result. Integer results may go through float32."""
+        tensors = [*self.output_tensors, *(self._subgraph.tensors[index] for index in self.operator.operands)]
+        return next((OF_DTYPE[tensor.dtype] for tensor in tensors if is_float(tensor.dtype)), FP32)
+
+    def _keep_states(self, call: Call, arithmetic: Arithmetic) -> None:
+        for position, value in call.new_state.items():
+            tensor = call.tensor(position)
+            expected = expectation(value, tensor, arithmetic)
+            error = expected.allowed + np.abs(expected.stored.astype(np.float64) - expected.exact)
+            if is_quantized(tensor):
+                error = error * scale_and_zero(tensor, error.ndim)[0]
+            self.new_states[self.operator.inputs[position]] = State(expected.stored, error)
+
+
+def _flushed(operands: Sequence[Array | None], lowered: Arithmetic | None) -> list[Array | None]:
+    """The operands as a lane sees them that reads subnormals as zero. Those without any stay the same."""
+    flushed = list(operands)
+    for position, value in enumerate(operands):
+        if value is not None and value.dtype.name in OF_DTYPE:
+            tiny = max(OF_DTYPE[value.dtype.name].tiny, lowered.tiny if lowered else 0.0)
+            subnormal = (np.abs(value) < tiny) & (value != 0)
+            if subnormal.any():
+                flushed[position] = np.where(subnormal, np.copysign(np.zeros_like(value), value), value)
+    return flushed
+
+
+def _round_operand(value: Array | None, arithmetic: Arithmetic) -> Array | None:
+    """A lane of lower precision may round its operands first."""
+    if value is None or value.dtype.kind != "f":
+        return value
+    return arithmetic.round(value).astype(value.dtype)
+
+
+def _spanning(expected: Expectation, other: Expectation) -> Expectation:
+    """Widens `expected` until it admits all that `other` does."""
+    if other.exact.shape != expected.exact.shape:
+        return replace(expected, allowed=np.full(expected.exact.shape, np.inf))
+    same = other.exact == expected.exact
+    if expected.exact.dtype.kind == "f":
+        same |= np.isnan(other.exact) & np.isnan(expected.exact)
+        shift = np.where(same, 0.0, np.abs(other.exact - expected.exact))
+    else:
+        shift = np.where(same, 0.0, np.inf)
+    reach = np.where(np.isnan(shift) | other.undefined, np.inf, shift + other.allowed)
+    return replace(expected, allowed=np.asarray(np.maximum(expected.allowed, reach)))
+
+
+def _unless_overflowing(arithmetic: Arithmetic, expected: Expectation, tensor: Tensor) -> Expectation:
+    if not is_float(tensor.dtype):
+        return expected
+    overflows = np.abs(expected.exact) + expected.allowed > arithmetic.largest
+    return replace(expected, allowed=np.where(overflows, np.inf, expected.allowed))
+
+
+def _rounded(output: Output) -> Output:
+    """At lower precision even a copied float is rounded."""
+    if isinstance(output, Moved) and output.value.dtype.kind == "f":
+        return Exact(output.value.astype(np.float64), undefined=output.undefined)
+    return output

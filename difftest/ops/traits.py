@@ -1,0 +1,66 @@
+"""What the judge needs to know of an operator, whatever its format calls it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Flag, auto
+
+from ..formats.graph import Array, Operator
+
+
+class Trait(Flag):
+    NONE = 0
+    STRUCTURAL = auto()  # control flow or resource state: it has no meaning when cut out alone
+    RECURRENT = auto()  # it updates the variable tensors among its operands
+    CHOOSES = auto()  # several results are right, so its kernel looks at the lane's own
+    INDEXES = auto()  # its kernel marks what an index out of range reads as undefined, and raises nothing
+    READS_SHAPE = auto()  # its operands' values do not matter
+    UNPACKS = auto()  # runtimes take its result for weights if its operands are constant
+    POINTWISE = auto()  # a memory plan may let it write over an operand of the same size
+    BATCHWISE = auto()  # it takes any batch, if its constant operands do
+    RESHAPES = auto()  # to the shape in operand 1
+    ALIASES = auto()  # its result is the memory of its first operand
+    # These tell which neighbours an optimiser may fuse or fold.
+    QUANTIZES = auto()  # to plain integers, by a scale that is an operand
+    DEQUANTIZES = auto()
+    CLAMPS = auto()
+    ADDS = auto()
+    MULTIPLIES = auto()
+
+
+# From an operator, its operands and its first result to the products that make one element of that.
+Products = Callable[[Operator, Sequence[Array | None], Array], int]
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Describes an operator that adds many terms, so that the judge can probe it with few."""
+
+    operands: tuple[int, ...] = (0,)  # those that may be made sparse, best first
+    products: Products = lambda operator, operands, result: 0
+
+
+def matrix_product(left: int = 0, transposed: str = "") -> Sums:
+    """For operands `left` and `left + 1`. `transposed` names the option that transposes the first."""
+
+    def products(operator: Operator, operands: Sequence[Array | None], result: Array) -> int:
+        matrix = operands[left]
+        assert matrix is not None
+        return int(matrix.shape[-2 if operator.options.get(transposed) and matrix.ndim > 1 else -1])
+
+    return Sums((left, left + 1), products)
+
+
+def weighted_sum(data: int = 0, channel_axis: int = -1) -> Sums:
+    """For a layer whose operand 1 holds a filter for each channel of its result."""
+
+    def products(operator: Operator, operands: Sequence[Array | None], result: Array) -> int:
+        weights = operands[1]
+        return (
+            weights.size // result.shape[channel_axis]
+            if weights is not None and result.ndim and result.size
+            else 0
+        )
+
+    return Sums((data,), products)

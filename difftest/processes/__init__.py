@@ -1,0 +1,1 @@
+"""Child processes: how they start, answer requests and die."""

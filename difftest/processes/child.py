@@ -1,0 +1,240 @@
+"""A child process that answers requests, and how it may die."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import fcntl
+import importlib.util
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from . import wire
+from .wire import FailureKind
+
+_POLL_MILLISECONDS = 50
+_LOG_TAIL_BYTES = 2000
+_LOG_LIMIT_BYTES = 2**26
+
+# Telemetry is switched off here, not in the backend, since a user's script may import the runtime too.
+_ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "PYTHONUNBUFFERED": "1"}
+# Lanes run side by side, and a sum split over threads may change its order from run to run.
+_SINGLE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+
+
+@dataclass(eq=False)
+class Death(Exception):
+    kind: FailureKind
+    cause: str  # completes "the lane ..."
+    log: str
+    signal: str | None = None
+    case: int = 0  # the place in its batch of the case that was running
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float = float("inf")  # without progress
+    memory_bytes: float = float("inf")
+
+
+def _package_folder(name: str) -> str:
+    spec = importlib.util.find_spec(name)
+    assert spec is not None and spec.origin is not None
+    return os.path.dirname(spec.origin)
+
+
+def without_our_packages(environment: Mapping[str, str]) -> dict[str, str]:
+    """Returns the variables for another Python, less those that would give it this one's packages."""
+    return {name: value for name, value in environment.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
+
+
+class Child:
+    """Runs `module.serve` in a process group of its own, which Ctrl-C does not reach and `kill` ends."""
+
+    def __init__(
+        self,
+        module: str,
+        scratch: Path,
+        python: str = sys.executable,
+        packages: Sequence[str] = ("difftest", "difftest_interpreters"),
+        environment: Mapping[str, str] = {},
+    ) -> None:
+        self._killed = False
+        self._files = contextlib.ExitStack()
+        self._log = self._files.enter_context(tempfile.TemporaryFile(dir=scratch)).fileno()  # noqa: SIM115
+        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
+        self.buffer = wire.SharedBuffer(self._own(_nameless_file(scratch)))
+        self._files.callback(self.buffer.close)
+        lifeline, requests, replies = os.pipe(), os.pipe(), os.pipe()
+        self._own(lifeline[1])
+        self._requests, self._replies = self._own(requests[1]), self._own(replies[0])
+        theirs = (lifeline[0], requests[0], replies[1])
+        passed = (*theirs, self.buffer.descriptor)
+        inherited = os.environ if python == sys.executable else without_our_packages(os.environ)
+        try:
+            self._process = subprocess.Popen(
+                [
+                    python,
+                    str(Path(__file__).with_name("boot.py")),
+                    module,
+                    *map(str, passed),
+                    *(f"{name}={_package_folder(name)}" for name in packages),
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=passed,
+                start_new_session=True,
+                env={**_SINGLE_THREAD, **inherited, **_ENVIRONMENT, "TMPDIR": str(scratch), **environment},
+            )
+        except BaseException:
+            self._files.close()
+            raise
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+        self._poller = select.poll()
+        self._poller.register(self._replies, select.POLLIN)
+
+    def _own(self, descriptor: int) -> int:
+        self._files.callback(os.close, descriptor)
+        return descriptor
+
+    def call(self, limits: Limits, method: str, *arguments: Any) -> Any:
+        os.ftruncate(self._log, 0)
+        with contextlib.suppress(BrokenPipeError):  # `reply` finds out why
+            wire.send(self._requests, (method, arguments))
+        return self.reply(limits)
+
+    def reply(self, limits: Limits) -> Any:
+        progress, since = self.buffer.progress(), time.monotonic()
+        while not self._poller.poll(_POLL_MILLISECONDS):
+            if self._process.poll() is not None:  # its own children may hold the pipe open
+                raise self._ended()
+            if (latest := self.buffer.progress()) != progress:
+                progress, since = latest, time.monotonic()
+            elif time.monotonic() - since > limits.seconds:
+                raise self._stopped(FailureKind.HANG, f"hung: no answer within {limits.seconds:g} s")
+            if self.memory() > limits.memory_bytes:
+                raise self._stopped(
+                    FailureKind.MEMORY, f"went past the memory limit of {limits.memory_bytes / 2**20:.0f} MB"
+                )
+            if os.fstat(self._log).st_size > _LOG_LIMIT_BYTES:
+                tail = self.log()
+                os.ftruncate(self._log, 0)
+                os.write(self._log, tail.encode())
+        try:
+            return wire.receive(self._replies)
+        except EOFError:
+            raise self._ended() from None
+
+    @property
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
+    def memory(self) -> int:
+        """Returns its resident bytes."""
+        try:
+            return int(psutil.Process(self._process.pid).memory_info().rss)
+        except psutil.Error:
+            return 0
+
+    def log(self) -> str:
+        """The end of what it has printed since the last request."""
+        start = max(0, os.fstat(self._log).st_size - _LOG_TAIL_BYTES)
+        return os.pread(self._log, _LOG_TAIL_BYTES, start).decode(errors="replace").strip()
+
+    def _stopped(self, kind: FailureKind, cause: str) -> Death:
+        self.kill_with_descendants()
+        return Death(kind, cause, self.log(), case=self.buffer.progress()[1])
+
+    def _ended(self) -> Death:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(2)
+        death = self._stopped(FailureKind.CRASH, "")
+        status = self._process.returncode
+        if status >= 0:
+            death.cause = f"exited with status {status}"
+        else:
+            death.signal = next(
+                (item.name for item in signal.Signals if item == -status), f"signal {-status}"
+            )
+            death.cause = f"died of {death.signal}"
+        return death
+
+    def kill(self) -> None:
+        """Safe from any thread; a `call` in progress then raises Death."""
+        if not self._killed:  # later, its number may be another process's
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._killed = True
+        self._process.wait()
+
+    def kill_with_descendants(self) -> None:
+        """Also kills descendants in process groups of their own, and waits until they are gone."""
+        descendants = []
+        if self._process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                descendants = psutil.Process(self._process.pid).children(recursive=True)
+        self.kill()
+        for descendant in descendants:
+            with contextlib.suppress(psutil.Error):
+                descendant.kill()
+                while descendant.status() != psutil.STATUS_ZOMBIE:
+                    time.sleep(0.001)
+
+    def close(self) -> None:
+        self.kill_with_descendants()
+        self._files.close()
+
+
+def _nameless_file(scratch: Path) -> int:
+    if hasattr(os, "memfd_create"):  # conda-forge's Python lacks it on Linux too
+        return os.memfd_create("difftest")
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        return os.dup(file.fileno())
+
+
+class Service:
+    """A child that is started when first needed and kept for later requests, from any thread."""
+
+    def __init__(self, module: str, environment: Mapping[str, str] = {}) -> None:
+        self._module, self._environment = module, environment
+        self._forget()
+        atexit.register(self.close)
+        os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        self._lock = threading.Lock()
+        self.child: Child | None = None
+
+    @contextlib.contextmanager
+    def reserved(self) -> Iterator[Child]:
+        with self._lock:
+            if self.child is None or self.child.has_ended:
+                self.close()
+                self.child = Child(self._module, Path(tempfile.gettempdir()), environment=self._environment)
+            try:
+                yield self.child
+            except BaseException:  # also Ctrl-C, which may leave it in the middle of a request
+                self.close()
+                raise
+
+    def close(self) -> None:
+        child, self.child = self.child, None
+        if child:
+            child.close()

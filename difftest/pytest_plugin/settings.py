@@ -1,0 +1,131 @@
+"""The command's flags as pytest options and ini settings. Every pytest run imports this: keep it light."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ..errors import UsageError
+from ..option_kinds import Form, located, pattern_in
+from ..options import BY_FLAG, DEFAULT_OUT, Options, given_options
+from ..report.files import REPORTS, requested_reports
+from .known import Known
+
+_MODEL = {
+    "dest": "model",
+    "metavar": "PATH",
+    "action": "append",
+    "help": "a model file, a folder or a glob, to collect a test per model and backend; repeatable",
+}
+_KNOWN = {
+    "metavar": "FINGERPRINT[@TESTS][=REASON]",
+    "help": "a finding that is a strict xfail, anywhere or in these tests; repeatable",
+}
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "model": _MODEL,
+    **{flag: option.argparse_settings() for flag, option in BY_FLAG.items()},
+    "known": BY_FLAG["known"].argparse_settings() | _KNOWN,
+    **{name: {"dest": name, "metavar": "FILE", "help": f"write {REPORTS[name][1]}"} for name in REPORTS},
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Paths are absolute, since tests may change the working folder."""
+
+    models: tuple[str, ...]
+    home: Path  # what the names of tests are relative to
+    options: dict[str, Any]  # keywords of `check`, without `known`
+    known: tuple[Known, ...]
+    due: tuple[Known, ...]  # those that were written for these models and backends, and so must show
+    reports: dict[str, Path]
+
+
+def declare(parser: pytest.Parser) -> None:
+    group = parser.getgroup("difftest", "differential tests of ML models")
+    for name, flag in _SETTINGS.items():
+        group.addoption(f"--difftest-{name}", **flag | {"dest": _key(name)})
+        parser.addini(_key(name), f"the default of --difftest-{name}", _ini_type(flag), default=None)
+
+
+def _key(name: str) -> str:
+    return "difftest_" + name.replace("-", "_")
+
+
+def _ini_type(flag: dict[str, Any]) -> Any:
+    if flag.get("type") in (int, float) and pytest.version_tuple >= (8, 4):
+        return flag["type"].__name__
+    return {"append": "linelist", "store_true": "bool"}.get(flag.get("action", ""), "string")
+
+
+def wants_models(config: pytest.Config) -> bool:
+    if config.getoption(_key("model")):
+        return True
+    # Whoever names single test files wants those alone.
+    named = config.args if config.args_source is pytest.Config.ArgsSource.ARGS else ["."]
+    return bool(_from_ini(config, "model")) and any(map(os.path.isdir, named))
+
+
+def read_settings(config: pytest.Config) -> Settings:
+    """A flag replaces its ini setting, but NAME=VALUE entries add up. Raises UsageError."""
+    here = config.invocation_params.dir
+    root = config.inipath.parent if config.inipath else here
+    ini = _anchored({name: _from_ini(config, name) for name in _SETTINGS}, root)
+    flags = _anchored({name: config.getoption(_key(name)) for name in _SETTINGS}, here)
+    values = {"out": str(here / DEFAULT_OUT)} | ini | flags
+    for name in ini.keys() & flags.keys():
+        if name in BY_FLAG and BY_FLAG[name].kind.form is Form.TABLE:
+            values[name] = ini[name] + flags[name]
+    options = given_options({_SETTINGS[name]["dest"]: value for name, value in values.items()})
+    known = _known(options.pop("known", {}))
+    checked = Options(**options)
+    is_ini_run = flags.keys().isdisjoint({"model", "backend", "paths", "values"})
+    models = tuple(values.get("model", ()))
+    places = argparse.Namespace(**{name: values.get(name) and Path(values[name]) for name in REPORTS})
+    return Settings(
+        models,
+        here if "model" in flags else root,
+        options,
+        known,
+        known if is_ini_run else _known(dict(flags.get("known", ()))),
+        requested_reports(places, [*models, *checked.files], Path(checked.out)),
+    )
+
+
+def _known(entries: dict[str, str]) -> tuple[Known, ...]:
+    return tuple(Known.parse(key, reason) for key, reason in entries.items())
+
+
+def _from_ini(config: pytest.Config, name: str) -> Any:
+    convert = _SETTINGS[name].get("type", lambda value: value)
+    try:
+        value = config.getini(_key(name))
+        if value in (None, "", []):
+            return None
+        return list(map(convert, value)) if isinstance(value, list) else convert(value)
+    except (argparse.ArgumentTypeError, pytest.UsageError, TypeError, ValueError) as error:
+        raise UsageError(f"{config.inipath or '-o'}: {_key(name)}: {error}") from None
+
+
+def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Returns the settings that are set, with relative paths taken from `folder`."""
+
+    def anchor(name: str, value: Any) -> Any:
+        option = BY_FLAG.get(name)
+        try:
+            if option is None:
+                return (
+                    [pattern_in(folder, item) for item in value]
+                    if name == "model"
+                    else located(folder, value)
+                )
+            return value if option.kind.form is Form.TABLE else option.anchored(option.checked(value), folder)
+        except ValueError:  # as from an unset variable, which would come to mean the whole folder
+            raise UsageError(f"--difftest-{name} needs a path") from None
+
+    return {name: anchor(name, value) for name, value in values.items() if value is not None}

@@ -1,0 +1,1 @@
+"""A finding's folder: writing it, and running it again."""

@@ -1,0 +1,162 @@
+"""A finding's folder: everything needed to show it again, anywhere."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from ..atomic import writing_folder
+from ..cases.store import cases_bytes, npz_bytes
+from ..errors import UnsupportedError, UsageError
+from ..formats.graph import Array
+from ..formats.model import Model
+from ..formats.subgraphs import promoted
+from ..judge.check import Check, Counterexample
+from ..judge.checks.table import BY_NAME
+from ..judge.tolerance import Tolerance
+from ..judge.violation import Violation
+from ..lanes.lane import Lane
+from ..lanes.script import SAVED_COPY
+from ..lanes.staging import conversion_for, format_for, stage
+from ..processes.child import Limits
+from ..records import from_plain, stored_as, to_plain
+from ..report.bug_report import bug_report
+from ..results import Finding
+from ..versions import versions_of
+from .script import standalone_script
+
+FORMAT = 1
+MANIFEST = "finding.json"
+
+
+@dataclass(frozen=True)
+class LaneRef:
+    backend: str  # as `--backend` takes it
+    name: str
+    path: str
+    options: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The content of finding.json."""
+
+    finding: Finding
+    check: str = field(metadata=stored_as("test"))
+    lane: LaneRef
+    other: LaneRef | None
+    tolerance: Tolerance = field(metadata=stored_as("standard"))
+    model: str  # the file in this folder
+    source: str  # the user's model
+    timeout: float
+    memory_bytes: float
+    versions: dict[str, str]
+    other_model: str = field(default="", metadata=stored_as("twin"))  # the file here that `other` runs
+
+    def restored(self, lane_for: Callable[[LaneRef], Lane], other_model: Model | None = None) -> Check:
+        """Returns the check that the finding failed, on the lanes that `lane_for` makes."""
+        lanes = [lane_for(item) for item in (self.lane, self.other) if item]
+        for lane in lanes:
+            lane.limits = Limits(self.timeout, self.memory_bytes)
+        return BY_NAME[self.check](
+            lanes[0], self.tolerance, lanes[1] if self.other else None, other_model=other_model
+        )
+
+
+def save_reproducer(
+    out: Path, source: str, model_hash: str, found: Counterexample, finding: Finding
+) -> Finding:
+    """Returns the finding with its folder."""
+    subject = finding.operator.name if finding.operator else finding.kind.value
+    words = (Path(source).stem[:60], subject.lower()[:40], finding.fingerprint[:6] + model_hash[:4])
+    target = out / re.sub(r"[^A-Za-z0-9_.-]+", "_", "-".join(words)).lstrip(".-")
+    check = found.check
+    graph, violation = found.model.graph, found.violation
+    lanes = list(filter(None, (check.lane, check.other)))
+    manifest = Manifest(
+        finding,
+        check.name,
+        _lane_ref(check.lane),
+        _lane_ref(check.other) if check.other else None,
+        check.tolerance,
+        f"model.{found.model.format}",
+        Path(source).name,
+        check.timeout or check.lane.limits.seconds,
+        check.lane.limits.memory_bytes,
+        versions_of(lane.backend for lane in lanes),
+        f"against.{check.other_model.graph.format}" if check.other_model else "",
+    )
+    with writing_folder(target) as folder:
+        found.model.save(folder / manifest.model)
+        if check.other_model:
+            check.other_model.save(folder / manifest.other_model)
+        entry = check.entry_for_script(violation.cases)
+        runnable = promoted(graph, entry) if entry else graph
+        names = {}
+        for lane in lanes[:1] if check.other_model else lanes:
+            layout = lane.layout or conversion_for(lane.backend, graph)
+            stem = "-".join(filter(None, ("signature" if entry else "model", layout)))
+            as_given = stem == "model" and found.model.format in lane.backend.formats
+            names[lane] = manifest.model if as_given else f"{stem}.{format_for(lane.backend, graph.format)}"
+            if not (folder / names[lane]).exists():
+                stage(found.model, entry, lane.backend, lane.layout, folder / stem)
+        if check.lane.backend.is_script:
+            shutil.copyfile(check.lane.backend.file, folder / SAVED_COPY)
+        (folder / "inputs.npz").write_bytes(cases_bytes(violation.cases))
+        if violation.expected or violation.actual:
+            (folder / "expected.npz").write_bytes(
+                npz_bytes(_expected_arrays(violation, finding.lane == "expected"))
+            )
+            (folder / "actual.npz").write_bytes(npz_bytes(_numbered("output", violation.actual)))
+        texts = {
+            "repro.py": standalone_script(check, graph, runnable, names),
+            "README.md": bug_report(finding, manifest.source, graph, violation.cases, manifest.versions),
+            MANIFEST: json.dumps({"format": FORMAT, **to_plain(manifest)}, indent=1),
+        }
+        for name, text in texts.items():
+            (folder / name).write_text(text, "utf-8", "backslashreplace")
+    return replace(finding, repro=str(target))
+
+
+def load_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    try:
+        data = json.loads(path.read_bytes())
+        if not isinstance(data, dict) or data.get("format") != FORMAT:
+            raise UnsupportedError(f"this release reads reproducers of format {FORMAT} only")
+        manifest = from_plain(Manifest, data)
+        if manifest.check not in BY_NAME:
+            raise UnsupportedError(f"this release has no check called {manifest.check!r}")
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(f"{folder}: not a reproducer: it has no {MANIFEST}") from None
+    except (OSError, ValueError, UnsupportedError) as error:
+        raise UsageError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    if any(Path(name).name != name for name in (manifest.model, manifest.other_model)):
+        raise UsageError(f"{path}: its model lies outside the folder")
+    return manifest
+
+
+def _lane_ref(lane: Lane) -> LaneRef:
+    backend = lane.backend
+    return LaneRef(str(backend.spec), backend.name, lane.path, dict(backend.options))
+
+
+def _numbered(key: str, values: tuple[Array, ...] | list[Array]) -> dict[str, Array]:
+    return {f"{key}_{position}": value for position, value in enumerate(values)}
+
+
+def _expected_arrays(violation: Violation, recorded_is_wrong: bool) -> dict[str, Array]:
+    """Where a recording is at fault, the script shows that a sound lane disagrees with it."""
+    allowed = [np.where(item.undefined, np.inf, item.allowed) for item in violation.expectations]
+    if recorded_is_wrong:
+        stored = list(violation.actual)
+        exact = [value if value.dtype.kind in "Sc" else value.astype(np.float64) for value in stored]
+    else:
+        stored, exact = list(violation.expected), [item.exact for item in violation.expectations]
+    return _numbered("output", stored) | _numbered("exact", exact) | _numbered("allowed", allowed)

@@ -1,0 +1,1 @@
+"""One run, from the paths that the user names to the Result."""

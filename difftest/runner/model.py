@@ -1,0 +1,159 @@
+"""Checks one model on its lanes: compares them, has the checks judge what differs, and gives the verdicts."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..cases.schedule import Schedule
+from ..cases.store import remember
+from ..errors import UnsupportedError, UsageError
+from ..formats.graph import Graph
+from ..judge.check import Check, Counterexample
+from ..judge.checks.other_model import add_other_model, input_guide, other_model_path
+from ..judge.checks.table import CHECKS
+from ..judge.compare import Comparer
+from ..judge.findings import finding_for, merged, name_operator, operator_ref
+from ..judge.lane_pairs import LanePairs
+from ..judge.triage import Triage
+from ..judge.verdicts import Verdicts
+from ..lanes.discovery import REFERENCE
+from ..lanes.outcome import FailureKind
+from ..lanes.pool import Pool
+from ..options import DEFAULT_BUDGET_SECONDS
+from ..reproducer.folder import save_reproducer
+from ..results import Comparison, Finding, ModelResult, Verdict, backend_of, worst
+from .job import Job, start
+from .rewrites import RewriteProof
+
+
+class ModelCheck:
+    def __init__(self, job: Job, facts: ModelResult, lanes: LanePairs, pool: Pool) -> None:
+        self._job = job
+        self._options = options = job.options
+        self._model = lanes.model
+        self._facts = facts
+        self._lanes = lanes
+        self._pool = pool
+        if options.against:
+            add_other_model(lanes, other_model_path(str(options.against), job.path), job.backends, pool)
+            start(lanes.other_lanes, options, self._model.size)
+        _require_comparable(self._model.graph)
+        self._schedule = Schedule(
+            Path(job.path), self._model.graph, facts.sha256, options, job.seed, input_guide(lanes)
+        )
+        self._schedule.mixes_signatures = all(lane.backend.runs_signatures for lane in lanes.lanes.values())
+        self._prove_rewrites()
+        self._warnings = [
+            f"no input is called {key}, so its override was not used"
+            for key in sorted(self._schedule.unmatched)
+        ]
+
+    def _prove_rewrites(self) -> None:
+        if layouts := {lane.layout for lane in self._lanes.lanes.values()} - {""}:
+            count = max(2, len(self._model.graph.entries))
+            proof = RewriteProof(self._model.graph, self._schedule.samples(count), self._pool.scratch)
+            for layout in sorted(layouts):
+                if objection := proof.objection(layout):
+                    self._lanes.withdraw(layout, objection)
+
+    def run(self, advance: Callable[[int], None]) -> ModelResult:
+        comparer = self._compare(advance)
+        started = time.perf_counter()
+        found = self._findings(merged(Triage(comparer, self._options).run()))
+        findings = tuple(finding for finding, _ in found)
+        judge_seconds = time.perf_counter() - started
+        for lane in self._lanes.lanes.values():
+            lane.models_served += 1
+            if any(lane.name in finding.lanes for finding in findings):  # it may have damaged its process
+                lane.retire()
+        verdicts = Verdicts(comparer, found)
+        comparisons = verdicts.comparisons()
+        verdict = worst(comparison.verdict for comparison in comparisons)
+        return replace(
+            self._facts,
+            verdict=verdict,
+            reason=_reason(verdict, comparisons, comparer) if not findings else "",
+            comparisons=tuple(comparisons),
+            findings=findings,
+            lanes=tuple(verdicts.lanes(self._options)),
+            warnings=(*self._schedule.warnings, *self._warnings, *self._unvaried(comparer)),
+            judge_seconds=judge_seconds,
+        )
+
+    def _compare(self, advance: Callable[[int], None]) -> Comparer:
+        options = self._options
+        unlimited = options.cases is not None or options.seed is not None
+        budget = options.budget or (math.inf if unlimited else DEFAULT_BUDGET_SECONDS)
+        used = {name for name, lane in self._lanes.lanes.items() if lane.models_served}
+        comparer = Comparer(self._lanes, self._schedule, self._pool, CHECKS)
+        comparer.run(budget, advance)
+        comparer.close()
+        deaths = (tally.death for name, tally in comparer.tallies.items() if name in used)
+        if any(death and death.kind is not FailureKind.HANG for death in deaths):
+            # An earlier model may have corrupted or filled that worker, so this one gets new workers.
+            for lane in self._lanes.lanes.values():
+                lane.retire()
+            return self._compare(lambda cases: None)
+        return comparer
+
+    def _findings(self, counterexamples: Sequence[Counterexample]) -> list[tuple[Finding, Check]]:
+        """Saves a reproducer for each fingerprint."""
+        out, model_hash = Path(self._options.out), self._facts.sha256
+        baselines = [f"{backend.name}:{next(iter(backend.paths))}" for backend in self._job.backends]
+        findings: dict[str, tuple[Finding, Check]] = {}
+        for found in counterexamples:
+            finding = finding_for(self._lanes.model_of(found.check.lane).graph, found, baselines)
+            if finding.fingerprint in findings:
+                earlier, check = findings[finding.fingerprint]
+                findings[finding.fingerprint] = (
+                    replace(earlier, lanes=tuple(dict.fromkeys(earlier.lanes + finding.lanes))),
+                    check,
+                )
+                continue
+            finding = replace(finding, known=self._options.known.get(finding.fingerprint, ""))
+            try:
+                finding = save_reproducer(out, self._job.path, model_hash, found, finding)
+                if found.check.remembers:
+                    remember(out, model_hash, finding.fingerprint, found.trial.cases)
+            except UsageError as error:  # the finding matters more than its folder
+                self._warnings.append(f"a reproducer was not saved: {error}")
+            findings[finding.fingerprint] = finding, found.check
+        return list(findings.values())
+
+    def _unvaried(self, comparer: Comparer) -> list[str]:
+        keys = dict(self._model.graph.entries)
+        return [
+            (f'the outputs of signature "{keys[subgraph]}"' if len(keys) > 1 else "the outputs")
+            + f" never varied over {runs} cases, so agreement on them proves little; try --range or --data"
+            for subgraph, (runs, only) in comparer.unvaried.items()
+            if runs > 1 and only is not None and self._model.graph.subgraphs[subgraph].inputs
+        ]
+
+
+def _require_comparable(graph: Graph) -> None:
+    if not any(graph.subgraphs[entry.subgraph].outputs for entry in graph.entries):
+        raise UnsupportedError("the model has no outputs to compare")
+    for site, operator in graph.operators():
+        if operator.is_random and not (operator.options.get("seed") or operator.options.get("seed2")):
+            raise UnsupportedError(
+                f"{name_operator(operator_ref(graph, site))}, has no seed, so no two runs agree"
+            )
+
+
+def _reason(verdict: Verdict, comparisons: Sequence[Comparison], comparer: Comparer) -> str:
+    # A real runtime's reason says more than the reference's.
+    ordered = sorted(
+        comparisons,
+        key=lambda item: (backend_of(item.candidate) == REFERENCE, backend_of(item.baseline) != REFERENCE),
+    )
+    reasons = [item.reason for item in ordered if item.verdict is verdict and item.reason]
+    reasons += [
+        f"{name}: {tally.refusal.message}" for name, tally in comparer.tallies.items() if tally.refusal
+    ]
+    if verdict is Verdict.UNSUPPORTED:
+        return next(iter(reasons), "there is only one lane, and so nothing to compare it with")
+    return reasons[0] if reasons and verdict not in (Verdict.IDENTICAL, Verdict.ROUNDING) else ""

@@ -1,0 +1,162 @@
+"""`difftest.check`."""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from ..atomic import require_writable
+from ..errors import ModelError, UsageError
+from ..formats.model import open_model
+from ..formats.search import find_models
+from ..judge.lane_pairs import check_choices
+from ..lanes.discovery import BackendSpec, broken_backends, resolve, with_options
+from ..lanes.pool import scratch_folder
+from ..option_kinds import as_strings
+from ..options import DEFAULT_OUT, Options, StrPath
+from ..results import ModelResult, Result, Verdict
+from ..versions import versions_of
+from .job import Job
+from .parallel import check_jobs
+
+
+class Observer:
+    """Is told how a check goes."""
+
+    def started(self, seed: int, models: int) -> None:
+        pass
+
+    def warned(self, message: str) -> None:
+        """About the run as a whole."""
+
+    def advanced(self, cases: int) -> None:
+        """More generated cases have run. Not called while several models are checked at once."""
+
+    def finished(self, result: ModelResult) -> None:
+        pass
+
+
+def check(model: StrPath | Sequence[StrPath], **options: Any) -> Result:
+    """Checks a model file, a folder, a glob or a list of them.
+
+    The options are the command line's, as listed in docs/usage.md. Bad ones raise UsageError; all
+    that is wrong with a model or a runtime is in the result.
+    """
+    unknown = options.keys() - {field.name for field in fields(Options)}
+    if unknown:
+        raise TypeError(f"check() got an unexpected keyword argument {min(unknown)!r}")
+    return run_check(as_strings(model), Options(**options), Observer())
+
+
+def fresh_seed() -> int:
+    return secrets.randbelow(10**9)
+
+
+def backends_for(options: Options, scratch: Path) -> tuple[BackendSpec, ...]:
+    backends = tuple(with_options(resolve(options.backends, scratch), options.backend_options))
+    check_choices(backends, options)
+    return backends
+
+
+def _require_inputs(jobs: Sequence[Job]) -> None:
+    """An override that no model has an input for is a typing error."""
+    used: set[str] = set()
+    unused: set[str] = set()
+    for job in jobs:
+        keys = (job.options.ranges.keys() | job.options.shapes.keys()) - used
+        if keys:
+            from ..cases.overrides import unmatched  # with Hypothesis, which a plain run imports later
+
+            with contextlib.suppress(ModelError):
+                missing = unmatched(
+                    open_model(job.path, job.options.ptd).graph, job.options.ranges, job.options.shapes
+                )
+                used |= keys - missing
+                unused |= missing
+    if unused := unused - used:
+        raise UsageError(f"no model has an input called {min(unused)}; `difftest inspect` lists the inputs")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a run is to do."""
+
+    seed: int
+    paths: tuple[str, ...]  # in the order of the report
+    jobs: tuple[Job, ...]
+    missing: tuple[ModelResult, ...]  # for the paths that lead to no model
+    named_backends: tuple[str, ...]
+    strict: bool
+    versions: dict[str, str]
+    warnings: tuple[str, ...]
+
+    def begin(self, observer: Observer) -> dict[str, ModelResult]:
+        """Returns the results that need no check, by path."""
+        for warning in self.warnings:
+            observer.warned(warning)
+        observer.started(self.seed, len(self.paths))
+        for result in self.missing:
+            observer.finished(result)
+        return {result.path: result for result in self.missing}
+
+    def result(self, results: Mapping[str, ModelResult]) -> Result:
+        models = tuple(results[path] for path in self.paths)
+        return Result(self.seed, models, self.named_backends, self.strict, self.versions)
+
+
+def plan_check(
+    found: Mapping[str, str],
+    options: Options,
+    seed: int,
+    scratch: Path,
+    options_for: Callable[[str], Options] | None = None,
+) -> Plan:
+    """`found` is what `find_models` gave. `options_for` gives a model options of its own."""
+    chosen = {path: options_for(path) if options_for else options for path in found if not found[path]}
+    choices = dict.fromkeys(tuple(own.backends) for own in chosen.values() or [options])
+    resolved = {specs: resolve(specs, scratch) for specs in choices}
+    everyone = [backend for backends in resolved.values() for backend in backends]
+
+    def backends_of(own: Options) -> tuple[BackendSpec, ...]:
+        # A setting for the whole run may name a backend that this model leaves out.
+        check_choices(list({backend.name: backend for backend in everyone}.values()), own)
+        settings = {backend.name: backend.options for backend in with_options(everyone, own.backend_options)}
+        return tuple(replace(item, options=settings[item.name]) for item in resolved[tuple(own.backends)])
+
+    jobs = tuple(Job(path, own, backends_of(own), seed) for path, own in chosen.items())
+    if not jobs:
+        backends_of(options)
+    _require_inputs(jobs)
+    named = (backend.name for specs, backends in resolved.items() if specs for backend in backends)
+    return Plan(
+        seed,
+        tuple(found),
+        jobs,
+        tuple(ModelResult(path, Verdict.ERROR, problem) for path, problem in found.items() if problem),
+        tuple(dict.fromkeys(named)),
+        options.strict,
+        versions_of(everyone),
+        tuple(f"{problem}; it is left out" for problem in (broken_backends() if () in resolved else ())),
+    )
+
+
+def run_check(patterns: Sequence[str], options: Options, observer: Observer) -> Result:
+    if not patterns:
+        raise UsageError("no model was named")
+    seed = fresh_seed() if options.seed is None else options.seed
+    out = Path(options.out)
+    if out != Path(DEFAULT_OUT).absolute():  # a run from a read-only folder may never need the default
+        require_writable(out, out)
+    with scratch_folder() as scratch:
+        plan = plan_check(find_models(patterns, out), options, seed, scratch)
+        results = plan.begin(observer)
+        checks = check_jobs(plan.jobs, len(plan.jobs), options.job_count, scratch, observer.advanced)
+        with contextlib.closing(checks):
+            for job, result in checks:
+                results[job.path] = result
+                observer.finished(result)
+    return plan.result(results)

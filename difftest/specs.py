@@ -1,0 +1,69 @@
+"""The text of `--backend`: NAME, FILE.py or FILE.toml, each optionally with @ENV."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+VERSION = re.compile(r"\d+(\.[0-9A-Za-z]+)*([-+!_][0-9A-Za-z.]+)*")
+_FILE_SUFFIXES = (".py", ".toml")
+_FILE_WITH_ENVIRONMENT = re.compile(r"(.*?\.(?:py|toml))@(.*)", re.IGNORECASE | re.DOTALL)
+
+
+class Spec(NamedTuple):
+    backend: str
+    environment: str | None = None
+    written: str | None = None  # the environment as the user wrote it, once its path has been made absolute
+
+    @classmethod
+    def parse(cls, text: str) -> Spec:
+        """Splits at the @. A path on either side may hold an @ of its own."""
+        if text.lower().endswith(_FILE_SUFFIXES):
+            return cls(text)
+        if match := _FILE_WITH_ENVIRONMENT.fullmatch(text):
+            return cls(match[1], match[2])
+        name, separator, environment = text.partition("@")
+        return cls(name, environment if separator else None)
+
+    def __str__(self) -> str:
+        return self.backend if self.environment is None else f"{self.backend}@{self.environment}"
+
+    @property
+    def label(self) -> str | None:
+        """What follows the @ in the backend's name, and so in its lanes' names."""
+        return self.written or self.environment
+
+    def named(self, name: str) -> Spec:
+        """Returns the spec that gives the same backend under the name that it had in an earlier run."""
+        return self._replace(written=name.partition("@")[2] or None) if self.environment else self
+
+    @property
+    def is_file(self) -> bool:
+        return self.backend.lower().endswith(_FILE_SUFFIXES)
+
+    @property
+    def names_version(self) -> bool:
+        """A folder that is called like a version is written ./2.3.0. A file has no versions."""
+        return not self.is_file and VERSION.fullmatch(self.environment or "") is not None
+
+    def anchored(self, folder: str | os.PathLike[str] = "") -> Spec:
+        """Returns it with absolute paths, taking relative ones from `folder`. Its label stays."""
+
+        def absolute(path: str) -> str:
+            return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
+
+        is_path = self.environment and not self.names_version
+        environment = absolute(self.environment or "") if is_path else self.environment
+        return Spec(self.moved(absolute).backend, environment, self.label)
+
+    def moved(self, move: Callable[[str], str]) -> Spec:
+        """Returns it with its file, if it names one, in another place."""
+        return self._replace(backend=move(self.backend)) if self.is_file else self
+
+
+def split_lane(text: str) -> tuple[str, str]:
+    """Splits SPEC[:PATH] into its backend and its import path, which may be ""."""
+    spec, _, path = text.rpartition(":")
+    return (text, "") if not spec or path.lower().endswith(_FILE_SUFFIXES) or "/" in path else (spec, path)
