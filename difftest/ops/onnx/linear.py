@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...errors import UndefinedError, UnsupportedError
-from ...formats.graph import Array
+from ...formats.graph import Array, Operator
+from ..arithmetic import Arithmetic
 from ..call import Call
 from ..exact import OPERANDS_MUST_FIT, Exact, check_size
 from ..graph_builder import GraphBuilder, Value
@@ -19,7 +21,7 @@ from ..kernels.convolution import convolution, transposed_convolution, transpose
 from ..kernels.integers import checked, is_integer
 from ..kernels.products import Weights, matmul, scaled_matmul
 from ..kernels.rearranged import rearranged
-from ..traits import matrix_product, weighted_sum
+from ..traits import Sums, matrix_product, weighted_sum
 from . import OPERATORS
 from .generating import FLOATS, WIDE, image, narrowed, stated, window
 from .sliding import (
@@ -114,6 +116,65 @@ def gemm(graph: GraphBuilder, left: Value) -> Value:
 @OPERATORS.generator("Gemm", schemes=(*FLOATS, *WIDE))
 def _generate_gemm(graph: GraphBuilder, name: str) -> None:
     gemm(graph, graph.take(2))
+
+
+_EQUATIONS = (
+    *("ij,jk->ik", "bij,bjk->bik", "bhij,bhkj->bhik", "bihj,bkhj->bhik", "...ij,...jk->...ik", "ij,jk"),
+    *("ij->ji", "ij->i", "ii->i", "ii", "i,i", "i,j->ij", "ij,ij->j", "bi,ij,bj->b"),
+)
+
+
+def _einsum_terms(operator: Operator, operands: Sequence[Array | None], result: Array) -> int:
+    terms = operator.options["equation"].replace(" ", "").partition("->")[0].split(",")
+    extents: dict[str, int] = {}
+    for term, operand in zip(terms, operands, strict=True):
+        assert operand is not None
+        head, _, tail = term.partition("...")
+        extents |= dict(zip(head, operand.shape, strict=False)) | dict(
+            zip(tail[::-1], operand.shape[::-1], strict=False)
+        )
+        extents["..."] = max(
+            extents.get("...", 1), math.prod(operand.shape[len(head) : operand.ndim - len(tail)])
+        )
+    return math.prod(extents.values()) // max(result.size, 1)
+
+
+@OPERATORS.define("Einsum", inputs=values.GROWS, sums=Sums((0,), _einsum_terms))
+def _einsum(call: Call) -> Exact:
+    """Each factor after a term's first is rounded once, and so is each addition, in any order."""
+    equation = call.option("equation").replace(" ", "")
+    operands = [call.real(position) for position in range(len(call.inputs))]
+
+    def contract(*arrays: Array) -> Array:
+        with OPERANDS_MUST_FIT:
+            return np.asarray(np.einsum(equation, *arrays, optimize=True))
+
+    if is_integer(operands[0]):
+        return checked(contract, *operands)
+
+    def bound(arithmetic: Arithmetic) -> Array:
+        sizes = [np.abs(operand) for operand in operands]
+        roundings = contract(*(np.sign(size) for size in sizes)) + len(operands) - 1
+        # A kernel contracts two operands at a time, so the others magnify what it flushes or overflows.
+        reach = contract(*(np.where(size > 0, np.maximum(size, 1.0), 0.0) for size in sizes))
+        flushed = 2 * arithmetic.tiny * (reach if len(operands) > 2 else 1.0)
+        error = roundings * (arithmetic.unit * contract(*sizes) + flushed)
+        return np.where(reach <= arithmetic.largest, error, np.inf)
+
+    value = contract(*operands)
+    return Exact(value, bound, overflows=lambda _: ~np.isfinite(value))
+
+
+@OPERATORS.generator("Einsum", schemes=(*FLOATS, *WIDE), least_opset=12)
+def _generate_einsum(graph: GraphBuilder, name: str) -> None:
+    equation = graph.option("equation", _EQUATIONS)
+    extents = {label: graph.size(most=17 if label in "ijk" else 3) for label in "ijkbh."}
+    terms = equation.replace("...", ".").partition("->")[0].split(",")
+    operands = [
+        graph.operand([extents[label] for label in term], constant=None if at else False)
+        for at, term in enumerate(terms)
+    ]
+    graph.op(name, operands, equation=equation)
 
 
 def _check_channels(call: Call, x: Array, filters: Array, bias: Array | None) -> None:

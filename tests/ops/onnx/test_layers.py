@@ -293,3 +293,15 @@ X = np.ones((1, 2, 4, 4), "f4")
 def test_what_has_no_known_result_is_refused(name, operands, options, error, message):
     with pytest.raises(error, match=message):
         expectations(single(name, [X, *operands], **options).graph(), X)
+
+
+def test_einsum_gives_the_right_value_and_a_tight_bound():
+    model = OnnxBuilder()
+    weights = np.array([[1, 2], [3, 4]], np.float32)
+    model.output(model.op("Einsum", [model.input([2, 2]), weights], [2], equation="ij, jk -> k"))
+    expectations = []
+    Interpreter(model.graph()).run(
+        [weights], execute=lambda step: expectations.extend(step.expect()) or step.compute()
+    )
+    assert expectations[0].exact.tolist() == [22, 32]
+    assert (expectations[0].allowed < 2e-5).all()
