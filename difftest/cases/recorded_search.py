@@ -11,13 +11,14 @@ from pathlib import Path
 
 from ..errors import DifftestError, ModelError, UsageError
 from ..formats.containers import is_package, package_models
+from ..formats.files import mapped
 from ..formats.graph import Graph
 from ..formats.model import open_model
-from .bundled import bundled_cases
-from .case import Case
+from ..formats.pte import bundle
+from .case import Case, Origin
 from .hdf5_files import NEEDS_H5PY, expected_beside, has_h5py, is_hdf5, load_hdf5
 from .raw_files import load_raw, raw_files, raw_prefix
-from .recorded import load_recorded, recorded_beside
+from .recorded import fit_entry, load_recorded, naming, recorded_beside
 from .recording import Header, content_hash, load_recording, read_header
 
 _TEST_INPUT = Path("metadata", "tc", "input.h5")
@@ -165,3 +166,22 @@ def _cached_header(path: Path, *_version: int) -> Header | None:
     except DifftestError:
         return None
     return header and replace(header, cases=())
+
+
+def bundled_cases(path: Path, graph: Graph) -> list[Case]:
+    """None, unless the file is a bundle. A method's cases follow each other on one load."""
+    if graph.format != "pte" or not path.is_file() or mapped(path)[4:8] != bundle.IDENTIFIER:
+        return []
+    numbers = {signature.key: signature.subgraph for signature in graph.signatures}
+    cases: list[Case] = []
+    with naming(path):
+        for method, inputs, outputs in bundle.cases_in(path):
+            if method not in numbers:
+                raise UsageError(f'it has a case for the method "{method}", which its program lacks')
+            number = numbers[method]
+            fitted, expected = fit_entry(inputs, outputs, graph.subgraphs[number])
+            fresh = not graph.is_stateful or not cases or cases[-1].subgraph != number
+            cases.append(
+                Case(fitted, number, fresh, Origin.RECORDED, len(cases), expected, f"{len(cases)} of {path}")
+            )
+    return cases

@@ -25,8 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     from ..nightly.folder import HISTORY
-    from ..nightly.merge import merge_reports
-    from ..nightly.parts import report_files
+    from ..nightly.merge import merge_reports, report_files
     from ..report.text import model_lines
 
     out = None if arguments.out is None else Path(arguments.out).expanduser().absolute()

@@ -25,10 +25,9 @@ from ..runner.out_folder import digest, reserved
 from ..runner.parallel import check_guarded, check_jobs
 from ..runner.run import Observer, backends_for, fresh_seed
 from ..versions import versions_of
-from .corpus import as_of_now, keep, still_failing
 from .generation import check_operators
 from .shrinking import smaller_model
-from .state import BackendState, State, load_state
+from .state import BackendState, State, as_of_now, keep, load_state, still_failing
 from .steering import Attempt, Steering
 
 CASES = 20  # of each model, unless the user says

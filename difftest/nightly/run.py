@@ -9,12 +9,15 @@ from collections.abc import Generator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ..atomic import write_file
 from ..formats.search import find_models
+from ..hunt.run import CASES, TIMEOUT, HuntConfig, run_hunt
+from ..hunt.state import MODELS, file_name
 from ..lanes.pool import scratch_folder
 from ..options import OPTIONS, Options, Scope
 from ..records import to_plain
 from ..report.text import count
-from ..results import ModelResult, Provenance, Subject
+from ..results import Hunt, ModelResult, Provenance, Subject
 from ..runner.job import Job
 from ..runner.out_folder import reserved
 from ..runner.parallel import check_jobs
@@ -24,8 +27,10 @@ from .conclusion import Conclusion, conclude
 from .folder import shard_reports
 from .history import load_history
 from .shards import Shard, suite_digest
-from .suite import Suite
+from .suite import HuntStep, Suite
 from .tracking import Run
+
+FOLDER = "hunt"
 
 
 def run_nightly(
@@ -63,8 +68,6 @@ def _check(
     own_labels = list(labels.values())
     hunt, hunted = None, dict[str, Options]()
     if suite.hunt and (shard is None or shard.number == 1):
-        from .hunting import FOLDER, hunt_for
-
         hunt, hunted = hunt_for(suite, suite.hunt, checkpoint.seed, observer)
         found |= dict.fromkeys(hunted, "")
         labels |= {path: f"{FOLDER}/{Path(path).name}" for path in hunted}
@@ -142,3 +145,30 @@ def _subject(label: str, job: Job) -> Subject:
         options.memory_limit,
         {name: to_plain(getattr(options, name)) for name in own},
     )
+
+
+def hunt_for(
+    suite: Suite, step: HuntStep, seed: int, observer: Observer
+) -> tuple[Hunt | None, dict[str, Options]]:
+    """Its coverage, and each kept model's path with the options to check it by."""
+    out = Path(suite.options.out)
+    options = suite.options_of_hunt(step, {"timeout": TIMEOUT, "cases": CASES})
+    observer.warned(f"hunting for {step.seconds:g} s")
+    config = HuntConfig(step.seconds, step.operators, step.formats)
+    result = run_hunt(config, replace(options, out=out / FOLDER, seed=seed), Observer())
+    assert result.hunt is not None
+    for case in (out / FOLDER).glob("remembered/*/*.npz"):
+        write_file(out / case.relative_to(out / FOLDER), case.read_bytes())
+    specs = dict(
+        zip(
+            result.named_backends,
+            (spec for spec in options.backends if spec.backend != "reference"),
+            strict=False,
+        )
+    )
+    models: dict[str, Options] = {}
+    for backend in sorted(result.hunt.verdicts, key=len):  # so that litert-ref's are not taken for litert's
+        own = replace(options, backends=list(dict.fromkeys(["reference", specs.get(backend, backend)])))
+        prefix = file_name(f"{backend}-")
+        models |= {str(path): own for path in sorted((out / FOLDER / MODELS).glob(f"{prefix}*"))}
+    return result.hunt, models

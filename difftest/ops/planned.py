@@ -13,8 +13,7 @@ from ..formats.graph import Array, Graph, Operator, Site, Subgraph
 from ..formats.pte.memory import bytes_of
 from ..formats.pte.terms import Placement
 from ..formats.storage import numpy_dtype
-from .frame import Frame, check_bounds
-from .interpreter import Inputs, Interpreter
+from .interpreter import Frame, Inputs, Interpreter, check_bounds
 from .sharing import is_alias, works_in_place
 from .step import State
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,6 @@ from ..errors import UsageError
 from ..option_kinds import Form, located, pattern_in
 from ..options import BY_FLAG, DEFAULT_OUT, Options, given_options
 from ..report.files import REPORTS, requested_reports
-from .known import Known
 
 _MODEL = {
     "dest": "model",
@@ -32,6 +32,30 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "known": BY_FLAG["known"].argparse_settings() | _KNOWN,
     **{name: {"dest": name, "metavar": "FILE", "help": f"write {REPORTS[name][1]}"} for name in REPORTS},
 }
+
+
+@dataclass(frozen=True)
+class Known:
+    fingerprint: str
+    tests: str  # a test's name in which * stands for any text, or "" for wherever it shows
+    reason: str
+
+    @classmethod
+    def parse(cls, key: str, reason: str) -> Known:
+        """`key` is FINGERPRINT or FINGERPRINT@TESTS."""
+        fingerprint, _, tests = key.partition("@")
+        return cls(fingerprint.strip(), tests.strip(), reason.strip() or "no reason given")
+
+    @property
+    def key(self) -> str:
+        return f"{self.fingerprint}@{self.tests}" if self.tests else self.fingerprint
+
+    def is_expected_in(self, test: str) -> bool:
+        # Not fnmatch, to which the brackets of every test's name would be a set of letters.
+        return bool(re.fullmatch(".*".join(map(re.escape, self.tests.split("*"))), test))
+
+    def excuses(self, fingerprint: str, test: str) -> bool:
+        return fingerprint == self.fingerprint and (not self.tests or self.is_expected_in(test))
 
 
 @dataclass(frozen=True)

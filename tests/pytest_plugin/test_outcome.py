@@ -1,7 +1,7 @@
 import pytest
 
-from difftest.pytest_plugin.known import Known
-from difftest.pytest_plugin.outcome import Ending, outcome_for, with_known
+from difftest.pytest_plugin.items import Ending, outcome_for, with_known
+from difftest.pytest_plugin.settings import Known
 from difftest.results import Comparison, Finding, Kind, LaneResult, ModelResult, Verdict, worst
 
 

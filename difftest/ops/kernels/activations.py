@@ -114,7 +114,5 @@ def mish(x: Array) -> Exact:
 def _gated(x: Array, gate: Array, units: int) -> Exact:
     value = x * gate
     return Exact(
-        value,
-        lambda arithmetic: units * arithmetic.unit * np.abs(x),
-        undefined=np.isinf(x) & np.isnan(value),
+        value, lambda arithmetic: units * arithmetic.unit * np.abs(x), undefined=np.isinf(x) & np.isnan(value)
     )

@@ -20,8 +20,7 @@ from ..kernels.resize import Sampling
 from ..kernels.windows import Window
 from ..traits import Sums
 from . import OPERATORS
-from .arguments import Operand, aten
-from .axes import per_axis
+from .arguments import Operand, aten, per_axis
 from .generating import FLOATS, NUMBERS, abridged, image, keep_layout, option_per_axis, planes
 
 

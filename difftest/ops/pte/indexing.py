@@ -19,8 +19,7 @@ from ..kernels.conversion import cast
 from ..kernels.indexing import add_at, check_indices, gather, positions_along
 from ..traits import Trait
 from . import OPERATORS
-from .arguments import Operand, arguments_of, aten
-from .axes import axis_of
+from .arguments import Operand, arguments_of, aten, axis_of
 from .generating import EVERY, dim, permutation, scalar, whole
 
 

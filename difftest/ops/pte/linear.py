@@ -17,8 +17,7 @@ from ..kernels.rearranged import rearranged
 from ..kernels.windows import Window
 from ..traits import matrix_product, weighted_sum
 from . import OPERATORS
-from .arguments import Operand, aten
-from .axes import per_axis
+from .arguments import Operand, aten, per_axis
 from .generating import FLOATS, NUMBERS, abridged, keep_layout, option_per_axis, planes, scalar
 
 

@@ -22,8 +22,7 @@ from ..kernels import movement
 from ..kernels.conversion import cast
 from ..traits import Trait
 from . import OPERATORS
-from .arguments import Operand, arguments_of, aten, listed
-from .axes import axes_of, axis_of
+from .arguments import Operand, arguments_of, aten, axes_of, axis_of, listed
 from .generating import (
     EVERY,
     NUMBERS,

@@ -18,8 +18,7 @@ from ..kernels.normalization import batch_normalize, standardize, statistics
 from ..kernels.rearranged import rearranged
 from ..kernels.softmax import log_softmax, softmax
 from . import OPERATORS
-from .arguments import Operand, aten
-from .axes import axis_of
+from .arguments import Operand, aten, axis_of
 from .generating import FLOATS, dim, image, keep_layout, retyped
 
 

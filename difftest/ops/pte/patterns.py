@@ -13,10 +13,10 @@ from ...formats.pte.method_reader import primitive
 from ...formats.pte.terms import COPY_INDEX, ET_VIEW, JUMP, In, Out, Tail
 from ..graph_builder import GraphBuilder, Value
 from . import OPERATORS
+from .control import FUNCTIONS
 from .generating import EVERY, retyped
 from .movement import reshaped
 from .promotion import Scalar
-from .scalars import FUNCTIONS
 
 _PRIM = "executorch_prim"
 # From a size and another number to the arguments of the kernels that do not take just those two.

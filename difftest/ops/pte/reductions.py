@@ -20,8 +20,7 @@ from ..kernels.normalization import variance
 from ..kernels.rearranged import rearranged
 from ..traits import Sums, Trait
 from . import OPERATORS
-from .arguments import Operand, aten
-from .axes import axes_of, axis_of
+from .arguments import Operand, aten, axes_of, axis_of
 from .generating import EVERY, FLOATS, NUMBERS, TYPE_CODES, dim, dims
 
 Dims = int | list[int] | None

@@ -17,10 +17,8 @@ from ..kernels.fixed_point import widened
 from ..schemes import QUANTISED, dtype_of
 from ..traits import Trait
 from . import OPERATORS
-from .fused import activated
 from .generating import ACTIVATIONS, FLOATS, NUMBERS, narrowed, same_type_operand
-from .operands import same_quantization, step_of
-from .type_rules import ONE_TYPE, like_result
+from .operands import ONE_TYPE, activated, like_result, same_quantization, step_of
 
 _PLAIN: dict[str, Callable[[Array, Array], Exact]] = {
     "ATAN2": binary.atan2,

@@ -19,10 +19,9 @@ from ..rounding import is_quantized, scale_and_zero
 from ..schemes import QUANTISED
 from ..traits import Sums, Trait
 from . import OPERATORS
-from .fused import activated
 from .generating import activation, image, sliding, window
 from .linear import window_of
-from .type_rules import KEEPS_TYPE
+from .operands import KEEPS_TYPE, activated
 
 _POOLS = {"AVERAGE_POOL_2D": average_pool, "MAX_POOL_2D": max_pool, "L2_POOL_2D": l2_pool}
 _COORDINATE_BITS = 10  # the coarsest fixed point that integer bilinear kernels use

@@ -22,10 +22,8 @@ from ..rounding import scale_and_zero
 from ..schemes import HYBRID
 from ..traits import Trait
 from . import OPERATORS
-from .generated_weights import symmetric
-from .generating import ANY_TYPE, WITH_INT4, int32, narrowed, positions, same_type_operand
-from .operands import axis_within, scalar
-from .type_rules import KEEPS_TYPE, like_result
+from .generating import ANY_TYPE, WITH_INT4, int32, narrowed, positions, same_type_operand, symmetric
+from .operands import KEEPS_TYPE, axis_within, like_result, scalar
 
 
 @sizes.rule(1, 2)

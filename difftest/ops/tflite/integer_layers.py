@@ -16,7 +16,7 @@ from ..arithmetic import Arithmetic
 from ..call import Call
 from ..exact import Exact
 from ..kernels.products import Weights, along_rows
-from .fused import CLAMPS, activated
+from .operands import CLAMPS, activated
 
 # Takes the data, the weights, the bias, and whether the operator is hybrid.
 Kernel = Callable[[Array, Weights, Array | None, bool], Exact]

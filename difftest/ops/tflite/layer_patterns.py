@@ -8,8 +8,7 @@ import numpy as np
 
 from ..graph_builder import GraphBuilder, Value, like
 from . import OPERATORS
-from .generated_weights import bias, weights
-from .generating import activation, image
+from .generating import activation, bias, image, weights
 from .images import pool
 from .linear import batch_matmul, conv, dense, depthwise, transpose_conv
 

@@ -25,10 +25,9 @@ from ..rounding import scale_and_zero
 from ..schemes import HYBRID, QUANTISED
 from ..traits import Trait, matrix_product, weighted_sum
 from . import OPERATORS
-from .fused import activated
-from .generated_weights import bias, weights
-from .generating import KINDS, WITH_INT4, activation, image, sliding, window
+from .generating import KINDS, WITH_INT4, activation, bias, image, sliding, weights, window
 from .integer_layers import Kernel, Layout, accumulators, integer_layer
+from .operands import activated
 
 
 def window_of(call: Call, extents: tuple[int, ...], size: tuple[int, ...]) -> Window:

@@ -24,10 +24,8 @@ from ..kernels import movement
 from ..rounding import is_quantized, to_stored
 from ..traits import Trait
 from . import OPERATORS
-from .fused import activated
 from .generating import ANY_TYPE, NUMBERS, int32, positions, same_type_operand, some_axes
-from .operands import axis_within, same_quantization, scalar
-from .type_rules import KEEPS_TYPE, ONE_TYPE, like_result
+from .operands import KEEPS_TYPE, ONE_TYPE, activated, axis_within, like_result, same_quantization, scalar
 
 
 def _valid_margins(totals: Sequence[int], limits: Sequence[int]) -> Domain:

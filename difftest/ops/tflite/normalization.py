@@ -17,9 +17,8 @@ from ..rounding import is_quantized, scale_and_zero
 from ..schemes import QUANTISED
 from ..traits import Trait
 from . import OPERATORS
-from .fused import activated
 from .generating import activation, image
-from .type_rules import KEEPS_TYPE, like_result
+from .operands import KEEPS_TYPE, activated, like_result
 
 
 def _fixed_point(call: Call) -> FixedPoint | None:

@@ -24,10 +24,9 @@ from ..rounding import is_quantized, scale_and_zero, to_real
 from ..schemes import HYBRID, dtype_of, spanning, stored
 from ..traits import Trait
 from . import OPERATORS
-from .fused import CLAMPS, activated
-from .generated_weights import bias, symmetric
-from .generating import ACTIVATIONS
+from .generating import ACTIVATIONS, bias, symmetric
 from .linear import bias_of, is_hybrid, weights_of
+from .operands import CLAMPS, activated
 
 # An LSTM's operands. Gates come in the order input, forget, candidate, output.
 _INPUT_WEIGHTS, _RECURRENT_WEIGHTS, _BIASES, _NORMS = 1, 5, 12, 20

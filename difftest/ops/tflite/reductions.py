@@ -15,8 +15,7 @@ from ..kernels.fixed_point import widened
 from ..traits import Sums, Trait
 from . import OPERATORS
 from .generating import NUMBERS, int32, positions, same_type_operand, some_axes
-from .operands import axis_within, same_quantization, scalar, step_of
-from .type_rules import KEEPS_TYPE, ONE_TYPE
+from .operands import KEEPS_TYPE, ONE_TYPE, axis_within, same_quantization, scalar, step_of
 
 _AXES = sizes.reduced_axes("keep_dims", False)
 

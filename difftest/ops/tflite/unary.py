@@ -21,10 +21,8 @@ from ..rounding import is_quantized, scale_and_zero, to_real
 from ..schemes import QUANTISED, dtype_of
 from ..traits import Trait
 from . import OPERATORS
-from .fused import CLAMPS
 from .generating import FLOATS
-from .operands import step_of
-from .type_rules import KEEPS_TYPE
+from .operands import CLAMPS, KEEPS_TYPE, step_of
 
 _PIECEWISE: dict[str, Function] = {
     "ABS": unary.absolute,

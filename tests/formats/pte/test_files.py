@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from difftest.cases.bundled import bundled_cases
+from difftest.cases.recorded_search import bundled_cases
 from difftest.errors import ModelError, UnsupportedError, UsageError
 from difftest.formats.files import model_bytes, parse_model, read_model, write_model
 from difftest.formats.graph import Constant
