@@ -16,7 +16,7 @@ from .runner.run import check
 def assert_equivalent(model: StrPath | Sequence[StrPath], **options: Any) -> Result:
     """Like `check`, but raises AssertionError wherever the command would not exit 0.
 
-    What passes without proof, being undecided or unsupported, gives a warning.
+    A model that passes as undecided or unsupported gives a warning.
     """
     __tracebackhide__ = True
     result = check(model, **options)

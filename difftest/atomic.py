@@ -30,18 +30,18 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 def require_writable(folder: Path, named: Path) -> None:
-    """Raises UsageError, about `named`, unless `folder` could be made and filled. Leaves nothing behind."""
+    """Raises a UsageError about `named` unless `folder` can be created and written. Leaves no files."""
     with _explained(named):
         for place in (folder, *folder.parents):
             with contextlib.suppress(FileNotFoundError):
                 place.lstat()
                 break
-        # Permission bits tell nothing of read-only and special file systems, so try it.
+        # Permission bits do not reveal read-only or special file systems, so try a real write.
         tempfile.TemporaryFile(dir=place).close()
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it is written to rather than replaced, as a pipe, a device or our own output is."""
+    """Returns whether `path` must be written in place: a pipe, a device or our standard output."""
     is_special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
     return is_special or _is_standard_output(path)
 
@@ -54,7 +54,7 @@ def _is_standard_output(path: Path) -> bool:
 
 
 def write_file(path: Path, content: str | bytes) -> None:
-    # A file name that is no valid UTF-8 reaches us as lone surrogates.
+    # A file name that is not valid UTF-8 reaches us as lone surrogates.
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     with _explained(path):
         if _is_standard_output(path):
@@ -78,7 +78,7 @@ def write_file(path: Path, content: str | bytes) -> None:
 
 @contextlib.contextmanager
 def writing_folder(path: Path) -> Iterator[Path]:
-    """Yields an empty folder, which then takes the place of `path`."""
+    """Yields an empty folder, which replaces `path` when the block ends."""
     with _explained(path):
         partial, old = _partial_beside(path), _partial_beside(path)
         try:
@@ -89,7 +89,7 @@ def writing_folder(path: Path) -> Iterator[Path]:
             try:
                 partial.rename(path)
             except OSError:
-                if not path.is_dir():  # else another run has just written the same thing
+                if not path.is_dir():  # a folder here means another run just wrote the same thing
                     with contextlib.suppress(OSError):
                         old.rename(path)
                     raise
@@ -100,9 +100,9 @@ def writing_folder(path: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def locked(file: Path, if_taken: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Holds a lock that ends with the process, so a killed run holds none.
+    """Holds a file lock that is released when the process ends, even if it is killed.
 
-    If another process has it, `if_taken` is called before the wait, and may raise instead.
+    If another process has the lock, `if_taken` is called before waiting, and may raise to avoid the wait.
     """
     from filelock import FileLock, Timeout
 

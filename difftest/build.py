@@ -26,7 +26,7 @@ Buildable = ModelBuilder | ProgramBuilder | OnnxBuilder | Graph
 
 
 def save(model: Buildable, path: str | Path) -> Path:
-    """Also for what `difftest.strategies.models` draws."""
+    """Writes a builder's model to a file. Also takes a graph drawn from `difftest.strategies.models`."""
     try:
         write_model(model if isinstance(model, Graph) else model.graph(), Path(path))
     except UnsupportedError as error:
@@ -40,7 +40,10 @@ def check_model(
     expected: Sequence[ArrayLike] = (),
     **options: Any,
 ) -> Result:
-    """As `difftest.check`. Given `inputs`, only those are run, unless `cases` asks for generated ones too."""
+    """Checks a built model, as `difftest.check` does a file.
+
+    If `inputs` are given, only those are run, unless `cases` asks for generated ones too.
+    """
     if len(expected) and inputs is None:
         raise UsageError("expected outputs need their inputs")
     graph = model if isinstance(model, Graph) else model.graph()

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 
 class DifftestError(Exception):
-    """Something the user can mend. The message names the thing and the cause."""
+    """A problem that the user can fix. The message names what is wrong and why."""
 
 
 class UsageError(DifftestError):
@@ -15,11 +15,11 @@ class UsageError(DifftestError):
 
 
 class ModelError(DifftestError):
-    """A file is no readable model. The message gives the cause; callers add the path."""
+    """A file is not a readable model. The message gives the cause; callers add the path."""
 
 
 class UnsupportedError(DifftestError):
-    """A valid model needs something that is not there: an operator, a type or a format."""
+    """A valid model needs an operator, a type or a format that is not supported."""
 
 
 class UndefinedError(DifftestError):
@@ -27,11 +27,11 @@ class UndefinedError(DifftestError):
 
 
 class InternalError(Exception):
-    """A programming error in difftest. It is no DifftestError, so that nothing takes it for bad input."""
+    """A bug in difftest. It is not a DifftestError, so that no handler mistakes it for bad input."""
 
     @classmethod
     def of(cls, error: Exception, during: str = "") -> InternalError:
-        """Names the line that raised `error`."""
+        """Wraps `error` in an InternalError that names the line that raised it."""
         import traceback
 
         if isinstance(error, cls):

@@ -21,7 +21,7 @@ class Form(Enum):
     ONE = auto()
     SWITCH = auto()  # a flag without a value
     LIST = auto()  # a repeatable flag
-    TABLE = auto()  # a repeatable NAME=VALUE; entries from several places add up
+    TABLE = auto()  # a repeatable NAME=VALUE; entries from several places are merged
 
 
 def _same(value: Any) -> Any:
@@ -30,14 +30,17 @@ def _same(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Kind:
-    """Each function raises ValueError with the rule that is broken, as in "must be above 0, not -1"."""
+    """How one kind of option value is parsed and checked.
 
-    check: Callable[[Any], Any] = _same  # normalises a value from any source; for a table, one entry's
+    Each function raises ValueError with the broken rule, as in "must be above 0, not -1".
+    """
+
+    check: Callable[[Any], Any] = _same  # normalises a value, or a table entry, from any source
     parse: Callable[[str], Any] = str  # reads a flag's text; for a table, what follows the "="
-    read: Callable[[Any], Any] = _same  # holds a suite file's value to its stricter form
+    read: Callable[[Any], Any] = _same  # checks a suite file's value, whose form is stricter
     form: Form = Form.ONE
     choices: Sequence[str] | None = None
-    move: Callable[[Any, Move], Any] = lambda value, move: value  # changes the path of each file in it
+    move: Callable[[Any, Move], Any] = lambda value, move: value  # applies `move` to each path in the value
 
 
 def require(holds: bool, rule: str, value: Any) -> Any:
@@ -54,7 +57,7 @@ def located(folder: str | os.PathLike[str], name: str) -> str:
 
 
 def pattern_in(folder: str | os.PathLike[str], name: str) -> str:
-    """As `located`, for what may be a glob. Brackets in the folder's own name are none."""
+    """Like `located`, for a name that may be a glob. Glob characters in `folder` are taken literally."""
     path = located(folder, name)
     return (
         path if os.path.lexists(path) or not glob.has_magic(name) else located(glob.escape(str(folder)), name)
@@ -122,7 +125,7 @@ def _specs(value: Any) -> tuple[Spec, ...]:
 
 
 def _setting(value: Any) -> Any:
-    """Takes the value of one BACKEND.OPTION, or a table of one backend's options."""
+    """Converts the value of one BACKEND.OPTION, or a table of one backend's options, to text."""
     if isinstance(value, Mapping):
         return {name: _setting(item) for name, item in value.items()}
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,4 +1,4 @@
-"""Frozen dataclasses to and from plain JSON data."""
+"""Converts frozen dataclasses to and from plain JSON data."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ def _key(field: dataclasses.Field[Any]) -> str:
 
 @cache
 def _fields(kind: Any) -> dict[str, tuple[str, Any]]:
-    """By key: each field's name and type."""
+    """Returns each field's name and type, by its key in stored files."""
     hints = get_type_hints(kind)
     return {_key(field): (field.name, hints[field.name]) for field in dataclasses.fields(kind)}
 
 
 def to_plain(value: Any) -> Any:
-    """JSON has no NaN or infinity, so those become the strings "nan", "inf" and "-inf"."""
+    """Converts a value to JSON data. JSON has no NaN or infinity, so they become "nan", "inf" and "-inf"."""
     if dataclasses.is_dataclass(value):
         return {_key(field): to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, dict):
@@ -42,7 +42,10 @@ def to_plain(value: Any) -> Any:
 
 
 def from_plain(kind: type[T], data: Any) -> T:
-    """Unknown keys are ignored and missing ones take their defaults. Raises ValueError on a invalid."""
+    """Builds a `kind` from JSON data.
+
+    Unknown keys are ignored and missing ones take their defaults. Raises ValueError if the data is malformed.
+    """
     try:
         return cast(T, _convert(kind, data))
     except (TypeError, AttributeError) as error:

@@ -1,4 +1,4 @@
-"""The text of `--backend`: NAME, FILE.py or FILE.toml, each optionally with @ENV."""
+"""Parses the value of `--backend`: NAME, FILE.py or FILE.toml, each optionally with @ENV."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Spec(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Spec:
-        """Splits at the @. A path on either side may hold an @ of its own."""
+        """Splits a spec at the @ before its environment. A path on either side may contain an @ too."""
         if text.lower().endswith(_FILE_SUFFIXES):
             return cls(text)
         if match := _FILE_WITH_ENVIRONMENT.fullmatch(text):
@@ -32,7 +32,7 @@ class Spec(NamedTuple):
 
     @property
     def label(self) -> str | None:
-        """What follows the @ in the backend's name, and so in its lanes' names."""
+        """The text after the @ in the names of the backend and its lanes."""
         return self.written or self.environment
 
     def named(self, name: str) -> Spec:
@@ -45,11 +45,14 @@ class Spec(NamedTuple):
 
     @property
     def names_version(self) -> bool:
-        """A folder that is called like a version is written ./2.3.0. A file has no versions."""
+        """Whether the environment is a version rather than a folder.
+
+        A folder named like a version must be written ./2.3.0. A backend given as a file has no versions.
+        """
         return not self.is_file and VERSION.fullmatch(self.environment or "") is not None
 
     def anchored(self, folder: str | os.PathLike[str] = "") -> Spec:
-        """Returns it with absolute paths, taking relative ones from `folder`. Its label stays."""
+        """Returns the spec with relative paths resolved against `folder`. Its label is unchanged."""
 
         def absolute(path: str) -> str:
             return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
@@ -59,7 +62,7 @@ class Spec(NamedTuple):
         return Spec(self.moved(absolute).backend, environment, self.label)
 
     def moved(self, move: Callable[[str], str]) -> Spec:
-        """Returns it with its file, if it names one, in another place."""
+        """Returns the spec with `move` applied to its file's path, if it names a file."""
         return self._replace(backend=move(self.backend)) if self.is_file else self
 
 

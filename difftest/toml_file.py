@@ -40,12 +40,14 @@ class TomlFile:
         return UsageError(f"{self.path}:{self._line_of(key)}: {problem}")
 
     def _line_of(self, key: Key) -> int:
-        """tomllib keeps no positions, so this looks for the shortest start of the file that has the key."""
+        """Returns the line that defines `key`. tomllib keeps no positions, so this searches for the shortest
+        prefix of the file that has the key.
+        """
         lines = [line + "\n" for line in self._text.split("\n")]
         cuts = [number for number, line in enumerate(lines) if _MAY_START_STATEMENT.match(line)]
 
         def statement_at(index: int) -> tuple[int, dict[str, Any]]:
-            """The line where it starts, and all that comes before."""
+            """Returns the line where a statement starts, and the parsed content before it."""
             for cut in reversed(cuts[: index + 1]):
                 try:
                     return cut + 1, tomllib.loads("".join(lines[:cut]))

@@ -1,4 +1,4 @@
-"""Narrows the inputs' domains until the oracle finds a few harsh probes defined and finite."""
+"""Narrows input domains until the reference gives defined, finite results on a few harsh probes."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ PROBES = (
     Recipe(8, Fill.HALVES, 2),
     Recipe(9, Fill.PAIRS),  # starts with the ends of the domain, which a few random elements may miss
 )
-_RUNAWAY_COST = 6  # in trials
+_RUNAWAY_COST = 6  # how many dry runs of the budget a runaway one uses up
 
 
 @dataclass(frozen=True)
@@ -42,22 +42,22 @@ class Restraint:
         return domain.meet(Domain(low, high, self.least, most))
 
 
-# Mildest first.
+# The restraints to try, mildest first.
 _LADDER = tuple(
     Restraint(most, sign, least)
     for sign in Sign
     for least in (0, 0.125)
     for most in (math.inf, 128, 32, 8, 3, 0.875)
 )
-Restraints = tuple[Restraint, ...]  # of each input
+Restraints = tuple[Restraint, ...]  # one for each input
 
 
 @dataclass(frozen=True)
 class Calibration:
     restraints: Restraints
-    is_clean: bool  # on every probe
+    is_clean: bool  # every probe gave a clean dry run
     best: DryRun
-    witness: Recipe  # gave the best trial, under the restraints
+    witness: Recipe  # the probe that gave the best dry run under the restraints
 
 
 def calibrate(
@@ -68,7 +68,7 @@ def calibrate(
     chosen = next(filter(search.passes, _candidates(len(slots))), None)
     if chosen is None:
         return search.best(max(search.trials, key=search.merit))
-    for position in range(len(slots) if len(slots) > 1 else 0):  # perhaps only some inputs need it
+    for position in range(len(slots) if len(slots) > 1 else 0):  # try relaxing each input on its own
         old = chosen[position]
         milder = dict.fromkeys([Restraint(), Restraint(most=old.most), replace(old, most=math.inf)])
         options = [(*chosen[:position], one, *chosen[position + 1 :]) for one in milder]
@@ -81,7 +81,7 @@ def _candidates(count: int) -> Iterator[Restraints]:
         yield (restraint,) * count
     for most in (math.inf, 8):
         yield (Restraint(most, Sign.POSITIVE, 2),) * count
-    for position in range(min(count, 4) if count > 1 else 0):  # for a difference of two inputs
+    for position in range(min(count, 4) if count > 1 else 0):  # keeps a difference of two inputs positive
         above, below = Restraint(8, Sign.POSITIVE, 0.125), Restraint(8, Sign.NEGATIVE)
         yield tuple(above if at == position else below for at in range(count))
 
@@ -100,7 +100,7 @@ class _Search:
             Slot(slot.tensor, restraint.apply(slot.tensor, slot.domain))
             for slot, restraint in zip(self._slots, restraints, strict=True)
         ]
-        is_first = not self.trials  # is tried in full, as the one to fall back on
+        is_first = not self.trials  # the first candidate is the fallback, so it gets every probe
         passed = True
         for probe in list(self._probes):
             inputs = expand(slots, [probe] * len(slots))
@@ -112,7 +112,7 @@ class _Search:
                 self._budget -= _RUNAWAY_COST if self._seen[key].validity is Validity.RUNAWAY else 1
             trial = self.trials.setdefault(restraints, {})[probe] = self._seen[key]
             if trial.validity is not Validity.CLEAN:
-                self._probes.sort(key=lambda other: other is not probe)  # it is likely to fail again
+                self._probes.sort(key=lambda other: other is not probe)  # move it first: likely to fail again
                 passed = False
                 if not is_first:
                     break

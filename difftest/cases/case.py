@@ -20,7 +20,7 @@ class Case:
     subgraph: int = 0  # the entry that it runs
     fresh: bool = True  # starts a sequence: a stateful model is reset before it
     origin: Origin = Origin.GENERATED
-    number: int = 0  # its place among the cases of its origin
+    number: int = 0  # its position among the cases with the same origin
     expected: tuple[Array, ...] | None = None  # recorded outputs
     source: str = ""  # the file that it was read from
     extreme: bool = False  # results that are not finite are judged too

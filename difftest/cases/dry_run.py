@@ -1,4 +1,4 @@
-"""Tries inputs on the reference interpreter, to see what inference cannot."""
+"""Runs inputs on the reference interpreter, to find problems that static inference misses."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from .inference import risky_sites
 SHORT_LOOP = 300  # iterations
 _LARGE_TENSOR = 2**22  # elements
 _WORK = 3 * 10**7  # elements that one search may compute
-_OVERHEAD = 2000  # of an operator, in elements
+_OVERHEAD = 2000  # the fixed cost of one operator, counted in elements
 
 
 class Validity(IntEnum):
@@ -37,7 +37,7 @@ class DryRun:
     validity: Validity
     cause: str
     steps: int  # operators that ran
-    is_complete: bool  # or else the reference lacks an operator, and the outcome is of those before it
+    is_complete: bool  # False if the reference lacks an operator; only the earlier ones then ran
     shapes: dict[int, dict[int, Shape]]
 
 
@@ -46,7 +46,10 @@ class _Runaway(Exception):
 
 
 def affordable_dry_runs(graph: Graph, most: int) -> int:
-    """Counts work, not time, so that a slow machine gets the same cases."""
+    """Returns how many dry runs of `graph` fit the budget, up to `most`.
+
+    The budget counts work, not time, so that a slow machine gets the same cases.
+    """
     work = sum(tensor.size for tensor in graph.tensors()) + _OVERHEAD * sum(1 for _ in graph.operators())
     return min(_WORK // max(work, 1), most)
 
@@ -54,10 +57,10 @@ def affordable_dry_runs(graph: Graph, most: int) -> int:
 def attempt(
     graph: Graph, subgraph: int, inputs: Sequence[Array], iterations: float = math.inf, is_guess: bool = False
 ) -> DryRun:
-    """Runs from the model's first state.
+    """Does a dry run of `inputs` from the model's initial state.
 
-    If the inputs' shapes are a guess, any error of a kernel refuses them. A bug in it shows on the real
-    cases.
+    If the input shapes are a guess, any kernel error counts as refusing them. A real bug in the kernel still
+    shows on the real cases.
     """
     run = _Run(graph, iterations, max((array.size for array in inputs), default=0))
     run.shapes[subgraph].update(zip(graph.subgraphs[subgraph].inputs, (x.shape for x in inputs), strict=True))
@@ -113,7 +116,8 @@ class _Run:
 
 def _is_clean(step: Step, outputs: Sequence[Array], is_risky: bool) -> bool:
     if not all(map(_is_finite, outputs)):
-        # Such as a mask of -inf, from a constant or a scalar argument.
+        # This is fine if an operand is not finite either, such as a -inf mask in a constant or a scalar
+        # argument.
         scalars = [
             np.array(item) for item in step.operator.options.get("args", ()) if isinstance(item, float)
         ]

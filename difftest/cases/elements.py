@@ -31,7 +31,7 @@ def float_info(dtype: str) -> np.finfo[Any]:
 
 
 def repeated(values: Array, count: int) -> Array:
-    """As np.resize, which takes a Python step for each repeat."""
+    """Repeats `values` to `count` elements. Faster than np.resize, which loops in Python for each repeat."""
     return np.tile(values.reshape(-1), -(-count // values.size))[:count]
 
 
@@ -54,7 +54,7 @@ class Elements:
 
     @cached_property
     def pairs(self) -> Array:
-        """Two rows, in which each special value meets each. The most telling pairs come first."""
+        """Every pair of special values, as two rows. The pairs most likely to find a fault come first."""
         count = len(self.specials)
         left = np.tile(np.arange(count), count)
         right = (left + np.repeat(np.arange(count), count)) % count
@@ -97,7 +97,7 @@ class Floats(Elements):
         self.specials = np.array(specials, self.dtype)
 
     def _inward(self, bound: Array, direction: float) -> Array:
-        """The nearest value of the type on the inner side of a bound."""
+        """Returns the value of this type that is nearest to `bound` on its inner side."""
         near = np.asarray(bound).astype(self.dtype)
         wide = near.astype(np.float64)
         outside = wide < bound if direction > 0 else wide > bound
@@ -111,7 +111,8 @@ class Floats(Elements):
         dense = recipe.fill in (Fill.UNIFORM, Fill.BELL, Fill.RAMP, Fill.CONSTANT)
         if self._extreme and recipe.fill is Fill.MIXED:
             exponents = noise.below(count, self._info.maxexp - self._info.minexp) + self._info.minexp
-            # Half are where argument reduction and conversion to integers break down.
+            # Half of the exponents are in the range where argument reduction and conversion to integers break
+            # down.
             middling = np.minimum(noise.below(count, 40), self._info.maxexp - 1)
             values = np.ldexp(values, np.where(noise.below(count, 2), exponents, middling))
         elif self._extreme and recipe.exponent >= 10:
@@ -154,7 +155,10 @@ class Floats(Elements):
         return wide.astype(self.dtype, copy=False)
 
     def _inside(self, strays: Array, noise: Noise) -> Array:
-        """Values within the bounds: as far from the one nearer to zero as the strays are large."""
+        """Returns replacements within the bounds for `strays`, which lie outside them.
+
+        Each is its own magnitude away from the bound nearer to zero, or anywhere inside if that does not fit.
+        """
         low, high = self._low, self._high
         size = np.where(np.isfinite(strays), np.abs(strays), 1)
         moved = np.where(np.abs(low) <= np.abs(high), low + size, high - size)
@@ -163,7 +167,7 @@ class Floats(Elements):
 
 
 class Integers(Elements):
-    """Also booleans, as 0 and 1."""
+    """Makes integer elements, and booleans as 0 and 1."""
 
     def __init__(self, tensor: Tensor, domain: Domain, extreme: bool) -> None:
         self.dtype = numpy_dtype(tensor.dtype)
@@ -194,7 +198,7 @@ class Integers(Elements):
         low, high = int(self._low.min()), int(self._high.max())
         self._is_whole_type = len(table) == 1 and high - low + 1 == 256**self.dtype.itemsize
         self._centre, self._reach = min(max(zero, low), high), max(high - zero, zero - low)
-        # Such types and ranges are used in full, where plain integers are mostly small.
+        # These types and ranges are covered in full, whereas plain integers are kept mostly small.
         self._spans = self._quantized or domain.structural or domain.given or extreme or most < 256
         self._lowest, self._highest = low, high
         specials = [zero, high, low, zero + 1, zero - 1, zero + 2, zero - 2, high - 1, low + 1, 0]
@@ -248,7 +252,7 @@ class Integers(Elements):
             steps = np.abs(steps) if self._centre == self._lowest else -np.abs(steps)
         np.rint(steps, out=steps)
         steps += self._centre
-        # The largest 64-bit integers round up as floats, beyond the type.
+        # The largest 64-bit integers round up as floats, which would overflow the type.
         top = self._highest if self._highest < 2**53 else math.nextafter(self._highest, 0)
         return np.asarray(np.clip(steps, self._lowest, top, out=steps).astype(self.dtype))
 
@@ -274,7 +278,7 @@ class Integers(Elements):
 
 
 class Complexes(Elements):
-    """The domain holds for the real and the imaginary part."""
+    """Makes complex elements. The domain applies to both the real and the imaginary part."""
 
     def __init__(self, dtype: str, domain: Domain, extreme: bool) -> None:
         self.dtype = numpy_dtype(dtype)
@@ -291,7 +295,7 @@ class Complexes(Elements):
 
 
 class Strings(Elements):
-    """None ends in a zero byte, which NumPy would drop."""
+    """Makes string elements. No string ends in a zero byte, because NumPy would drop it."""
 
     def __init__(self, extreme: bool) -> None:
         specials = [b"", b"a", b" ", b"0", b"A", b"the", b"two words", b"-1.5", "é".encode(), "語".encode()]
@@ -311,7 +315,7 @@ class Strings(Elements):
 
 
 def elements_of(tensor: Tensor, domain: Domain, extreme: bool) -> Elements:
-    """Raises UsageError if the user's range holds no value of the type."""
+    """Returns the `Elements` for a tensor. Raises UsageError if the user's range has no value of its type."""
     with np.errstate(all="ignore"):
         if is_float(tensor.dtype):
             return Floats(tensor.dtype, domain, extreme)

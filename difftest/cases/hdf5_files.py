@@ -60,7 +60,7 @@ def expected_beside(path: Path) -> Path | None:
 
 
 def load_hdf5(path: Path, graph: Graph) -> list[Case]:
-    """The cases are for the first entry that they all fit."""
+    """Loads an HDF5 file's cases, for the first entry of the model that they all fit."""
     inputs, expected = _read(path), expected_beside(path)
     outputs = _read(expected) if expected else None
     if outputs and len(outputs.arrays) != len(inputs.arrays):

@@ -15,7 +15,7 @@ import numpy as np
 from ..formats.graph import Array
 from .recipes import Fill, Recipe, Sign
 
-_SPAN = 2**14  # words that one step gives, and the places in a table at which it may start
+_SPAN = 2**14  # words made in one step, and also the number of start offsets in a table
 
 
 @cache
@@ -24,7 +24,10 @@ def _tables() -> Array:
 
 
 class Noise:
-    """Combines two windows into fixed random tables with a random word: faster than any generator."""
+    """A random source that XORs two slices of fixed random tables with a random word.
+
+    This is faster than any bit generator.
+    """
 
     def __init__(self, *seed: int) -> None:
         self._state = repr(seed).encode()
@@ -41,17 +44,20 @@ class Noise:
         return words.view(dtype)[:count]
 
     def below(self, count: int, limit: int) -> Array:
-        """For limits up to a few thousand."""
+        """Returns `count` integers in [0, limit). `limit` may be up to a few thousand."""
         return self.bits(count, "uint16").astype(np.int32) * limit >> 16
 
     def uniform(self, count: int) -> Array:
-        """In [-1, 1]."""
+        """Returns `count` uniform float32 values in [-1, 1]."""
         values = self.bits(count, "int32").astype(np.float32)
         values *= np.float32(2.0**-31)
         return values
 
     def bell(self, count: int) -> Array:
-        """The sum of three uniform values: variance 1, and several times as quick as a normal one."""
+        """Returns sums of three uniform values.
+
+        They have variance 1, and are several times faster to make than normally distributed values.
+        """
         values = self.bits(count, "int8").astype(np.float32)
         values += self.bits(count, "int8")
         values += np.float32(1)
@@ -60,12 +66,12 @@ class Noise:
         return values
 
     def powers_of_two(self, count: int, low: int, high: int) -> Array:
-        """For exponents of normal float32 numbers."""
+        """Returns powers of two from 2**low to 2**high. Both ends must be normal float32 numbers."""
         fields: Array = (self.below(count, high - low + 1) + (low + 127)) << 23
         return fields.view(np.float32)
 
     def pattern(self, recipe: Recipe, count: int) -> Array:
-        """The recipe's distribution and sign at about unit scale, as float32."""
+        """Returns float32 values with the recipe's distribution and sign, at about unit scale."""
         match recipe.fill:
             case Fill.ZEROS:
                 return np.zeros(count, np.float32)

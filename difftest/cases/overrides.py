@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def input_names(graph: Graph, subgraph: int) -> list[list[str]]:
-    """Each input's names, most specific first: in signatures, as a tensor, and its position."""
+    """Returns each input's names, most specific first: signature names, tensor name, position."""
     body = graph.subgraphs[subgraph]
     ports = [
         port for signature in graph.signatures if signature.subgraph == subgraph for port in signature.inputs
@@ -30,7 +30,7 @@ def input_names(graph: Graph, subgraph: int) -> list[list[str]]:
 
 
 def matched(overrides: Mapping[str, T], names: list[list[str]]) -> dict[int, T]:
-    """By input position. A key that is some input's name is not also taken as a position."""
+    """Returns the overrides by input position. A key that is an input's name is not also a position."""
     proper = {name for own in names for name in own[:-1]}
     found = {}
     for position, own in enumerate(names):
@@ -68,7 +68,7 @@ def given_range(tensor: Tensor, low: float, high: float) -> Domain:
         if not low <= high:
             raise UsageError("LOW must be a number no greater than HIGH")
         least, most = _limits(tensor.dtype)
-        # As floats, since that is how a flag gives the largest 64-bit integer.
+        # Compare as floats, since a flag gives the largest 64-bit integer as a float.
         beyond = any(
             math.isfinite(end) and not float(least) <= float(end) <= float(most) for end in (low, high)
         )
@@ -89,7 +89,7 @@ def _limits(dtype: str) -> tuple[float, float]:
 
 
 def shape_misfit(tensor: Tensor, shape: Shape) -> str:
-    """Why the tensor cannot have that shape, or nothing."""
+    """Returns why the tensor cannot have `shape`, or "" if it can."""
     if tensor.is_ranked and len(shape) != len(tensor.shape):
         return f"its rank is {len(shape)}, but the model's tensor is {tensor.describe()}"
     for axis, size in enumerate(shape):

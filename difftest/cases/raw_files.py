@@ -24,7 +24,7 @@ _LARGEST_SHAPE_FILE = 4096
 
 
 def raw_prefix(path: Path) -> str | None:
-    """What stands before `input0`, given any of the input files or their common prefix."""
+    """Returns the part of the path before `input0`, given any input file or their common prefix."""
     match = _INPUT.fullmatch(str(path))
     return match[1] if match and (os.path.lexists(path) or os.path.lexists(f"{match[1]}input0")) else None
 
@@ -35,7 +35,7 @@ def raw_files(prefix: str) -> list[Path]:
 
 
 def load_raw(prefix: str, graph: Graph) -> Case:
-    """The case is for the first entry that it fits."""
+    """Loads raw tensor files as a case, for the first entry of the model that they fit."""
     misfits = []
     for entry in graph.entries:
         try:
@@ -48,7 +48,7 @@ def load_raw(prefix: str, graph: Graph) -> Case:
 
 
 def from_raw(data: bytes, tensor: Tensor, shape: Shape | None = None) -> Array:
-    """Little-endian elements in row-major order. Without `shape`, one dynamic dimension may vary."""
+    """Decodes little-endian, row-major bytes. Without `shape`, one dynamic dimension may vary."""
     if tensor.dtype == "string":
         raise UnsupportedError("strings cannot be given as raw bytes")
     kind = numpy_dtype(tensor.dtype)

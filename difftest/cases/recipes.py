@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class Fill(IntEnum):
-    """Simplest first, since shrinking moves towards the first."""
+    """How a tensor is filled. Listed simplest first, since shrinking moves towards the first."""
 
     ZEROS = 0
     CONSTANT = 1
@@ -32,7 +32,7 @@ class Fill(IntEnum):
     RAMP = 7
     MIXED = 8  # each element has its own scale
     SPECIALS = 9
-    PAIRS = 10  # special values in order, so that each meets each in another input
+    PAIRS = 10  # special values in order, so that two inputs cover every pair
 
 
 class Sign(IntEnum):
@@ -50,9 +50,9 @@ class Echo(IntEnum):
 
 
 EXPONENTS = (0, 1, -1, 2, -2, 3, -4, 5, -7, 7, 9, 10, -12, -20)
-FIRST, LAST = 0, 1  # places; the others count from 2
+FIRST, LAST = 0, 1  # places that mean the first and last element; the others count from 2
 PLACES = 2**20
-SPECIALS = 64  # more than any type has
+SPECIALS = 64  # more special values than any type has
 WHOLE_TENSOR = 2**30
 
 
@@ -64,9 +64,9 @@ class Recipe:
     sign: Sign = Sign.ANY
     echo: Echo = Echo.NONE
     extreme: bool = False
-    restrained: bool = True  # keeps to what calibration found safe
+    restrained: bool = True  # stay within the ranges that calibration found safe
     placed: tuple[tuple[int, int], ...] = ()  # (place, special value)
-    turn: int = 0  # how far the walk through the pairs has come
+    turn: int = 0  # how far this case is through the list of special pairs
     # Shrinking clears all but the `width` elements before `stop`.
     stop: int = WHOLE_TENSOR
     width: int = WHOLE_TENSOR
@@ -74,13 +74,13 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Style:
-    """What the inputs of one case choose from, each for itself."""
+    """The recipe choices for one case. Each input picks from them independently."""
 
     fills: tuple[Fill, ...]
     exponents: tuple[int, ...] = (0,)
     signs: tuple[Sign, ...] = (Sign.ANY,)
     echoes: tuple[Echo, ...] = (Echo.NONE,)
-    places: tuple[int | None, ...] = ()  # of special values; None is anywhere
+    places: tuple[int | None, ...] = ()  # where special values go; None means anywhere
     extreme: bool = False
 
 
@@ -104,7 +104,7 @@ _EXTREME_PAIRS = replace(PAIRS, extreme=True)
 _EXTREME_MIXED = Style((Fill.MIXED,), extreme=True)
 _EXTREME_SPIKED = replace(SPIKED, extreme=True)
 
-# The styles of successive cases. Luck alone would leave a short run without some of them.
+# The styles of successive cases. The order is fixed because a short run would miss some at random.
 _ORDINARY = (
     *(SPIKED, MIXED, TIES, BELL, PAIRS, LARGE, NEGATIVE, UNIT, POSITIVE, PAIRS),
     *(TINY, Style((Fill.SPARSE,), (0, 2)), _SPECIALS, UNIT, PAIRS, Style(_DENSE, (3, 5, 7)), CONSTANT),
@@ -132,7 +132,7 @@ def pick(draw: st.DrawFn, options: Sequence[T]) -> T:
 
 @st.composite
 def recipes(draw: st.DrawFn, style: Style, count: int, turn: int) -> tuple[Recipe, ...]:
-    """One for each of a case's inputs."""
+    """Draws one recipe for each of a case's `count` inputs."""
 
     def placed(place: int | None) -> tuple[int, int]:
         return draw(st.integers(0, PLACES)) if place is None else place, draw(st.integers(0, SPECIALS))
@@ -154,7 +154,7 @@ def recipes(draw: st.DrawFn, style: Style, count: int, turn: int) -> tuple[Recip
 
 @cache
 def outlines(styles: tuple[Style, ...]) -> st.SearchStrategy[tuple[Recipe, ...]]:
-    """For each style, a recipe that lacks what `completed` adds."""
+    """Returns a strategy for one partial recipe for each style. `completed` fills in the rest."""
 
     def of(style: Style) -> st.SearchStrategy[Recipe]:
         choices = product(style.fills, style.exponents, style.signs, style.echoes)
@@ -164,21 +164,24 @@ def outlines(styles: tuple[Style, ...]) -> st.SearchStrategy[tuple[Recipe, ...]]
 
 
 def completed(outline: Recipe, style: Style, turn: int, random: Random) -> Recipe:
-    """Adds the noise and the places of special values, of which none is simpler than another."""
+    """Adds the seed and the placed special values to a partial recipe.
+
+    They are drawn outside Hypothesis, because no choice of them is simpler than another.
+    """
     places = (random.randint(0, PLACES) if place is None else place for place in style.places)
     placed = tuple((place, random.randint(0, SPECIALS)) for place in places)
     return replace(outline, seed=random.getrandbits(32), placed=placed, turn=turn)
 
 
 def simplicity(recipe: Recipe, size: int) -> list[int]:
-    """The recipe as numbers, of which each may be lowered to get a simpler one from `simplified`."""
+    """Encodes a recipe as numbers. Lowering any of them makes `simplified` return a simpler recipe."""
     head = [recipe.fill, min(recipe.stop, size), min(recipe.width, size), recipe.extreme]
     tail = [recipe.echo, EXPONENTS.index(recipe.exponent), recipe.sign]
     return [*map(int, head + tail), *[1] * len(recipe.placed)]
 
 
 def simplified(recipe: Recipe, numbers: Sequence[int]) -> Recipe:
-    """The seed stays: a lower one is another tensor, not a simpler one."""
+    """Returns the recipe that `numbers` encode. The seed is kept, as a lower one is not simpler."""
     fill, stop, width, extreme, echo, exponent, sign, *kept = numbers
     placed = tuple(item for item, keep in zip(recipe.placed, kept, strict=True) if keep)
     return replace(

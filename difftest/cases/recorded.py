@@ -43,7 +43,10 @@ def recorded_beside(model_path: str | os.PathLike[str]) -> Path | None:
 
 
 def load_recorded(path: str | os.PathLike[str], graph: Graph) -> Case:
-    """The case is for an entry that it fits: one whose outputs fit too, `forward`, or else the first."""
+    """Loads an .npz file as a case for an entry that it fits.
+
+    It prefers an entry whose outputs fit too, then `forward`, then the first.
+    """
     with open_archive(Path(path)) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
         arrays = {key: read_array(archive, member) for key, member in members.items() if _KEY.fullmatch(key)}
@@ -70,7 +73,7 @@ def load_recorded(path: str | os.PathLike[str], graph: Graph) -> Case:
 
 @contextlib.contextmanager
 def naming(path: str | os.PathLike[str]) -> Iterator[None]:
-    """What goes wrong within becomes a UsageError that names the file."""
+    """Turns an OSError or a DifftestError in the block into a UsageError that names the file."""
     try:
         yield
     except OSError as error:
@@ -92,7 +95,7 @@ def open_archive(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 def read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
-    """Reads the header first, since NumPy allocates whatever that claims."""
+    """Reads one array of an archive. It checks the header first, as NumPy allocates whatever that claims."""
     name = member.filename.removesuffix(".npy")
     with archive.open(member) as file:
         is_first_version = np.lib.format.read_magic(file) == (1, 0)
@@ -140,7 +143,10 @@ def fit_all(arrays: Sequence[Array], tensors: Sequence[Tensor], role: str) -> tu
 
 
 def _reshaped(array: Array, tensor: Tensor, is_input: bool) -> Array:
-    """Only flat arrays and axes of size 1 are reshaped: NCHW data would fit NHWC, and be wrong."""
+    """Reshapes a recorded array to fit its tensor, if it is flat or differs only in axes of size 1.
+
+    Anything more is unsafe: NCHW data would fit an NHWC tensor, and be wrong.
+    """
     cause = shape_misfit(tensor, array.shape)
     if not cause:
         return array
@@ -168,7 +174,7 @@ def _cast(array: Array, dtype: str) -> Array:
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
         cast = array.astype(kind)
-        # Both ways, since a comparison of unlike types rounds, and a round trip can wrap twice.
+        # Compare both ways, since comparing different types rounds, and a round trip can wrap twice.
         kept = ((cast == array) & (cast.astype(array.dtype) == array)) | ((cast != cast) & (array != array))
     if dtype in PACKED_BITS:
         low, high = integer_range(dtype)

@@ -1,4 +1,4 @@
-"""Which recorded cases belong to a model: those that `--data` names, and those that lie beside it."""
+"""Finds a model's recorded cases: those that `--data` names, and those stored beside the model."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ class Recorded:
 
 
 def recorded_files(model: str | os.PathLike[str], data: Sequence[str]) -> list[Path]:
-    """Every file that the model's recorded cases may be read from. Some may not exist; it never raises."""
+    """Returns every file that the model's recorded cases may be read from.
+
+    Some of them may not exist. This never raises.
+    """
     search = _Search(Path(model))
     files: list[Path | None] = []
     for source in search.named(data) + search.beside():
@@ -41,7 +44,7 @@ def recorded_files(model: str | os.PathLike[str], data: Sequence[str]) -> list[P
 
 
 def load_named(model: Path, graph: Graph, data: Sequence[str]) -> Recorded:
-    """The cases of `--data`, of which some must be this model's."""
+    """Loads the cases that `--data` names. At least some of them must belong to this model."""
     search = _Search(model)
     return search.load(search.named(data), graph, data)
 
@@ -55,7 +58,7 @@ def load_all(model: Path, graph: Graph, data: Sequence[str]) -> Recorded:
     for source in search.beside():
         if _identity(source) in seen:
             continue
-        if is_hdf5(source) and not has_h5py():  # the user has not asked for this file
+        if is_hdf5(source) and not has_h5py():  # only a warning: the user did not ask for this file
             found.warnings.append(f"{source} was not compared: {NEEDS_H5PY}")
             continue
         more = search.load([source], graph, [str(source)])
@@ -72,7 +75,7 @@ class _Search:
     def _hash(self) -> str:
         try:
             return content_hash(open_model(self._model))
-        except (OSError, ModelError):  # whoever reads the model says why
+        except (OSError, ModelError):  # the code that reads the model reports the error
             return ""
 
     def named(self, data: Sequence[str]) -> list[Path]:
@@ -89,13 +92,13 @@ class _Search:
         with contextlib.suppress(ModelError):
             for package in packages[:1]:
                 models = package_models(package)
-                if len(models) == 1 and model in (package, models[0]):  # else the test is of a pipeline
+                if len(models) == 1 and model in (package, models[0]):  # several models are a pipeline
                     model, tests = models[0], [package / _TEST_INPUT]
         found = [recorded_beside(model), Path(f"{model}.input0"), *tests]
         return [path for path in found if path and os.path.isfile(path)]
 
     def _in_folder(self, top: Path) -> list[Path]:
-        """Recordings by the model's hash, and other files by its name."""
+        """Finds the model's files in a folder: recordings by the model's hash, other files by its name."""
         for test in (top / _TEST_INPUT, top / _TEST_INPUT.name):
             if os.path.isfile(test):
                 return [test]
@@ -160,7 +163,10 @@ def _header_if_any(path: Path) -> Header | None:
 
 @lru_cache(maxsize=2**16)
 def _cached_header(path: Path, *_version: int) -> Header | None:
-    """Each model of a folder asks about each recording of another."""
+    """Returns a recording's header without its cases, or None.
+
+    It is cached because every model in a run looks at every recording in the data folder.
+    """
     try:
         header = read_header(path)
     except DifftestError:
@@ -169,7 +175,10 @@ def _cached_header(path: Path, *_version: int) -> Header | None:
 
 
 def bundled_cases(path: Path, graph: Graph) -> list[Case]:
-    """None, unless the file is a bundle. A method's cases follow each other on one load."""
+    """Returns the cases in an ExecuTorch bundle, or an empty list for any other file.
+
+    The cases of one method run in sequence, without a reload between them.
+    """
     if graph.format != "pte" or not path.is_file() or mapped(path)[4:8] != bundle.IDENTIFIER:
         return []
     numbers = {signature.key: signature.subgraph for signature in graph.signatures}

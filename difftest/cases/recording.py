@@ -42,17 +42,17 @@ class Header:
     seed: int
     versions: dict[str, str] = field(default_factory=dict)
     backend_options: dict[str, str] = field(default_factory=dict)
-    problem: str = ""  # why it holds less than was asked for
+    problem: str = ""  # why the recording holds less than was asked for
     cases: tuple[Run, ...] = ()
 
 
 def content_hash(model: Model) -> str:
-    """The same for a model file and for a C array that holds it."""
+    """Returns a hash that is the same for a model file and for a C array that holds it."""
     return model.sha256() if model.content is None else hashlib.sha256(model.content).hexdigest()
 
 
 class RecordingWriter:
-    """Keeps only the compressed bytes of the cases that it is given."""
+    """Writes a recording. Only the compressed bytes of the added cases are kept in memory."""
 
     def __init__(self) -> None:
         self.runs: list[Run] = []
@@ -79,7 +79,7 @@ class RecordingWriter:
 
 
 def read_header(path: Path) -> Header | None:
-    """None for an .npz file that is no recording."""
+    """Returns a recording's header, or None if the .npz file is not a recording."""
     with open_archive(path) as archive:
         return _header(archive) if _HEADER in archive.namelist() else None
 
@@ -95,7 +95,7 @@ def load_recording(path: Path, graph: Graph) -> list[Case]:
                 raise UsageError(f"case {number} is for a signature that the model lacks")
             given = _arrays(archive, number, "input", run.inputs)
             inputs = fit_all(given, graph.subgraphs[run.subgraph].input_tensors, "input")
-            # As the lane gave them: a wrong shape or type is the very fault to be found.
+            # Outputs are not fitted to the model, because a wrong shape or type is a fault to report.
             outputs = None if run.outputs is None else _arrays(archive, number, "output", run.outputs)
             source, extreme = f"{number} of {path}", header.values == "extreme"
             cases.append(

@@ -1,5 +1,6 @@
-"""Simplifies cases that have no recipe, such as recorded ones or a cut operator's: fewer, with more zeros and
-rounder numbers.
+"""Simplifies cases that have no recipe, such as recorded ones or those of a cut operator.
+
+The result has fewer cases, more zeros and rounder numbers.
 """
 
 from __future__ import annotations
@@ -15,17 +16,21 @@ from . import search
 from .case import Case
 from .expansion import fingerprint
 
-_DIGITS = (1, 2, 4, None)  # significant ones that a float may keep
-_BLOCKS = 8  # into which the elements that are left are divided, each to be kept or cleared
+_DIGITS = (1, 2, 4, None)  # how many significant digits a float may keep
+_BLOCKS = 8  # the remaining elements are split into this many blocks, each kept or cleared
 
 
 def simplest_cases(
     graph: Graph, cases: Sequence[Case], fails: Callable[[Sequence[Case]], bool], calls: int
 ) -> Sequence[Case]:
-    """`fails` holds for `cases`, and is asked at most `calls` times."""
+    """Returns the simplest cases found that still fail.
+
+    `fails` must be true of `cases`, and is called at most `calls` times.
+    """
     last = cases[-1]
     tensors = graph.subgraphs[last.subgraph].input_tensors
-    # How many earlier cases stay; then for each input the end and the width of what stays; then its details.
+    # The numbers to minimise: how many earlier cases to keep; then for each input, the end and width of the
+    # range to keep; then for each input, the blocks and digits to keep.
     start = [len(cases) - 1]
     start += [number for value in last.inputs for number in (value.size, value.size)]
     start += [number for value in last.inputs for number in (*[1] * _BLOCKS, 3 * holds_floats(value))]

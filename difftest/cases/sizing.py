@@ -14,7 +14,7 @@ from ..ops.traits import Trait
 from .dry_run import DryRun, Validity, affordable_dry_runs
 from .overrides import shape_misfit
 
-Shapes = tuple[Shape, ...]  # of each input
+Shapes = tuple[Shape, ...]  # one for each input
 Group = tuple[tuple[int, int], ...]  # dimensions that change together: (input, axis)
 
 _MOST_LAYOUTS = 7
@@ -34,7 +34,11 @@ class Layout:
 def layouts(
     graph: Graph, subgraph: int, start: Shapes, fixed: Collection[int], attempt: Callable[[Shapes], DryRun]
 ) -> list[Layout]:
-    """The first is `start`, unless that is invalid and a valid one is found. Inputs in `fixed` keep it."""
+    """Returns the sets of input shapes to test.
+
+    The first is `start`, unless that is invalid and a valid one is found. Inputs in `fixed` keep their shape
+    from `start`.
+    """
     body = graph.subgraphs[subgraph]
     dimensions = tuple(
         (position, axis)
@@ -79,20 +83,23 @@ def layouts(
 
 
 def _telling_layouts(symbols: Symbols, search: _Search) -> list[Layout]:
-    """None if no usual size is valid. An open size of 1 would leave most of a model's work untested."""
+    """Returns layouts with realistic sizes for named dimensions, or an empty list if none is valid.
+
+    Leaving a dynamic size at 1 would leave most of a model's work untested.
+    """
     for start in STARTS:
         first = search.layout(symbols.shapes(start))
         if first and first.trial and first.trial.validity > Validity.REFUSED:
             break
     else:
         return []
-    if not _is_valid(first):  # the reference lacks an operator, so nothing shows which sizes suit it
+    if not _is_valid(first):  # the reference lacks an operator, so the sizes cannot be checked
         usual = search.layout(symbols.shapes(USUAL))
         return [usual if usual and _progress(usual) >= _progress(first) else first]
     found = {first.shapes: first}
     for sizes in VARIATIONS:
         wanted = replace(sizes, are_distinct=start.are_distinct)
-        # The model may pin its batch, or all but that.
+        # The model may require one batch size, or allow only the batch size to change.
         for option in (wanted, replace(start, batch=sizes.batch), replace(wanted, batch=start.batch)):
             shapes = symbols.shapes(option)
             if shapes not in found and (layout := search.layout(shapes)) and _is_valid(layout):
@@ -116,9 +123,12 @@ class _Search:
         return self._tried.get(shapes)
 
     def first_valid(self, start: Shapes, groups: Sequence[Group], given: Sequence[Shape]) -> Layout:
-        """Mends one failing operator after another, since each may pin other dimensions."""
+        """Searches for a valid layout.
+
+        It fixes one failing operator at a time, since each may constrain different dimensions.
+        """
         first = best = Layout(start, self._attempt(start))
-        # A dimension that meets one of the user's should match it, not just broadcast.
+        # A dimension that is combined with one that the user gave should match it, not just broadcast.
         for shapes in self._matching(start, groups[0], given):
             if (layout := self.layout(shapes)) and _is_valid(layout):
                 return layout
@@ -141,7 +151,11 @@ class _Search:
             yield shapes
 
     def _sizes(self, given: Sequence[Shape]) -> list[int]:
-        """A pinned size is usually one that the model mentions, or such a size over the fixed ones."""
+        """Returns the sizes to try for a dynamic dimension.
+
+        A required size is usually one that appears in the model, or such a size divided by the fixed
+        dimensions.
+        """
         shapes = [*given, *(tensor.shape for tensor in self._body.tensors)]
         mentioned = dict.fromkeys(size for shape in shapes for size in (*shape, math.prod(shape)))
         inputs = [tensor for tensor in self._body.input_tensors if tensor.dynamic_axes and tensor.size]
@@ -161,7 +175,10 @@ def _progress(layout: Layout) -> tuple[bool, int]:
 
 
 def _groups(dimensions: Group, shapes: Shapes) -> list[Group]:
-    """All; by axis, from the front or the back; all but the batch; each input's; each alone."""
+    """Returns the groups of dimensions to resize together.
+
+    They are, in order: all; by axis, from the front or the back; all but the batch; by input; each alone.
+    """
     keys: list[Callable[[int, int], object]] = [
         lambda position, axis: 0,
         lambda position, axis: axis,
@@ -191,7 +208,7 @@ def _is_affordable(body: Subgraph, shapes: Shapes) -> bool:
 
 
 def _is_batchwise(format: str, body: Subgraph) -> bool:
-    """Whether this is a plain network, which takes any batch. That spares running it."""
+    """Returns whether this is a plain network that takes any batch size, so no dry run is needed."""
     for operator in body.operators:
         traits = traits_of(format, operator)
         if Trait.BATCHWISE not in traits or not operator.inputs or len(operator.outputs) != 1:
@@ -224,7 +241,7 @@ class Sizes:
     batch: int
     sequence: int
     image: int
-    are_distinct: bool = True  # other names get other sizes, so that a mix-up of two axes shows
+    are_distinct: bool = True  # different names get different sizes, so that a mix-up of two axes shows
 
 
 # The first that is valid is kept. Images are multiples of 32, which most networks can halve five times.
@@ -236,7 +253,10 @@ _CHANNELS = 3
 
 
 class Symbols:
-    """Equal names have equal sizes. Inputs in `fixed` keep those of `start`, and pass them on."""
+    """Assigns sizes to named dimensions, with equal sizes for equal names.
+
+    Inputs in `fixed` keep their sizes from `start`, and other dimensions with the same names get them too.
+    """
 
     def __init__(self, tensors: Sequence[Tensor], start: Sequence[Shape], fixed: Collection[int]) -> None:
         self._tensors, self._start = tensors, start
@@ -253,7 +273,7 @@ class Symbols:
         return bool(self._names)
 
     def together(self, group: Collection[Dimension]) -> tuple[Dimension, ...]:
-        """The dimensions that change when these do."""
+        """Returns the dimensions that must change along with those in `group`."""
         names = {self._names[one] for one in group if one in self._names} - set(self._given)
         return tuple(dimension for dimension, name in self._names.items() if name in names)
 
@@ -278,7 +298,10 @@ class Symbols:
 
 
 def _terms(name: str, known: Collection[str]) -> list[str]:
-    """Of a sum. Exporters have two more names for the length of a decoder's mask."""
+    """Splits the name of a dimension that is a sum into its terms.
+
+    Exporters use two other names for the length of a decoder's mask, and those are sums too.
+    """
     parts = ["past_sequence_length", "sequence_length"]
     is_total = name in ("total_sequence_length", "past_sequence_length+1") and all(
         part in known for part in parts

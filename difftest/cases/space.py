@@ -19,13 +19,17 @@ from .expansion import Slot, expand
 from .inference import Inference, infer, kept_small, stored_domain
 from .recipes import Fill, Recipe, Sign
 
-Recipes = tuple[Recipe, ...]  # of each input
+Recipes = tuple[Recipe, ...]  # one for each input
 
 _MOST_TRIALS = 150
 
 
 class InputSpace:
-    """Raises UsageError for a range or shape that does not fit, and UnsupportedError for an input's type."""
+    """The valid inputs of one entry.
+
+    Creating it raises UsageError for a range or shape that does not fit, and UnsupportedError for an input of
+    an unsupported type.
+    """
 
     def __init__(
         self,
@@ -58,7 +62,7 @@ class InputSpace:
         inference = self._infer(start)
         self._iterations = SHORT_LOOP if inference.decides_loop and not self._given else math.inf
         self._restraints: Sequence[Restraint] = [Restraint()] * len(tensors)
-        self._demanded: Validity | None = None  # of each case, if cases are screened
+        self._demanded: Validity | None = None  # the validity each case needs, if cases are screened
         self._witness: Recipes = ()
 
         layouts = sizing.layouts(graph, subgraph, start.shapes, fixed, self._try_shapes)
@@ -68,7 +72,8 @@ class InputSpace:
         if inference.is_unsure or (inference.is_risky and trials and values != "luci"):
             self._calibrate(self._slots(layouts[0], inferences[0]), inference.is_unsure, trials)
         self.layouts = [self._slots(*pair, values) for pair in zip(layouts, inferences, strict=True)]
-        # Where each case is screened anyway, it may first try its luck. An endless loop costs too much.
+        # If every case is screened anyway, each may first try unrestrained values. That is not done where
+        # inputs control a loop, because an endless loop costs too much.
         is_restrained = any(restraint != Restraint() for restraint in self._restraints)
         self._may_venture = self._demanded is not None and is_restrained and not inference.decides_loop
         self._restraints = [Restraint()] * len(tensors)
@@ -90,7 +95,7 @@ class InputSpace:
         return self._attempt(self.inputs(layout, recipes, variation)).validity >= demanded
 
     def settle(self, layout: int, recipes: Recipes, variation: int = 0) -> tuple[Recipes, int]:
-        """These recipes and this variation, or if they are invalid, the nearest that are valid."""
+        """Returns `recipes` and `variation` if they are valid, and otherwise the nearest valid ones."""
         ventures = _ventures(recipes) if self._may_venture else ()
         for candidate in chain(ventures, _retreats(recipes)):
             if self.accepts(layout, candidate, variation):
@@ -153,7 +158,7 @@ class InputSpace:
     def _calibrate(self, slots: Sequence[Slot], is_unsure: bool, trials: int) -> None:
         found = calibrate(slots, self._attempt, max(trials, len(PROBES)) if is_unsure else trials)
         if found.best.validity is Validity.RUNAWAY and self._iterations < math.inf:
-            self._iterations = math.inf  # it may be long whatever the input
+            self._iterations = math.inf  # the loop may be long whatever the input
             found = calibrate(slots, self._attempt, 1)
         self._restraints, self._witness = found.restraints, (found.witness,) * len(slots)
         if is_unsure:
@@ -178,11 +183,11 @@ class InputSpace:
             )
 
     def _keep_witnessed_layouts(self) -> None:
-        """Screening needs a case to fall back on."""
+        """Keeps only the layouts that have a known valid case, which screening needs as a fallback."""
         if not self.is_usable:
             return
         witness = next((one for one in _retreats(self._witness) if self.accepts(0, one)), None)
-        if witness is None:  # it was found among ordinary values, and these are of another kind
+        if witness is None:  # the witness used ordinary values, and another kind was asked for
             self.layouts = [[Slot(slot.tensor, slot.inferred) for slot in self.layouts[0]]]
             self._may_venture = False
             self._warn("values of the kind asked for are invalid for this model, so ordinary ones are used")

@@ -1,6 +1,6 @@
 """Cases in files: a reproducer's inputs, and the failing cases that the next run tries first.
 
-A sequence is one .npz file. Its last case is `input_0`.., so `--data` reads the file too.
+A sequence is one .npz file. Its last case is stored as `input_0`.., so `--data` can read the file too.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ FORMAT = 1
 
 
 def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
-    """bfloat16 is widened to float32, since .npy cannot name it."""
+    """Returns `arrays` as an .npz file. bfloat16 is widened to float32, since .npy cannot name it."""
     portable = {
         key: value.astype(np.float32) if value.dtype.kind == "V" else value for key, value in arrays.items()
     }
@@ -38,7 +38,10 @@ def key_prefix(stored: int) -> str:
 
 
 def cases_bytes(cases: Sequence[Case]) -> bytes:
-    """`plan` has a row for each run: the stored case, its subgraph, whether fresh, whether extreme."""
+    """Returns a sequence of cases as an .npz file.
+
+    Its `plan` array has a row for each run: the stored case's number, its subgraph, `fresh` and `extreme`.
+    """
     numbers = {case: number for number, case in enumerate(dict.fromkeys(reversed(cases)))}
     arrays = {
         f"{key_prefix(number)}input_{position}": value

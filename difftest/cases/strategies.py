@@ -32,9 +32,10 @@ def tensors(
     low: float | None = None,
     high: float | None = None,
 ) -> st.SearchStrategy[Array]:
-    """Arrays of any size, which shrink towards zeros. `low` and `high` are inclusive.
+    """Returns a strategy for arrays of any size, which shrink towards zeros.
 
-    `dtype` is a NumPy type or a name, such as "float32", "bfloat16", "int4" or "string".
+    `low` and `high` are inclusive. `dtype` is a NumPy type or a name, such as "float32", "bfloat16", "int4"
+    or "string".
     """
     styles = schedule(values)
     tensor = Tensor("tensor", _type_name(dtype), tuple(map(int, shape)))
@@ -57,7 +58,7 @@ def model_inputs(
     shapes: Mapping[str, tuple[int, ...]] = MappingProxyType({}),
     signature: str | None = None,
 ) -> st.SearchStrategy[list[Array]]:
-    """Valid inputs for a model, in the model's order.
+    """Returns a strategy for a model's valid inputs, in the model's order.
 
     A key of `ranges` or `shapes` is an input's name, or its position as text.
     """
@@ -93,7 +94,7 @@ def _shrinkable(draw: st.DrawFn, styles: Sequence[Style], sizes: Sequence[int]) 
 
 
 def _rarely_less(size: int) -> st.SearchStrategy[int]:
-    """`size` in most examples, with every lower number there for the shrinker to reach."""
+    """Returns a strategy that usually draws `size`, but can shrink to any lower number."""
     parts = st.tuples(st.integers(0, 15), st.integers(0, size))
     return parts.map(lambda drawn: size if drawn[0] else drawn[1])
 

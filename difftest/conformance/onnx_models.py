@@ -27,7 +27,10 @@ def _dtype(dtype: str) -> Sample:
 
 
 def _order() -> Sample:
-    """Neither names nor the order of operators give the model's order, and one input is unused."""
+    """Builds a sample whose input and output order follows neither names nor the order of operators.
+
+    One input is unused.
+    """
     model, x, y = OnnxBuilder(), ramp(4), 3 * ramp(4)
     _, b, a = (model.input([4], name=name) for name in "cba")
     difference, product = model.op("Sub", [a, b], [4]), model.op("Mul", [a, b], [4])
@@ -36,7 +39,10 @@ def _order() -> Sample:
 
 
 def _float32() -> Sample:
-    """Each sum has one term, so its order cannot matter, and that term needs 21 bits."""
+    """Builds a sample that needs float32 precision.
+
+    Each sum has one nonzero term, so the order of summation cannot matter, and that term needs 21 bits.
+    """
     model, x = OnnxBuilder(), 1 + ramp(1, 64) / 2**20
     model.output(model.op("MatMul", [model.input([1, 64]), 2 * np.eye(64, dtype=np.float32)], [1, 64]))
     return Sample("float32", model.graph(), [known_case([x], [2 * x])], needs_float32=True)

@@ -24,7 +24,10 @@ def _addition(format: str, name: str, shape: Sequence[int], values: Sequence[Arr
 
 
 def _order(format: str) -> Sample:
-    """Neither names, tensor indices, the signature nor the order of operators give the model's order."""
+    """Builds a sample whose input and output order cannot be guessed.
+
+    It follows neither names, tensor indices, the signature nor the order of operators.
+    """
     model = ModelBuilder(format)
     a, b = model.input([4], name="a"), model.input([4], name="b")
     difference, product = model.op("SUB", [a, b]), model.op("MUL", [a, b])
@@ -52,7 +55,10 @@ def _dtype(format: str, dtype: str) -> Sample:
 
 
 def _float32(format: str) -> Sample:
-    """Each sum has one term, so its order cannot matter, and that term needs 21 bits."""
+    """Builds a sample that needs float32 precision.
+
+    Each sum has one nonzero term, so the order of summation cannot matter, and that term needs 21 bits.
+    """
     model, x = ModelBuilder(format), 1 + ramp(1, 64) / 2**20
     weights, bias = 2 * np.eye(64, dtype=np.float32), np.zeros(64, np.float32)
     model.output(model.op("FULLY_CONNECTED", [model.input([1, 64]), weights, bias]))
@@ -107,5 +113,5 @@ SAMPLES: dict[str, Callable[[], Iterator[Sample]]] = {
     "circle": partial(_flatbuffers, "circle"),
     "pte": programs,
 }
-if importlib.util.find_spec("onnx"):  # an extra, without which none can be written
+if importlib.util.find_spec("onnx"):  # an optional extra, needed to write ONNX samples
     SAMPLES["onnx"] = onnx_models

@@ -21,7 +21,7 @@ from ..reproducer.bundling import bundled
 from .sample import Sample
 from .samples import SAMPLES
 
-# A script backend that runs a reproducer's source. The model's stem says which.
+# A script backend that runs a reproducer's source. The model's file stem is the index of that source.
 _REPRODUCING = """\
 from pathlib import Path
 
@@ -37,7 +37,7 @@ def load(path):
 
 class Status(StrEnum):
     PASSED = "passed"
-    UNSUPPORTED = "unsupported"  # refused cleanly, which is allowed and is no pass
+    UNSUPPORTED = "unsupported"  # refused cleanly, which is allowed but does not count as a pass
     FAILED = "failed"
 
 
@@ -55,7 +55,7 @@ class Check:
 
 
 def conforms(checks: Sequence[Check]) -> bool:
-    """Nothing failed, and something passed."""
+    """Returns whether no check failed and at least one passed."""
     statuses = {check.status for check in checks}
     return Status.PASSED in statuses and Status.FAILED not in statuses
 
@@ -67,7 +67,10 @@ def check_backend(
     timeout: float = 60.0,
     reduced_precision: bool = False,
 ) -> list[Check]:
-    """Every sample, in each format that the backend takes, on each import path that loads a file as it is."""
+    """Runs every sample on a backend, in each format that it takes.
+
+    It covers each import path that loads the file unchanged.
+    """
     options = Options(backends=spec, backend_options=backend_options or {}, timeout=timeout)
     checks: list[Check] = []
     with scratch_folder() as scratch, Pool(scratch, 1) as pool:
@@ -83,7 +86,8 @@ def check_backend(
 
 def _check_format(backend: BackendSpec, samples: list[Sample], pool: Pool, timeout: float) -> list[Check]:
     format = samples[0].graph.format
-    # What a runtime makes of a re-laid model is for difftest to find, and no fault of its backend.
+    # Skip paths that change the model's layout: a failure there is a finding in the runtime, not a fault of
+    # the backend's code.
     paths = [
         name
         for name, path in backend.paths.items()
@@ -98,13 +102,16 @@ def _check_format(backend: BackendSpec, samples: list[Sample], pool: Pool, timeo
             return [first]
         else:
             checks.append(replace(first, status=Status.FAILED, reason=f"it is refused: {first.reason}"))
-    if not backend.is_script:  # whose source for reproducers is ours
+    if not backend.is_script:  # difftest itself writes the reproducer source for a script
         checks += _check_sources(backend, paths, samples[0], pool, timeout)
     return checks
 
 
 def _check_lane(lane: Lane, samples: list[Sample], timeout: float) -> Iterator[Check]:
-    """All are loaded before any runs, since the judge keeps many models in one worker."""
+    """Checks the samples on one lane.
+
+    All are loaded before any runs, since the judge keeps many models in one worker.
+    """
     models = [lane.open(Model(sample.graph), timeout) for sample in samples]
     for model in models:
         model.load()

@@ -1,4 +1,4 @@
-"""The bytes of a model that is kept as an array in C or C++ source, as TFLite Micro's are."""
+"""Extracts a model that is stored as an array in C or C++ source, as TFLite Micro's are."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from ..errors import ModelError
 
 _IDENTIFIERS = (b"TFL3", b"CIR0", b"ET12", b"ORTM")
-_CHUNK = 2**20  # of text split at a time, which bounds the memory
-_HEAD = 8  # values that tell a model from other data
+_CHUNK = 2**20  # bytes of text split at a time, which bounds the memory
+_HEAD = 8  # how many leading values it takes to tell a model from other data
 _LONGEST_DECLARATION = 400
 
 _LITERAL_OR_COMMENT = re.compile(
@@ -45,7 +45,7 @@ class _Array:
     size: bytes = b""  # as written between the brackets
     width: int = 1  # bytes of an element
     values: bytes = b""  # the text between the braces
-    strings: tuple[bytes, ...] = ()  # or else the literals, with their quotes
+    strings: tuple[bytes, ...] = ()  # for an array written as strings: the literals, with their quotes
     is_closed: bool = True
 
     @property
@@ -54,7 +54,7 @@ class _Array:
 
 
 def is_model(data: bytes) -> bool:
-    """By its identifier, after an offset that no text could be."""
+    """Returns whether `data` has a model's identifier, after a root offset that cannot be text."""
     return data[4:8] in _IDENTIFIERS and data[3] < 0x09 and int.from_bytes(data[:4], "little") >= _HEAD
 
 
@@ -85,7 +85,10 @@ def model_in(text: bytes) -> bytes:
 
 
 def _scanned(text: bytes) -> tuple[bytes, list[bytes]]:
-    """The code without comments and with numbers for its characters, and its string literals apart."""
+    """Splits C source into its code and its string literals.
+
+    In the code, comments are removed and character literals become numbers.
+    """
     if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # PowerShell's `xxd -i model > file`
         text = text.decode("utf-16", "replace").encode()
     text = text.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -107,7 +110,7 @@ def _scanned(text: bytes) -> tuple[bytes, list[bytes]]:
 
 
 def _arrays(code: bytes, strings: list[bytes]) -> Iterator[_Array]:
-    if re.match(rb"\s*\d", code):  # only the values, to be included between braces
+    if re.match(rb"\s*\d", code):  # a file of bare values, meant to be included between braces
         yield _Array(values=code)
     for match in _INITIALISER.finditer(code):
         if match[1] is not None and match[1].count(b",") < _HEAD - 1:
@@ -124,7 +127,7 @@ def _arrays(code: bytes, strings: list[bytes]) -> Iterator[_Array]:
 
 
 def _width(declaration: bytes) -> int:
-    types = re.sub(rb"\([^()]*\)", b"", declaration)  # not that of `alignas(uint64_t)`
+    types = re.sub(rb"\([^()]*\)", b"", declaration)  # ignore the type in `alignas(uint64_t)`
     return next((width for names, width in _WIDTHS if re.search(rb"\bu?(?:%b)\b" % names, types)), 1)
 
 
@@ -158,7 +161,7 @@ def _decoded(array: _Array) -> bytes:
 
 
 class _Elements(dict[bytes, bytes]):
-    """The bytes for each spelling of a value. Millions of values have only a few hundred spellings."""
+    """Caches the bytes for each spelling of a value. Millions of values have a few hundred spellings."""
 
     def __init__(self, width: int) -> None:
         self._width = width
@@ -195,7 +198,10 @@ def _plain_escape(match: re.Match[bytes]) -> bytes:
 
 
 def _require_whole(array: _Array, data: bytes, code: bytes) -> None:
-    """A length that disagrees means that lines were lost, or that the firmware copies the wrong amount."""
+    """Raises ModelError if the array's declared length disagrees with its content.
+
+    That means that lines were lost, or that the firmware copies the wrong amount.
+    """
     count = len(data) // array.width
     if array.size.isdigit() and len(array.size) < 19 and int(array.size) not in _sizes(array, count):
         raise ModelError(f"is declared with {int(array.size)} elements, but holds {count}")

@@ -14,7 +14,7 @@ MANIFEST = Path("metadata", "MANIFEST")
 
 
 def unpack(path: Path) -> Path | bytes | None:
-    """The model file inside an nnpackage, or the bytes of a C array; None for anything else."""
+    """Returns the model file inside an nnpackage, the bytes of a C array, or None for anything else."""
     if is_package(path):
         models = package_models(path)
         if len(models) > 1:
@@ -28,7 +28,7 @@ def unpack(path: Path) -> Path | bytes | None:
 
 
 def holds_model(source: Path) -> bool:
-    """Whether a source file has an array that starts as a model does, be the rest damaged or not."""
+    """Returns whether a source file has an array that starts like a model, even if the rest is damaged."""
     try:
         return os.path.isfile(source) and c_array.has_model(_content(source))
     except ModelError:

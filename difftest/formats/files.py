@@ -1,4 +1,4 @@
-"""Model files: which format a file has, by its content, and reading and writing it."""
+"""Detects a model file's format from its content, and reads and writes model files."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _OTHER_CONTENT = (
 
 
 def read_model(path: str | os.PathLike[str]) -> Graph:
-    """Maps the file. The graph's constants are read-only views of the mapping, and keep it open."""
+    """Reads a model by mapping its file. The constants are read-only views that keep the mapping open."""
     return parse_model(mapped(path), Path(path))
 
 
@@ -44,7 +44,7 @@ def mapped(path: str | os.PathLike[str]) -> memoryview:
 
 
 def parse_model(data: bytes | memoryview, path: Path | None = None) -> Graph:
-    """Companion files are looked for beside `path`."""
+    """Parses and validates a model's bytes. Companion files are looked for beside `path`."""
     view = memoryview(data)
     format = _identified(view)
     if format is None:
@@ -58,7 +58,7 @@ def parse_model(data: bytes | memoryview, path: Path | None = None) -> Graph:
 
 
 def apparent_format(path: str | os.PathLike[str]) -> str | None:
-    """By its first bytes alone. None if they do not tell."""
+    """Returns a file's format judged by its first bytes alone, or None if they do not identify one."""
     try:
         format = _identified(mapped(path))
     except ModelError:
@@ -67,7 +67,7 @@ def apparent_format(path: str | os.PathLike[str]) -> str | None:
 
 
 def model_bytes(graph: Graph, format: str | None = None) -> bytes:
-    """Raises UnsupportedError if the graph uses something that the format lacks."""
+    """Serialises a graph. Raises UnsupportedError if it uses something that the format lacks."""
     format = format or graph.format
     return b"".join(FORMATS[format].module("writer").write(graph, format))
 
@@ -85,14 +85,14 @@ def _identified(data: memoryview) -> str | None:
 
 
 def _starts_as_onnx(head: bytes) -> bool:
-    """It has no identifier, but starts with its version and then another field of a ModelProto."""
+    """Recognises ONNX, which has no identifier, by its version followed by another ModelProto field."""
     return (
         len(head) == 3 and head[0] == 0x08 and head[1] < 64 and head[2] in b"\x12\x1a\x22\x28\x32\x3a\x42\x72"
     )
 
 
 def _one_line(message: str) -> str:
-    """Messages quote names from the file, which may be of any length and hold control characters."""
+    """Shortens and escapes a message, as names quoted from a file may be long or hold control characters."""
     if len(message) > 400:
         message = f"{message[:200]}...{message[-200:]}"
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in message)

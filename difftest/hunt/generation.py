@@ -24,13 +24,16 @@ _ATTEMPTS = 3
 @dataclass(frozen=True)
 class Generated:
     graph: Graph
-    made: tuple[Target, ...]  # each operator's name and scheme
-    targets: tuple[Target, ...]  # those that were made
+    made: tuple[Target, ...]  # the name and scheme of each operator in the model
+    targets: tuple[Target, ...]  # the requested targets that came out valid
     numbers: tuple[int, ...]
 
 
 def generate(format: str, targets: Sequence[Target], choices: Choices) -> Generated:
-    """Leaves out a target that does not come out valid. Raises InvalidOperator if none does."""
+    """Generates a model from `targets`, leaving out any that does not come out valid.
+
+    Raises InvalidOperator if none is valid.
+    """
     generators, made = generators_for(format), []
     graph = GraphBuilder(format, choices, max(generators[target].least_opset for target in targets))
     invalid = InvalidOperator("nothing was asked for")
@@ -51,7 +54,10 @@ def generate(format: str, targets: Sequence[Target], choices: Choices) -> Genera
 
 
 def targets_for(format: str, operators: Collection[str] = ()) -> list[Target]:
-    """All, or those made only of the named operators, in any case and with or without a namespace."""
+    """Returns a format's targets: all of them, or those made only of the named operators.
+
+    Names match regardless of letter case, with or without a namespace.
+    """
     wanted = set(map(_plain, operators))
     return [
         key for key in generators_for(format) if not wanted or wanted >= set(map(_plain, key[0].split("+")))
@@ -76,14 +82,14 @@ def _plain(name: str) -> str:
 
 
 def can_follow(first: str, second: str) -> bool:
-    """Whether operators of these schemes take each other's results."""
+    """Returns whether operators of these two schemes accept each other's results."""
     return first == second or {first, second} == {"float32", HYBRID}
 
 
 def models(
     format: str = "tflite", *, operators: Collection[str] = (), max_operators: int = MOST_OPERATORS
 ) -> st.SearchStrategy[Graph]:
-    """Valid models in a format, of any operators or of the named ones."""
+    """Returns a strategy for valid models in a format, made of any operators or of the named ones."""
     if format not in WRITABLE:
         raise UsageError(f"format must be one of {', '.join(WRITABLE)}, not {format!r}")
     check_operators([format], operators)

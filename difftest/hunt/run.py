@@ -30,8 +30,8 @@ from .shrinking import smaller_model
 from .state import BackendState, State, as_of_now, keep, load_state, still_failing
 from .steering import Attempt, Steering
 
-CASES = 20  # of each model, unless the user says
-TIMEOUT = 5.0  # likewise: the models are tiny
+CASES = 20  # default number of cases for each model
+TIMEOUT = 5.0  # default in seconds; short because the models are tiny
 _SHRINKING_SECONDS = 20.0  # for one finding
 _SAVING_SECONDS = 5.0
 
@@ -74,8 +74,8 @@ class _Hunter:
         # One lane of the reference is enough to compare with.
         reference = registered_backend(REFERENCE)
         self._reference = replace(reference, paths={"copy": reference.paths["copy"]})
-        self._pending: dict[str, Attempt] = {}  # by path
-        self._shrunk = False  # a first finding is made small even when the time is up
+        self._pending: dict[str, Attempt] = {}  # by model path
+        self._shrunk = False  # the first finding is shrunk even when the time is up
 
     def _backend_state(self, backend: BackendSpec) -> BackendState:
         options = self._options
@@ -103,7 +103,7 @@ class _Hunter:
         self._state.save(self._out)
 
     def _jobs(self) -> Iterator[Job]:
-        """Each backend gets at least one model, however short the time."""
+        """Yields jobs until the time is up. Each backend gets at least one model, however short the time."""
         names, exhausted = cycle(self._backends), set[str]()
         deadline, least = self._began + self._config.seconds, self._state.models + len(self._backends)
         while (time.monotonic() < deadline or self._state.models < least) and len(exhausted) < len(
@@ -202,7 +202,7 @@ def _formats_of(backend: BackendSpec, wanted: Sequence[str]) -> list[str]:
 
 
 def _without_idle_reference(result: ModelResult, backend: BackendSpec) -> ModelResult:
-    """Its other import paths were left out on purpose."""
+    """Returns `result` without the reference's other import paths, which a hunt skips on purpose."""
 
     def is_used(lane: str) -> bool:
         return backend.name == REFERENCE or backend_of(lane) != REFERENCE or lane == f"{REFERENCE}:copy"

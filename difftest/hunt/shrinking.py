@@ -1,6 +1,6 @@
 """Makes the model of a finding smaller: its sizes, options and inputs together.
 
-The judge has already cut it to the fewest operators. This lowers the choices that made them.
+The judge has already cut it to the fewest operators. This module minimises the choices that generated them.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ def smaller_model(
     attempt: Attempt, finding: Finding, backend: BackendSpec, pool: Pool, seed: int, values: str, until: float
 ) -> Graph | None:
     """Returns a smaller model with the same fault, if one is found before `until` on the monotonic clock."""
-    calls = shrink_calls(finding.kind) // 2  # each makes a model too
+    calls = shrink_calls(finding.kind) // 2  # halved, because each call also generates a model
     if not calls or time.monotonic() > until or not finding.repro or finding.operator is None:
         return None
     manifest = load_manifest(Path(finding.repro))
@@ -72,7 +72,7 @@ def smaller_model(
         targets, start = attempt.targets, attempt.generated
         names = {item.name for item in finding.part or [finding.operator]}
         culprits = tuple(dict.fromkeys(item for item in start.targets if names & set(item[0].split("+"))))
-        if len(targets) > len(culprits) > 0:  # made anew, since their sizes came from the other operators
+        if len(targets) > len(culprits) > 0:  # regenerate them: their sizes came from the other operators
             fresh = (
                 generate(attempt.format, culprits, steering(Random(at), Counter())) for at in range(_RETRIES)
             )

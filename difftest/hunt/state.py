@@ -28,7 +28,7 @@ class Record:
 
     uses: int = 0
     ran: int = 0
-    refused: int = 0  # when it was alone in the model
+    refused: int = 0  # counted only when it was alone in the model
     findings: tuple[str, ...] = ()  # fingerprints
     is_fatal: bool = False
 
@@ -37,14 +37,15 @@ class Record:
 class BackendState:
     """What is known of one backend."""
 
-    conditions: str  # its version and options, and the kind of values
-    # Both by "FORMAT NAME SCHEME".
+    conditions: str  # the backend's version and options, and the kind of values
+    # `generators` and `operators` are keyed by "FORMAT NAME SCHEME".
     generators: dict[str, Record] = field(default_factory=dict, metadata=stored_as("moulds"))
     operators: dict[str, Record] = field(default_factory=dict)
     formats: dict[str, Record] = field(default_factory=dict)
     options: dict[str, int] = field(default_factory=dict)  # how often each named choice was made
     verdicts: dict[str, int] = field(default_factory=dict)
-    # By fingerprint; or by a word, for the first model with another outcome that the report must show.
+    # Keyed by fingerprint. The first model with each other outcome that the report must show is kept under
+    # that outcome's name.
     kept: dict[str, ModelResult] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -54,7 +55,7 @@ class BackendState:
 @dataclass
 class State:
     models: int = 0  # generated so far
-    invalid: int = 0  # of those, not run by the reference interpreter
+    invalid: int = 0  # how many of those the reference interpreter did not run
     seconds: float = 0.0
     backends: dict[str, BackendState] = field(default_factory=dict, metadata=stored_as("grounds"))
 
@@ -79,7 +80,10 @@ def file_name(label: str) -> str:
 def keep(
     result: ModelResult, finding: Finding | None, label: str, scratch_out: Path, out: Path
 ) -> ModelResult:
-    """With only that finding. `scratch_out` is where its check wrote."""
+    """Copies a model and the files of `finding` to `out`, and returns the result with only that finding.
+
+    `scratch_out` is the folder that the model's check wrote to.
+    """
     source = Path(result.path)
     name = file_name(label)
     target = out / MODELS / f"{name}{source.suffix}"
@@ -96,7 +100,7 @@ def keep(
 
 
 def as_of_now(result: ModelResult, options: Options) -> ModelResult:
-    """The folder may have moved, and the list of known findings changed."""
+    """Returns a stored result updated for the current output folder and list of known findings."""
     out = Path(options.out)
     findings = (
         replace(moved_to(out, finding), known=options.known.get(finding.fingerprint, ""))
@@ -106,7 +110,10 @@ def as_of_now(result: ModelResult, options: Options) -> ModelResult:
 
 
 def still_failing(state: BackendState, options: Options) -> dict[str, ModelResult]:
-    """After the backend has changed. A finding whose reproducer cannot be rerun is not taken for fixed."""
+    """Returns the kept results whose findings still reproduce, for use after the backend has changed.
+
+    A finding whose reproducer cannot be replayed does not count as fixed.
+    """
     kept = {}
     for key, result in state.kept.items():
         for finding in as_of_now(result, options).findings:

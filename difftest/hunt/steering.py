@@ -16,7 +16,7 @@ from .state import BackendState, Record
 
 _GRAPH_SIZES = (2, 2, 3, 3, 4, 4, 6, 6, 10, 16, 30)
 _GRAPH_SHARE = 0.5
-_FORMAT_TRIALS = 20  # a format that is refused this often, while another is taken, is given up
+_FORMAT_TRIALS = 20  # a format is dropped after this many refusals, if the backend accepts another
 _GENERATOR_TRIALS = 8
 _SIBLINGS = ("tflite", "circle")
 
@@ -24,12 +24,12 @@ _SIBLINGS = ("tflite", "circle")
 @dataclass(frozen=True)
 class Attempt:
     format: str
-    targets: tuple[Target, ...]  # as asked for
+    targets: tuple[Target, ...]  # as requested, including any that came out invalid
     generated: Generated
 
 
 def key_of(format: str, target: Target) -> str:
-    """Circle's operators are TFLite's."""
+    """Returns the key of a target's record. Circle shares TFLite's keys, as it has the same operators."""
     return f"{'tflite' if format == 'circle' else format} {target[0]} {target[1]}"
 
 
@@ -42,7 +42,7 @@ class Steering:
         self._breadth = Counter(" ".join(name.split(" ")[:2]) for name in self._options)
 
     def next_attempt(self, random: Random) -> Attempt | None:
-        """None once the backend has refused all that can be made."""
+        """Returns the next model to try, or None once the backend has refused all that can be generated."""
         while choices := self._choices():
             format, first = max(choices, key=lambda choice: self._priority(*choice) * (1 + random.random()))
             if siblings := [other for other, target in choices if target == first and other != format]:
@@ -75,11 +75,11 @@ class Steering:
         ]
 
     def _priority(self, format: str, target: Target) -> float:
-        """The untried come first; then each gets turns by how many options it has."""
+        """Ranks a target: untried ones come first, then each gets turns by how many options it has."""
         record = self._record(format, target)
         if not record.uses:
             return 1e6 if target[1] == "float32" else 1e5
-        # One cause is one finding, so more of the same only costs time.
+        # Targets with a finding get fewer turns: hitting the same cause again only costs time.
         dullness = 50 if record.is_fatal else 8 if record.findings else 1 if record.ran else 4
         return (4 + self._breadth[" ".join(target)]) / (record.uses * dullness)
 
@@ -107,7 +107,7 @@ class Steering:
             and format in _SIBLINGS
             and any(map(self.has_taken, _SIBLINGS))
         ):
-            # It may be the format that is refused, so the operator keeps its turn for the other.
+            # The backend may be refusing the format, so the operator keeps its turn for the sibling format.
             whole.refused += 1
             for record in generators.values():
                 record.uses -= 1

@@ -1,4 +1,4 @@
-"""The results of a run that has not ended, from which a killed run resumes."""
+"""Stores the results of an unfinished run, so that a killed run can resume."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class _Entry:
 
 
 def conditions_of(job: Job) -> str:
-    """A digest of all that a result depends on, but for the model's own bytes."""
+    """Returns a digest of everything that a job's result depends on, except the model's own bytes."""
     options = job.options
     files = recorded_files(job.path, options.data)
     return digest(
@@ -54,7 +54,7 @@ def conditions_of(job: Job) -> str:
 
 
 class Checkpoint:
-    """Whatever in it cannot be read is simply checked again."""
+    """The saved results of an unfinished run. A model whose entry cannot be read is checked again."""
 
     def __init__(self, out: Path, part: str, seed: int | None) -> None:
         self._out = out

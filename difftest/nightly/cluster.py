@@ -22,16 +22,16 @@ from .remote_job import Packer, unpack
 
 CONNECT_SECONDS = 10.0
 FIRST_WORKER_SECONDS = 15.0
-REPLACEMENT_SECONDS = 60.0  # once every worker has gone
+REPLACEMENT_SECONDS = 60.0  # how long to wait for a new worker once every worker has gone
 _POLL_SECONDS = 1.0
 _TRANSFER_SECONDS = 60.0
-_TASKS_PER_THREAD = 2  # one at work and one on its way
+_TASKS_PER_THREAD = 2  # one running and one in transfer
 _QUEUED_BYTES = 2**28
 _INSTALL = "pip install 'model-difftest[dask]'"
 
 
 def check_on_cluster(jobs: Iterable[Job], address: str) -> Generator[tuple[Job, ModelResult], None, None]:
-    """Yields results as they finish, as `check_jobs` does. Raises UsageError if the cluster is of no use."""
+    """Yields results as they finish, as `check_jobs` does. Raises UsageError if the cluster is unusable."""
     packer = Packer()
     with _quiet(), contextlib.closing(_Cluster(address)) as cluster:
         cluster.require_workers()
@@ -51,10 +51,10 @@ def check_on_cluster(jobs: Iterable[Job], address: str) -> Generator[tuple[Job, 
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """Dask logs a traceback for each lost connection, which we explain in a line."""
+    """Silences Dask, which logs a traceback for each lost connection. We report that in one line."""
     logger, silence = logging.getLogger("distributed"), logging.CRITICAL + 1
     with contextlib.suppress(ImportError):
-        importlib.import_module("distributed")  # it sets its own levels
+        importlib.import_module("distributed")  # import first, because importing sets its log levels
     level = logger.level
     logger.setLevel(silence)
     try:
@@ -64,7 +64,10 @@ def _quiet() -> Iterator[None]:
 
 
 def _remote_call(function: str, *arguments: Any) -> tuple[Any, ...]:
-    """A call by name. The scheduler unpickles each task, and this way it needs no difftest."""
+    """Returns a task that calls a function of `remote` by name.
+
+    The scheduler unpickles each task, and this way it does not need difftest installed.
+    """
     names = {"resolve": pkgutil.resolve_name, "arguments": list(arguments)}
     return eval, f"resolve('{remote.__name__}:{function}')(*arguments)", names
 
@@ -80,12 +83,12 @@ class _Cluster:
         self._address = address
         self._name = f"difftest-{secrets.token_hex(8)}"
         self._threads = 0
-        self.running: dict[Any, tuple[Job, int]] = {}  # by future, with the remote_job's size
+        self.running: dict[Any, tuple[Job, int]] = {}  # by future: the job and its pickled size
         try:
             self._client = self._dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (ValueError, TypeError) as error:
             raise self._error(f"not an address such as tcp://HOST:8786: {error}") from None
-        except Exception as error:  # what answers there may be anything
+        except Exception as error:  # any kind of server may be listening at the address
             raise self._error(f"no Dask scheduler answers there: {error or type(error).__name__}") from None
 
     def _error(self, problem: str) -> UsageError:
@@ -130,7 +133,8 @@ class _Cluster:
         return len(self.running) >= self._threads and size >= _QUEUED_BYTES
 
     def submit(self, job: Job, remote_job: bytes) -> None:
-        # Inside the task, not scattered: the scheduler keeps it, and so can rerun a dead worker's models.
+        # The data goes inside the task instead of being scattered, so the scheduler keeps it and can rerun a
+        # dead worker's models.
         call = _remote_call("check", self._name, remote.release(), remote_job)
         with self._talking(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
@@ -138,7 +142,7 @@ class _Cluster:
         self.running[future] = job, len(remote_job)
 
     def finished(self) -> Iterator[tuple[Job, ModelResult]]:
-        """Those that finish within a moment."""
+        """Waits up to one poll interval, then yields the jobs that have finished, with their results."""
         with self._talking(), self._client.as_current(), contextlib.suppress(TimeoutError):
             self._dask.wait(list(self.running), _POLL_SECONDS, "FIRST_COMPLETED")
         for future in [future for future in self.running if future.done()]:
@@ -175,7 +179,7 @@ class _Cluster:
         client = self._client
         with contextlib.suppress(
             Exception
-        ):  # the cluster may be gone, and workers clean up by themselves too
+        ):  # the cluster may be gone, and workers also clean up by themselves
             if client.status == "running":
                 client.cancel(list(self.running))
                 client.run(*_remote_call("end", self._name), on_error="ignore")

@@ -20,17 +20,20 @@ from .tracking import Run, track
 @dataclass(frozen=True)
 class Conclusion:
     result: Result
-    failure: UsageError | None = None  # something could not be written, and the history is as it was
+    failure: UsageError | None = None  # set if a file could not be written; the history is then unchanged
 
 
 def conclude(out: Path, run: Run, keep_runs: int | None, is_whole: bool) -> Conclusion:
-    """Only a whole run advances the history. The caller holds the folder's lock."""
+    """Writes a run's reports and, only if the run is whole, updates the history.
+
+    The caller must hold the folder's lock.
+    """
     saved = load_history(out)
     before = saved.before(run.provenance.run_ids)
     keep_runs = keep_runs or saved.keep_runs
     result, after = track(out, before, run, keep_runs)
     try:
-        # The reports come first: a finding stays new until one has shown it.
+        # Reports are written first, so a finding stays new until a report has shown it.
         _write_json(out, result, run.provenance.shard)
         if failure := write_reports(result, {name: out / file for name, file in PAGES.items()}):
             raise failure

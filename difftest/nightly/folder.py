@@ -20,7 +20,7 @@ PAGES = {"html": "index.html", "markdown": "summary.md", "junit": "junit.xml"}
 
 
 def file_hash(path: str | Path) -> str:
-    """Is "" for a file that cannot be read."""
+    """Returns a file's SHA-256 in hex, or "" if the file cannot be read."""
     try:
         with open(path, "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -35,7 +35,7 @@ def shard_reports(out: Path) -> list[Path]:
 
 @dataclass(frozen=True)
 class SavedCase:
-    """A finding's files, by names that hold wherever the folder is."""
+    """Identifies a finding's files by names that stay valid when the output folder moves."""
 
     reproducer: str
     model_hash: str
@@ -55,7 +55,10 @@ class SavedCase:
 
 
 def prune(out: Path, former: Iterable[SavedCase], kept: Iterable[SavedCase]) -> None:
-    """Only what the history has once referred to is removed, so whatever else is there stays."""
+    """Deletes the files of the `former` cases that are not `kept`.
+
+    Only files that the history once referred to are deleted, so anything else in the folder stays.
+    """
     kept = set(kept)
     reproducers, cases = {case.reproducer for case in kept}, {case.remembered(out) for case in kept}
     for case in set(former) - kept:

@@ -27,7 +27,7 @@ class ModelRecord:
     path: str  # as the user named it
     verdict: Verdict
     model_hash: str
-    lanes: dict[str, Sighting]  # the last run in which each was compared
+    lanes: dict[str, Sighting]  # for each lane, the last run in which it was compared
     runs_absent: int = 0
 
 
@@ -50,7 +50,7 @@ class RunRecord:
     run_ids: tuple[str, ...]
     summary: RunSummary
     versions: str
-    cases: tuple[SavedCase, ...]  # of the findings that it reported, the fixed ones too
+    cases: tuple[SavedCase, ...]  # of the findings that the run reported, including fixed ones
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,11 @@ class HistoryState:
             raise ValueError("it refers to versions that it does not list")
 
     def relabelled(self, labels: Mapping[str, str]) -> HistoryState:
-        """`labels` are by path. A model named as before is the same one, though its checkout has moved."""
+        """Returns the state with models renamed to their current labels.
+
+        `labels` maps paths to labels. A model with the same path as before is the same model, even if its
+        checkout has moved.
+        """
         present = set(labels.values())
         moved = {
             label: labels[record.path]
@@ -88,11 +92,14 @@ class HistoryState:
 
 @dataclass(frozen=True)
 class HistoryFile:
-    """The earlier one lets the last run be entered again, as by a second merge, and still count once."""
+    """The history as it is now and as it was before the last run.
+
+    With `earlier`, the last run can be entered again, as by a second merge, and still count once.
+    """
 
     current: HistoryState
     earlier: HistoryState
-    keep_runs: int  # as last set, for a merge that has no suite to say
+    keep_runs: int  # the value last set, for a merge that has no suite file
 
     def before(self, run_ids: tuple[str, ...]) -> HistoryState:
         is_last = bool(self.current.runs) and set(self.current.runs[-1].run_ids) == set(run_ids)

@@ -1,4 +1,4 @@
-"""Makes one run of several reports, such as those of shards."""
+"""Merges several reports, such as those of shards, into one run."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Part:
 
     @property
     def folder(self) -> Path:
-        """Where its reproducers are, if they have been moved with it."""
+        """The folder that holds this report's reproducers, if they were moved along with it."""
         parent = self.file.absolute().parent
         return parent.parent if parent.name == SHARDS else parent
 
@@ -55,7 +55,7 @@ def report_files(inputs: Iterable[Path]) -> list[Path]:
 
 
 def read_parts(inputs: Iterable[Path]) -> list[Part]:
-    """A report that is named twice, as by its folder and itself, counts once."""
+    """Reads the reports in `inputs`. One that is named twice, as by its folder and its file, counts once."""
     return list({part.provenance.run_ids: part for part in map(_read, report_files(inputs))}.values())
 
 
@@ -85,7 +85,7 @@ def _of_plain_report(file: Path, result: Result) -> Provenance:
 def merge_reports(
     inputs: Sequence[Path], out: Path | None, keep_runs: int | None, warn: Callable[[str], None]
 ) -> Conclusion:
-    """Without `out` there is no history to advance, and reproducers stay where they are."""
+    """Merges reports into one run. Without `out`, no history is updated and reproducers are not moved."""
     if out is None:
         parts = read_parts(inputs)
         if len(parts) == 1 and not parts[0].shard:
@@ -107,13 +107,16 @@ def _run_ids(parts: Sequence[Part]) -> tuple[str, ...]:
 
 
 def _stale(parts: Sequence[Part], saved: HistoryFile) -> list[Part]:
-    """Those left over from an earlier night, which must not stand in for a shard that failed in this one."""
+    """Returns the parts left over from an earlier run.
+
+    They must not replace a shard that failed in this run.
+    """
     entered = {run_id for run in saved.before(_run_ids(parts)).runs for run_id in run.run_ids}
     return [part for part in parts if entered.intersection(part.provenance.run_ids)]
 
 
 def _gaps(parts: Sequence[Part], stale: Collection[Shard | None]) -> list[ModelResult]:
-    """An error for each shard that is missing."""
+    """Returns an error result for each missing shard."""
     shards = {part.file: (part.shard, part.provenance.suite) for part in parts if part.shard}
     if not shards:
         return []
@@ -202,7 +205,7 @@ def _models(part: Part, out: Path | None) -> Iterator[ModelResult]:
 
 
 def _brought(part: Part, finding: Finding, model_hash: str, out: Path | None) -> Finding:
-    """Copies its reproducer and its remembered case to `out`."""
+    """Copies a finding's reproducer and remembered case to `out`, and returns it with the new path."""
     case = SavedCase.of(finding, model_hash)
     homes = filter(None, (part.folder, Path(finding.repro).parent, out)) if finding.repro else ()
     home = next((place for place in homes if (place / case.reproducer / MANIFEST).is_file()), None)

@@ -1,4 +1,4 @@
-"""What the history says of a run, for the terminal."""
+"""Describes for the terminal how a run compares with the history."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ from .history import OpenFinding
 class Recheck:
     status: Status
     note: str = ""
-    finding: Finding | None = None  # as it shows now, if it persists
+    finding: Finding | None = None  # the finding as it shows now, if it persists
 
 
 def recheck(out: Path, item: OpenFinding, model: ModelResult, subject: Subject) -> Recheck:
@@ -47,7 +47,7 @@ def recheck(out: Path, item: OpenFinding, model: ModelResult, subject: Subject) 
 
 
 def _recheck_recording(model: ModelResult) -> Recheck:
-    """A wrong recording is mended by replacing it, so today's is the case that has to pass."""
+    """Rechecks a wrong recording against the current recorded cases, since it is fixed by replacing it."""
     recorded = [item for item in model.comparisons if item.baseline == EXPECTED and item.recorded_cases]
     if recorded and all(item.verdict.compared and not item.verdict.failed for item in recorded):
         return Recheck(Status.FIXED)
@@ -57,7 +57,10 @@ def _recheck_recording(model: ModelResult) -> Recheck:
 def _rerun(
     out: Path, item: OpenFinding, model: ModelResult, subject: Subject, scratch: Path
 ) -> Finding | None:
-    """Returns None if every saved case passes. Raises UsageError if that cannot be told."""
+    """Reruns a finding's saved cases, and returns the finding, or None if they all pass.
+
+    Raises UsageError if the outcome cannot be determined.
+    """
     finding = item.finding
     lanes = finding.lanes or (finding.lane,)
     _require_lane(model, finding.lane)
@@ -81,7 +84,7 @@ def _rerun(
         raise UsageError(f"{subject.file} is not here as it was checked")
     if not item.case.remembered(out).is_file():
         raise UsageError(f"its remembered case is gone: {item.case.remembered(out)}")
-    # Under today's hash, so that the case is also tried on a model that has changed.
+    # Store it under the model's current hash, so that the case is also tried on a changed model.
     target = replace(item.case, model_hash=model.sha256).remembered(Path(options.out))
     target.parent.mkdir(parents=True)
     shutil.copyfile(item.case.remembered(out), target)
@@ -105,7 +108,10 @@ def _require_lane(model: ModelResult, name: str) -> None:
 
 
 def _require_versions(backends: tuple[BackendSpec, ...], model: ModelResult) -> None:
-    """A shard or a cluster may have had other runtimes, and ours say nothing of those."""
+    """Raises UsageError if a runtime here has a different version from the one in the run.
+
+    A shard or a cluster may have had other versions, and a recheck here says nothing about those.
+    """
     here = {backend.name: backend.version for backend in backends}
     for lane in model.lanes:
         if lane.version and here.get(lane.backend, lane.version) != lane.version:
@@ -117,9 +123,9 @@ def _require_versions(backends: tuple[BackendSpec, ...], model: ModelResult) -> 
 def _options(manifest: Manifest, model: ModelResult, subject: Subject, out: Path) -> Options:
     saved = {lane.name: lane.backend for lane in (manifest.lane, manifest.other) if lane}
     involved = {*saved, *map(backend_of, manifest.finding.lanes)}
-    # The others are there for the lanes at fault to be compared with.
+    # Backends that are not involved are included so that the lanes at fault can be compared with them.
     names = [lane.backend for lane in model.lanes if lane.status == "ran" or lane.backend in involved]
-    # A report of the first release tells no more of its options than these.
+    # A report from the first release records only these options.
     told: dict[str, Any] = {
         "paths": [lane.name.rpartition(":")[2] for lane in model.lanes],
         "values": model.values or "ordinary",
@@ -137,13 +143,17 @@ def _options(manifest: Manifest, model: ModelResult, subject: Subject, out: Path
 
 
 def _spec_of(name: str, subject: Subject, saved: str) -> str:
-    """The first release gave only the name of a command backend or of an environment, and no path."""
+    """Returns a backend's spec from this run, or `saved` if the run recorded only its name.
+
+    The first release recorded no path for a command backend or an environment, only the name.
+    """
     return saved if subject.backends.get(name, name) == name else subject.backends[name]
 
 
 def _as_of_today(manifest: Manifest, options: Options, subject: Subject, model_bytes: int) -> Manifest:
-    """Returns the manifest with this run's backends, bounds and limits, or a fault that they settle would
-    fail for ever.
+    """Returns the manifest with this run's backends, bounds and limits.
+
+    With the saved ones, a finding that the new settings resolve would keep failing for ever.
     """
 
     def located(lane: LaneRef) -> LaneRef:

@@ -12,7 +12,7 @@ from ..lanes.pool import scratch_folder
 from ..processes.child import Child, Death, Limits
 from ..versions import installed_version
 
-# A caller that is killed cannot say that its run is over.
+# Idle checkers expire, because a caller that is killed cannot say that its run is over.
 _IDLE_SECONDS = 120.0
 
 
@@ -27,7 +27,7 @@ class _Checker:
 
 @dataclass
 class _Run:
-    """Each run has new processes, so it sees the runtimes that are installed today."""
+    """The checker processes of one run. Each run starts its own, so it sees the runtimes installed now."""
 
     idle: list[_Checker] = field(default_factory=list)
     busy: list[_Checker] = field(default_factory=list)
@@ -43,7 +43,7 @@ def release() -> str:
 
 
 def check(run_name: str, callers_release: str, remote_job: bytes) -> tuple[str, bytes | str]:
-    """Gives ("reply", a pickled Reply), ("died", how) or ("refused", why)."""
+    """Checks one job, and returns ("reply", a pickled Reply), ("died", how) or ("refused", why)."""
     if release() != callers_release:
         return "refused", f"{socket.gethostname()} has difftest {release()}, not {callers_release}"
     with _lock:
@@ -86,7 +86,7 @@ def end(run_name: str, only_if_idle: bool = False) -> None:
         del _runs[run_name]
         if run.expiry:
             run.expiry.cancel()
-        for checker in run.busy:  # its own thread closes it
+        for checker in run.busy:  # the thread that is using a busy checker closes it
             checker.child.kill_with_descendants()
     for checker in run.idle:
         checker.close()

@@ -1,7 +1,7 @@
 """The process that checks jobs on a worker's machine.
 
-It lays the caller's files out at their own absolute paths below one folder. So all that finds a file
-beside another works unchanged, and taking that folder off a path gives the caller's path again.
+It writes the caller's files at their own absolute paths below one root folder. Code that looks for one file
+beside another then works unchanged, and removing the root from a path gives the caller's path.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ class _Checker:
         self._backends: dict[tuple[Spec, ...], tuple[BackendSpec, ...]] = {}
 
     def answer(self, remote_job: RemoteJob) -> Reply | str:
-        """A string says why this machine cannot do the work."""
+        """Checks a job and returns the reply, or a string that says why this machine cannot do it."""
         try:
             return self._check(remote_job)
         except UsageError as error:
@@ -46,12 +46,12 @@ class _Checker:
     def _check(self, remote_job: RemoteJob) -> Reply:
         options = remote_job.options.moved(lambda path: self._root + path)
         for name, content in (remote_job.scripts | remote_job.files).items():
-            if not (path := Path(self._root + name)).exists():  # a script's library may be in use
+            if not (path := Path(self._root + name)).exists():  # do not overwrite a library in use
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)
                 if name in remote_job.scripts and content.startswith(
                     (b"#!", b"\x7fELF")
-                ):  # a command may run it
+                ):  # a command backend may execute it
                     path.chmod(0o700)
         backends = self._resolved(tuple(options.backends), remote_job)
         job = Job(self._root + remote_job.model, options, backends, remote_job.seed)
@@ -92,7 +92,7 @@ class _Checker:
 
 
 class _Server:
-    """Its lanes' workers serve one job after another, and end with it."""
+    """Serves jobs one after another. Its lanes' workers are reused between jobs and end when it does."""
 
     def __init__(self) -> None:
         self._checker: _Checker | None = None

@@ -1,4 +1,4 @@
-"""A job with its files, for a machine that shares no disk with this one; and what comes back."""
+"""Packs a job with its files for a machine that shares no disk with this one, and unpacks the reply."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ Files = dict[str, bytes]
 
 @dataclass(frozen=True)
 class RemoteJob:
-    """A job and its files. Every path in it is an absolute one of the caller's."""
+    """A job and its files. Every path in it is an absolute path on the caller's machine."""
 
     model: str
     options: Options
@@ -45,29 +45,29 @@ class Reply:
 
 
 def companions(model: str, options: Options) -> list[Path]:
-    """The files that a check reads besides the model."""
+    """Returns the files that a check reads besides the model."""
     files = [*recorded_files(model, options.data), *([Path(options.ptd)] if options.ptd else [])]
     twins = [other_model_path(str(options.against), model)] if options.against else []
     for path in (Path(model), *twins):
-        with contextlib.suppress(ModelError):  # the check says why
+        with contextlib.suppress(ModelError):  # the check itself will report the error
             files += open_model(path, None if path in twins else options.ptd).files
     return list(dict.fromkeys([*files, *twins]))
 
 
 class Packer:
-    """Reads each script once, so that an edit during the run does not split it."""
+    """Packs jobs. It reads each script once, so an edit during the run cannot give jobs different code."""
 
     def __init__(self) -> None:
         self._scripts: dict[str, Files] = {}
 
     def pack(self, job: Job) -> RemoteJob:
-        """Raises OSError."""
+        """Returns the job with the contents of its files. Raises OSError if one cannot be read."""
         options = job.options.anchored()
         model = os.path.abspath(job.path)
         files = {model: _content(Path(job.path))}
         remembered = remembered_folder(Path(job.options.out), hash_of(job.path, job.options.ptd))
         for path in (*companions(job.path, job.options), *remembered.glob("*.npz")):
-            if path.exists():  # else the check says so, as it does here
+            if path.exists():  # the remote check reports a missing file, as a local one would
                 files[os.path.abspath(path)] = _content(path)
         scripts: Files = {}
         for script in (spec.backend for spec in options.backends if spec.is_file):
@@ -85,9 +85,9 @@ def _content(path: Path) -> bytes:
 
 
 def script_files(script: Path) -> Files:
-    """Returns a script or a command file, and what it imports or names from its own folder.
+    """Returns a script or a command file, and the files that it imports or names from its own folder.
 
-    The rest of that folder stays here.
+    The rest of that folder is not sent.
     """
     neighbours = [path for path in script.parent.iterdir() if not path.name.startswith(".")]
     files: Files = {}
@@ -109,7 +109,7 @@ def script_files(script: Path) -> Files:
 def _names_in(source: bytes) -> Iterator[str]:
     try:
         tree = ast.parse(source)
-    except (SyntaxError, ValueError):  # the worker says so, if it matters
+    except (SyntaxError, ValueError):  # the worker reports the error if it matters
         return
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -130,7 +130,7 @@ def _named_files(neighbour: Path, names: set[str]) -> list[Path]:
 
 
 def unpack(job: Job, reply: Reply) -> ModelResult:
-    """Saves the reproducers and remembered cases where a local check would have."""
+    """Returns a reply's result, saving its reproducers and remembered cases where a local check would."""
     out = Path(job.options.out)
     result = from_plain(ModelResult, reply.result)
     findings, warnings = [], list(result.warnings)

@@ -42,9 +42,9 @@ def run_nightly(
 ) -> Conclusion:
     out = Path(suite.options.out)
     with contextlib.ExitStack() as stack:
-        # Shards work side by side, and take the whole folder only for their reports.
+        # Shards run in parallel, and lock the whole folder only to write their reports.
         stack.enter_context(reserved(out, observer.warned, shard.stem if shard else ""))
-        load_history(out)  # a damaged one is refused now, rather than after a long run
+        load_history(out)  # refuse a damaged history now, rather than after a long run
         checkpoint = Checkpoint(out, shard.stem if shard else "whole", suite.options.seed)
         run = _check(suite, shard, scheduler, checkpoint, observer)
         if shard:
@@ -52,7 +52,8 @@ def run_nightly(
         conclusion = conclude(out, run, keep_runs or suite.keep_runs, is_whole=shard is None)
         if not conclusion.failure:
             checkpoint.discard()
-            for path in shard_reports(out):  # those of another division must not be merged with this one
+            # reports from another shard count must not be merged with this run
+            for path in shard_reports(out):
                 if not shard or not path.stem.endswith(f"-of-{shard.count}"):
                     with contextlib.suppress(OSError):
                         path.unlink()
@@ -150,7 +151,7 @@ def _subject(label: str, job: Job) -> Subject:
 def hunt_for(
     suite: Suite, step: HuntStep, seed: int, observer: Observer
 ) -> tuple[Hunt | None, dict[str, Options]]:
-    """Its coverage, and each kept model's path with the options to check it by."""
+    """Runs the suite's hunt. Returns its coverage, and by path the options to check each kept model with."""
     out = Path(suite.options.out)
     options = suite.options_of_hunt(step, {"timeout": TIMEOUT, "cases": CASES})
     observer.warned(f"hunting for {step.seconds:g} s")
@@ -167,7 +168,8 @@ def hunt_for(
         )
     )
     models: dict[str, Options] = {}
-    for backend in sorted(result.hunt.verdicts, key=len):  # so that litert-ref's are not taken for litert's
+    # longest last, since "litert-" also matches litert-ref
+    for backend in sorted(result.hunt.verdicts, key=len):
         own = replace(options, backends=list(dict.fromkeys(["reference", specs.get(backend, backend)])))
         prefix = file_name(f"{backend}-")
         models |= {str(path): own for path in sorted((out / FOLDER / MODELS).glob(f"{prefix}*"))}

@@ -32,12 +32,12 @@ class Shard:
         return f"{self.number}-of-{self.count}"
 
     def share(self, labels: Iterable[str]) -> set[str]:
-        """Dealt in turn, since neighbours by name tend to cost alike."""
+        """Returns this shard's labels. They go round-robin, since models with similar names cost alike."""
         return set(sorted(set(labels))[self.number - 1 :: self.count])
 
 
 def suite_digest(labels: Iterable[str]) -> str:
-    """The same on every machine that has these models, wherever it keeps them."""
+    """Returns a digest of the model labels that does not depend on where a machine keeps the models."""
     paths = [label.split(os.sep) for label in sorted(labels)]
     folders = zip(*(path[:-1] for path in paths), strict=False)
     common = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))

@@ -45,15 +45,15 @@ class Suite:
     patterns: tuple[str, ...]
     options: Options
     keep_runs: int = DEFAULT_KEEP_RUNS
-    folder: Path | None = None  # the suite file's
-    anchor: Path | None = None  # the highest folder that its relative patterns climb to
+    folder: Path | None = None  # the folder of the suite file
+    anchor: Path | None = None  # the highest folder that the relative patterns reach with ".."
     settings: Mapping[str, Any] = field(default_factory=dict)  # from the file
     overrides: tuple[Override, ...] = ()
-    given: Mapping[str, Any] = field(default_factory=dict)  # on the command line
+    given: Mapping[str, Any] = field(default_factory=dict)  # settings from the command line
     hunt: HuntStep | None = None
 
     def options_of_hunt(self, step: HuntStep, defaults: Mapping[str, Any]) -> Options:
-        """The suite's number of cases and timeout are meant for its own models."""
+        """Returns the hunt's options. The suite's own `cases` and `timeout` do not apply to a hunt."""
         inherited = {name: value for name, value in self.settings.items() if name not in defaults}
         layers = (defaults, inherited, step.settings, self.given)
         return _options(*({key: layer[key] for key in layer if key not in _OF_ONE_MODEL} for layer in layers))
@@ -64,24 +64,24 @@ class Suite:
         return _options(self.settings, *layers, self.given) if layers else self.options
 
     def label_of(self, model_path: StrPath) -> str:
-        """The model's name in the history: relative to the suite file, so that a checkout may move."""
+        """Returns a model's name in the history. It is relative to the suite file, so a checkout may move."""
         path = Path(os.path.abspath(model_path))
         is_relative = self.anchor is not None and path.is_relative_to(self.anchor)
         return os.path.relpath(path, self.folder) if is_relative else str(path)
 
 
 def suite_of(patterns: Iterable[str], overrides: Mapping[str, Any]) -> Suite:
-    """The suite that `--model` stands for."""
+    """Returns the suite for models named with `--model`."""
     return Suite(tuple(patterns), _options(overrides))
 
 
 def load_suite(path: Path, overrides: Mapping[str, Any]) -> Suite:
-    """`overrides` are fields of Options, which win over the file. Raises UsageError."""
+    """Reads a suite file. `overrides` are fields of Options that win over the file. Raises UsageError."""
     return _Reader(TomlFile(path)).suite(overrides)
 
 
 def _options(*layers: Mapping[str, Any]) -> Options:
-    """Later layers win. Tables add up, entry by entry."""
+    """Merges layers of settings into Options. Later layers win, and tables are merged entry by entry."""
     merged: dict[str, Any] = {}
     for layer in layers:
         for name, value in layer.items():
@@ -219,5 +219,8 @@ class _Reader:
 
 
 def _models(patterns: Iterable[str], out: Path) -> set[str]:
-    """With the files that are named and missing: the run reports those."""
+    """Returns the absolute paths that `patterns` match.
+
+    Named files that are missing are included, so that the run reports them.
+    """
     return {os.path.abspath(path) for path in find_models(patterns, out)}

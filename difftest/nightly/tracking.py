@@ -34,12 +34,12 @@ class Run:
     provenance: Provenance
     started: str
     seconds: float
-    # Findings whose saved cases a shard has rerun with success: label, fingerprint, when last seen.
+    # Findings whose saved cases passed when a shard reran them, as (label, fingerprint, last seen).
     confirmed: frozenset[tuple[str, str, str]] = field(default_factory=frozenset)
 
 
 def track(out: Path, state: HistoryState, run: Run, keep_runs: int) -> tuple[Result, HistoryState]:
-    """Returns the result with its history, and the state after it. Writes nothing to `out`."""
+    """Returns the run's result with its history attached, and the new state. Writes nothing to `out`."""
     labels = {path: subject.label for path, subject in run.provenance.subjects.items()}
     return _Tracker(out, state.relabelled(labels), run).track(keep_runs)
 
@@ -116,7 +116,7 @@ class _Tracker:
             item, case = earlier.pop(finding.fingerprint, None), SavedCase.of(finding, model.sha256)
             status = Status.PERSISTING if item else Status.NEW
             item = item or OpenFinding(label, finding, case, run.started, "", good.get(finding.lane))
-            # A shard passes on a finding whose old case still fails, and that case stays the one to try.
+            # A shard may report a finding because its old case still fails. Keep that case for rechecks.
             if finding.repro and case.reproducer != item.case.reproducer:
                 item = replace(item, case=case)
             findings.append(self._enter_seen(item, finding, status, model))
@@ -144,7 +144,7 @@ class _Tracker:
         return moved_to(self._out, finding)
 
     def _enter_absent(self, keep_runs: int) -> None:
-        """A model that has left the suite is forgotten with the last run that had it."""
+        """Keeps the records of models that this run lacked, until the last run that had them is dropped."""
         for label, record in self._state.models.items():
             if label not in self._records and record.runs_absent < keep_runs:
                 self._records[label] = replace(record, runs_absent=record.runs_absent + 1)

@@ -22,10 +22,10 @@ from .settings import Settings
 
 
 class Checker:
-    """All backends run together, as in the command, so that both give the same verdicts."""
+    """Checks models for the tests. All backends run together, as in the command, so the verdicts agree."""
 
     def __init__(self, settings: Settings, seed: int, workers: int, shared: Path | None) -> None:
-        """`shared` is where xdist's workers leave results for one another. Raises UsageError."""
+        """`shared` is the folder where xdist's workers share results. Raises UsageError for bad settings."""
         self.options = Options(**settings.options)
         self._cores = self.options.jobs or max(1, self.options.job_count // workers)
         out = Path(self.options.out)
@@ -36,7 +36,7 @@ class Checker:
             self.plan = plan_check(find_models(settings.models, out), self.options, seed, self._scratch)
             self._folder = stack.pop_all()
         self._jobs = {job.path: job for job in self.plan.jobs}
-        # A worker on another machine keeps its results to itself.
+        # A worker on another machine cannot see the shared folder, so it uses its own.
         self.shared = shared if shared and shared.is_dir() else self._scratch
         self._lanes = contextlib.ExitStack()
         self._pool: Pool | None = None
@@ -46,7 +46,10 @@ class Checker:
             self._lanes.close()
 
     def backends(self, path: str) -> list[str]:
-        """Those named, or else those that read its format. None for a path that leads to no model."""
+        """Returns the backends to test a model on: those that were named, or else those that read its format.
+
+        The list is empty for a path that leads to no model.
+        """
         if path not in self._jobs:
             return []
         format = None if self.options.backends else apparent_format(path)
@@ -67,7 +70,7 @@ class Checker:
         self._pool = self._pool or self._lanes.enter_context(Pool(self._scratch, self._cores))
         try:
             return check_guarded(self._jobs[path], self._pool)
-        except BaseException:  # as from a test's time limit, which leaves lanes in the middle of a request
+        except BaseException:  # such as a test's time limit, which leaves lanes in the middle of a request
             self._pool = None
             self._lanes.close()
             raise

@@ -48,7 +48,7 @@ def with_known(model: ModelResult, known: Sequence[Known]) -> ModelResult:
 
 
 def outcome_for(model: ModelResult, backend: str, known: Sequence[Known], strict: bool) -> Outcome:
-    """`model` has been through `with_known`."""
+    """Returns the outcome of one backend's test of a model. Apply `with_known` to `model` first."""
     if model.verdict is Verdict.ERROR:
         return Outcome(Ending.FAIL, model.verdict, "\n".join(model_lines(model)))
     if model.lanes and all(lane.backend != backend for lane in model.lanes):
@@ -80,12 +80,12 @@ def outcome_for(model: ModelResult, backend: str, known: Sequence[Known], strict
 
 
 def _share(model: ModelResult, backend: str) -> ModelResult:
-    """The result without what is another backend's fault."""
+    """Returns the part of a result that concerns `backend`, without other backends' faults."""
     findings = tuple(finding for finding in model.findings if backend in _answerable(model, finding))
     lanes = tuple(lane for lane in model.lanes if lane.backend == backend)
     accepted = any(lane.status != "unsupported" for lane in lanes)
     comparisons = []
-    witnessed = []  # it was compared, but the trouble is the other side's
+    witnessed = []  # verdicts of comparisons in which the other side is at fault
     verdicts = [finding.kind.verdict for finding in findings]
     for item in model.comparisons:
         if backend not in (backend_of(item.baseline), backend_of(item.candidate)):
@@ -106,7 +106,7 @@ def _share(model: ModelResult, backend: str) -> ModelResult:
 
 
 def _is_own(model: ModelResult, item: Comparison, backend: str, findings: Sequence[Finding]) -> bool:
-    """Whether a comparison that the backend took part in counts for or against it."""
+    """Returns whether a comparison that the backend took part in counts towards its verdict."""
     if item.verdict.failed:
         causes = _findings_in(model, item)
         return not causes or any(finding in findings for finding in causes)
@@ -127,7 +127,10 @@ def _findings_in(model: ModelResult, item: Comparison) -> list[Finding]:
 
 
 def _answerable(model: ModelResult, finding: Finding) -> set[str]:
-    """The backends whose tests show it: all of them if none is at fault, as for a wrong recording."""
+    """Returns the backends whose tests show a finding.
+
+    If no backend is at fault, as for a wrong recording, all of them do.
+    """
     backends = {lane.backend for lane in model.lanes}
     return backends & set(map(backend_of, _lanes_of(finding))) or backends
 
@@ -137,9 +140,9 @@ class Note(TypedDict):
 
     backend: str
     verdict: str
-    remarks: list[str]  # what a pass must not hide
+    remarks: list[str]  # shown even when the test passes
     shown: list[str]  # keys of known findings
-    tests: int  # how many there are before any is deselected
+    tests: int  # the number of tests collected, before any is deselected
     model: dict[str, Any] | None  # the whole result, if a report needs it
 
 
@@ -155,7 +158,7 @@ class Models(pytest.Collector):
         self.tests = 0
         for path in self.checker.plan.paths:
             label = self._label(path)
-            while label in labels:  # a control character is spelled like a backslash and a letter
+            while label in labels:  # an escaped control character can collide with a literal backslash
                 label += "~"
             labels.add(label)
             for backend in self.checker.backends(path) or [""]:

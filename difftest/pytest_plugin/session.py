@@ -38,7 +38,7 @@ class ModelSession:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        """xdist's hook, for each worker."""
+        """Passes the seed and the shared folder to each xdist worker."""
         node.workerinput.update(difftest_seed=self._plan.seed, difftest_shared=str(self._checker.shared))
 
     def pytest_report_header(self) -> str:
@@ -99,7 +99,10 @@ class ModelSession:
         return [f"backend {name} compared nothing" for name in self._plan.named_backends if name in idle]
 
     def _stale(self) -> list[str]:
-        """A known finding that names no test can only be missed by a session that ran them all."""
+        """Returns a message for each known finding that was expected but showed in no test.
+
+        For a known finding that names no test, this can be decided only if the session ran every test.
+        """
         if any(note["tests"] != len(self._notes) for note in self._notes.values()):
             return []
         shown = {key for note in self._notes.values() for key in note["shown"]}
@@ -110,7 +113,7 @@ class ModelSession:
         ]
 
     def _result(self) -> Result:
-        """Of the models whose tests ran."""
+        """Returns the result for the models whose tests ran."""
         found = {note["model"]["path"]: note["model"] for note in self._notes.values() if note["model"]}
         plan = replace(self._plan, paths=tuple(path for path in self._plan.paths if path in found))
         return plan.result({path: from_plain(ModelResult, model) for path, model in found.items()})

@@ -37,7 +37,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
 @dataclass(frozen=True)
 class Known:
     fingerprint: str
-    tests: str  # a test's name in which * stands for any text, or "" for wherever it shows
+    tests: str  # a test name in which * matches any text, or "" for any test
     reason: str
 
     @classmethod
@@ -51,7 +51,7 @@ class Known:
         return f"{self.fingerprint}@{self.tests}" if self.tests else self.fingerprint
 
     def is_expected_in(self, test: str) -> bool:
-        # Not fnmatch, to which the brackets of every test's name would be a set of letters.
+        # fnmatch would read the brackets in every test's name as a character set.
         return bool(re.fullmatch(".*".join(map(re.escape, self.tests.split("*"))), test))
 
     def excuses(self, fingerprint: str, test: str) -> bool:
@@ -60,13 +60,14 @@ class Known:
 
 @dataclass(frozen=True)
 class Settings:
-    """Paths are absolute, since tests may change the working folder."""
+    """The plugin's settings. Paths are absolute, since tests may change the working folder."""
 
     models: tuple[str, ...]
-    home: Path  # what the names of tests are relative to
+    home: Path  # the folder that test names are relative to
     options: dict[str, Any]  # keywords of `check`, without `known`
     known: tuple[Known, ...]
-    due: tuple[Known, ...]  # those that were written for these models and backends, and so must show
+    # the known findings written for these models and backends, which must therefore show
+    due: tuple[Known, ...]
     reports: dict[str, Path]
 
 
@@ -90,13 +91,16 @@ def _ini_type(flag: dict[str, Any]) -> Any:
 def wants_models(config: pytest.Config) -> bool:
     if config.getoption(_key("model")):
         return True
-    # Whoever names single test files wants those alone.
+    # A user who names single test files wants only those, not the ini file's models.
     named = config.args if config.args_source is pytest.Config.ArgsSource.ARGS else ["."]
     return bool(_from_ini(config, "model")) and any(map(os.path.isdir, named))
 
 
 def read_settings(config: pytest.Config) -> Settings:
-    """A flag replaces its ini setting, but NAME=VALUE entries add up. Raises UsageError."""
+    """Reads the settings from the flags and the ini file.
+
+    A flag replaces its ini setting, but NAME=VALUE entries from both are combined. Raises UsageError.
+    """
     here = config.invocation_params.dir
     root = config.inipath.parent if config.inipath else here
     ini = _anchored({name: _from_ini(config, name) for name in _SETTINGS}, root)
@@ -149,7 +153,7 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
                     else located(folder, value)
                 )
             return value if option.kind.form is Form.TABLE else option.anchored(option.checked(value), folder)
-        except ValueError:  # as from an unset variable, which would come to mean the whole folder
+        except ValueError:  # an empty path, as from an unset variable, would mean the whole folder
             raise UsageError(f"--difftest-{name} needs a path") from None
 
     return {name: anchor(name, value) for name, value in values.items() if value is not None}

@@ -16,7 +16,7 @@ _SHOWN_OPERATORS = 20
 
 
 def fenced(lines: Iterable[str]) -> str:
-    """A Markdown code block that no line in it can close."""
+    """Returns `lines` as a Markdown code block, with a fence that none of them can close."""
     text = "\n".join(map(printable, lines))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}"

@@ -1,4 +1,4 @@
-"""The HTML report's pictures, each of bounded size however large its subject."""
+"""The HTML report's charts. Their size is bounded, however large the data."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from ..results import OperatorMargin, RunSummary
 from .overview import Standing
 
 _FEWEST_SLOTS, _MOST_LABELS, _MOST_BARS = 5, 12, 120
-# The plot is 100 high and logarithmic, with the bound at 40 from the top; the style sheet's axis agrees.
+# The plot is logarithmic and 100 units high, with the bound 40 from the top. The axis in the style sheet must
+# match.
 _BOUND_HEIGHT, _DECADE_HEIGHT, _LEAST_HEIGHT = 60, 20, 2
 _FEWEST_RUNS, _MOST_RUNS = 14, 60
 _INK = bytes((226, 54, 72))
@@ -25,7 +26,7 @@ class MarginPlot:
     slots: int
     paths: dict[str, str]  # SVG path data, for "within", "beyond" and "unjudged"
     is_merged: bool  # a bar stands for the worst of several operators
-    labels: Sequence[OperatorMargin]  # all of them, if there is room
+    labels: Sequence[OperatorMargin]  # every operator, if there is room to label them all
     largest: Sequence[OperatorMargin]
     unjudged: Sequence[OperatorMargin]
 
@@ -77,7 +78,7 @@ class Trend:
 
 
 def trend(runs: Sequence[RunSummary]) -> Trend:
-    """Failures lie on the axis, where a change in their number is easiest to see."""
+    """Lays out a stacked bar for each run, with failures at the bottom, where changes are easiest to see."""
     runs = runs[-_MOST_RUNS:]
     most = max((sum(run.verdicts.values()) for run in runs), default=0)
     standings = [standing for standing in Standing if any(run.verdicts.get(standing) for run in runs)]
@@ -98,7 +99,10 @@ def trend(runs: Sequence[RunSummary]) -> Trend:
 
 
 def picture_address(rows: Sequence[str]) -> str:
-    """A PNG with a pixel for each digit, clear where nothing differs so that it suits any background."""
+    """Returns a PNG data URL with a pixel for each digit.
+
+    Pixels where nothing differs are transparent, so that it suits any background.
+    """
     width = max(map(len, rows))
     pixels = b"".join(
         b"\0" + bytes(max(0, "0123456789".find(digit)) for digit in row.ljust(width)) for row in rows

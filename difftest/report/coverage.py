@@ -46,7 +46,7 @@ def standing(cell: Coverage | None) -> str:
 
 
 def cell_text(cell: Coverage | None) -> str:
-    """The number of models that ran it, marked if it has a finding."""
+    """Returns a cell's text: how many models ran the operator, with a mark if it has a finding."""
     return "" if cell is None else f"{cell.ran}{' ✗' * bool(cell.findings)}" if cell.ran else "refused"
 
 

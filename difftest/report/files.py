@@ -1,4 +1,4 @@
-"""Reports that go to files, each asked for by the flag of its name."""
+"""Reports that are written to files. Each is requested by the flag of the same name."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..errors import UsageError
 from ..formats.table import SUFFIXES
 from ..results import Result
 
-# By flag: the module here whose `render(result)` gives the text, and what it is.
+# For each flag: the module whose `render(result)` returns the report, and a description for the help.
 REPORTS = {
     "json": ("json_report", "a JSON report"),
     "junit": ("junit", "a JUnit XML report"),
@@ -29,7 +29,7 @@ def add_report_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def requested_reports(arguments: argparse.Namespace, inputs: Iterable[str], out: Path) -> dict[str, Path]:
-    """Refuses bad places now, rather than after a long run."""
+    """Returns the requested reports' paths. Bad paths are refused now, rather than after a long run."""
     reports: dict[str, Path] = {
         name: getattr(arguments, name) for name in REPORTS if getattr(arguments, name)
     }
@@ -49,7 +49,7 @@ def requested_reports(arguments: argparse.Namespace, inputs: Iterable[str], out:
 
 
 def write_reports(result: Result, reports: Mapping[str, Path]) -> UsageError | None:
-    """Writes all that it can, and returns the first failure."""
+    """Writes every report that it can, and returns the first failure, if any."""
     failure = None
     for name, path in reports.items():
         try:

@@ -44,7 +44,7 @@ class _Reproducer:
 
 
 def render(result: Result, folder: Path | None = None) -> str:
-    """`folder` is where the page will lie. Without it, reproducers are named but not linked."""
+    """Renders the page, to be saved in `folder`. Without `folder`, reproducers are named but not linked."""
     rows = overview.worst_first(result)
     entries = _entries(result, rows)
     entries_by_row: dict[int, list[_Entry]] = {}
@@ -70,14 +70,14 @@ def render(result: Result, folder: Path | None = None) -> str:
 
 
 def _shared_root(result: Result) -> str:
-    """The folder that all the paths start with, if they are absolute. The matrix names it once."""
+    """Returns the common folder of the model paths if they are absolute, so the matrix can name it once."""
     folders = [posixpath.dirname(model.path) for model in result.models]
     shared = posixpath.commonpath(folders) if folders and all(map(posixpath.isabs, folders)) else "/"
     return "" if shared == "/" else f"{shared}/"
 
 
 def _entries(result: Result, rows: Sequence[overview.Row]) -> list[_Entry]:
-    """New findings first and known ones last."""
+    """Returns the page's findings, with new ones first and known ones last."""
     tracked = {
         (item.model, item.finding.fingerprint): item
         for item in (result.history.findings if result.history else ())
@@ -96,17 +96,17 @@ def _reproducer(finding: Finding, folder: Path | None) -> _Reproducer:
         return _Reproducer(text.replay_command(finding))
     try:
         relative = Path(os.path.relpath(os.path.realpath(finding.repro), os.path.realpath(folder)))
-    except ValueError:  # on another drive, or from another system and no path on this one
+    except ValueError:  # it is on another drive, or its path is from another system and invalid here
         return _Reproducer(text.replay_command(finding))
     link = f"./{quote(os.fsencode(relative.as_posix()))}/"
     if relative.parts[:1] == ("..",):
         return _Reproducer(f"difftest replay {shlex.quote(finding.repro)}", link)
-    # It travels with the page, so the command must hold wherever the two are unpacked.
+    # The reproducer is inside the page's folder, so the command must work wherever that is unpacked.
     return _Reproducer(f"difftest replay {shlex.quote(f'./{relative}')}", link, is_relative=True)
 
 
 def _marked_bytes(side: Side, other: Side) -> list[tuple[str, bool]]:
-    """Each byte, and whether it differs."""
+    """Returns each byte of `side`, and whether it differs from `other`."""
     return [
         (mine, mine != theirs) for mine, theirs in zip_longest(side.hex.split(), other.hex.split()) if mine
     ]

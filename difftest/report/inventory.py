@@ -1,4 +1,4 @@
-"""What a model holds, as tables."""
+"""Lists a model's contents as tables."""
 
 from __future__ import annotations
 

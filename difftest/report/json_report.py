@@ -11,7 +11,10 @@ from ..results import Result
 
 
 def render(result: Result) -> str:
-    """A model at a time: in one piece, a large report takes nine times its size in memory."""
+    """Renders the report one model at a time.
+
+    In one piece, a large report takes nine times its size in memory.
+    """
     head, key, tail = _text(replace(result, models=()).to_json()).partition('\n "models": [')
     file = io.StringIO()
     file.write(head + key)

@@ -46,7 +46,7 @@ def render(result: Result) -> str:
 
 
 def _add(suite: ElementTree.Element, path: str, case: _Case, seconds: float) -> None:
-    # Whatever XML 1.0 cannot hold is also not printable.
+    # `printable` also escapes every character that XML 1.0 forbids.
     names = {"classname": printable(path), "name": printable(case.name), "time": f"{seconds:.3f}"}
     parent = ElementTree.SubElement(suite, "testcase", names)
     if case.element:

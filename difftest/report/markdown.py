@@ -1,6 +1,7 @@
 """The Markdown report, for a CI job's summary.
 
-Outside text goes in code spans and blocks alone: only there does GitHub leave mentions and links as text.
+Untrusted text goes only in code spans and blocks, the only places where GitHub leaves mentions and links as
+plain text.
 """
 
 from __future__ import annotations
@@ -62,7 +63,7 @@ def _code(text: str) -> str:
 
 
 def _cell(text: str) -> str:
-    # Renderers disagree on whether a pipe after two backslashes ends the cell, so that one is spelled out.
+    # Renderers disagree on whether a pipe after two backslashes ends the cell, so write that pipe as \x7c.
     return _code(text).replace("\\|", "\\\\x7c").replace("|", "\\|")
 
 
@@ -71,7 +72,7 @@ def _section(title: str, body: str) -> list[str]:
 
 
 def _limited(items: Sequence[str], noun: str, most: int, separator: str = "\n") -> str:
-    """As many as fit, and then how many did not."""
+    """Joins as many items as fit, and adds a note of how many were left out."""
     shown, room = [], _LIST_BYTES
     for item in items[:most]:
         room -= len(item.encode()) + len(separator)
@@ -159,7 +160,7 @@ def _cell_label(cell: Cell) -> str:
 
 
 def _caveats(rows: Sequence[Row]) -> Iterator[str]:
-    """What weakens a pass. One that several models share is said once."""
+    """Yields the caveats that weaken a pass. One that several models share is listed once."""
     paths: dict[str, list[str]] = {}
     for model in (row.model for row in rows):
         texts = [

@@ -39,14 +39,14 @@ class Cell:
     standing: Standing
     reason: str = ""
     findings: tuple[Finding, ...] = ()
-    is_partial: bool = False  # it passed, but some comparison that tests it did not run
+    is_partial: bool = False  # it passed, but some of its comparisons did not run
 
 
 @dataclass(frozen=True)
 class Row:
     model: ModelResult
     standing: Standing
-    cells: dict[str, Cell]  # by backend; empty if the model reached none
+    cells: dict[str, Cell]  # by backend; empty if the model reached no backend
 
     @property
     def reason(self) -> str:
@@ -71,7 +71,7 @@ def worst_first(result: Result) -> list[Row]:
 
 
 def backends_of(result: Result, rows: Sequence[Row]) -> list[str]:
-    """In the order of the run."""
+    """Returns the names of the run's backends, in the order in which they ran."""
     names = [lane.backend for model in result.models for lane in model.lanes]
     return list(
         dict.fromkeys([*names, *(name for row in rows for name in row.cells), *result.named_backends])
@@ -88,7 +88,7 @@ def outcome(result: Result) -> str:
 
 
 def objections(result: Result) -> list[str]:
-    """What counts against the run although no model's verdict shows it."""
+    """Returns the problems that count against the run but show in no model's verdict."""
     strict = result.strict_failures
     return result.problems + [f"--strict: {count(strict, 'comparison')} undecided or unsupported"] * bool(
         strict
@@ -106,7 +106,7 @@ def _cell(model: ModelResult, backend: str) -> Cell:
         verdict = worst(finding.kind.verdict for finding in counted)
         excused = bool(counted[0].known) or not model.failed
         return Cell(_standing(verdict, excused), counted[0].summary, tuple(own))
-    # A backend with one import path may have been nothing but the baseline.
+    # A backend with one import path may appear only as the baseline.
     comparisons = model.comparisons_of(backend) or [
         item for item in model.comparisons if backend_of(item.baseline) == backend
     ]
@@ -127,7 +127,10 @@ def _cell(model: ModelResult, backend: str) -> Cell:
 
 
 def _is_fault_of_other_side(model: ModelResult, comparison: Comparison) -> bool:
-    """For a backend with no finding of its own."""
+    """Returns whether a comparison failed because of the other backend.
+
+    Call it only for a backend with no finding of its own.
+    """
     sides = {comparison.baseline, comparison.candidate}
     return comparison.verdict.failed and any(sides & {item.lane, *item.lanes} for item in model.findings)
 

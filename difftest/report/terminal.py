@@ -12,7 +12,7 @@ from .coverage import summary_lines
 from .text import count, printable
 
 PASSED, FAILED, NOT_TESTED = "[TEST PASSED]", "[TEST FAILED]", "[TEST INCOMPLETE]"
-_DETAILED_MODELS = 3  # beyond this, the table has one row a model
+_DETAILED_MODELS = 3  # with more models, the table has one row for each
 
 
 def table(rows: Iterable[Sequence[object]], headers: Sequence[str]) -> str:

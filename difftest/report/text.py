@@ -24,7 +24,7 @@ _SHOWN_OUTPUTS = 8
 
 
 def printable(text: str) -> str:
-    """One line, with control characters spelled out, so that a model's text cannot drive a terminal."""
+    """Returns `text` as one line with control characters escaped, so it cannot control a terminal."""
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
@@ -41,7 +41,7 @@ def size_text(size: float) -> str:
 
 
 def model_lines(model: ModelResult) -> list[str]:
-    """The most useful fact first."""
+    """Returns the lines that describe a model's result, with the most useful fact first."""
     lines = [f"{model.path}: {model.verdict}" + (f": {model.reason}" if model.reason else "")]
     for finding in model.findings:
         lines += _indented(finding_lines(finding))
@@ -118,7 +118,7 @@ def replay_command(finding: Finding) -> str:
 
 
 def evidence_values(evidence: Evidence) -> tuple[str, str, str]:
-    """Its inputs, and the exact and the actual value, with enough digits to tell those apart."""
+    """Formats the inputs, the exact value and the actual value, with enough digits to tell the two apart."""
 
     def shown(value: float, digits: int) -> str:
         return str(value) if isinstance(value, int) else f"{value:.{digits}g}"

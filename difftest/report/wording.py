@@ -14,7 +14,10 @@ _STATUS_ORDER = (Status.NEW, Status.FIXED, Status.UNCONFIRMED, Status.PERSISTING
 
 
 def line(text: str, longest: int = _LONGEST_LINE) -> str:
-    """Printable and of bounded length. The middle goes, since paths and errors say most at their end."""
+    """Returns `text` as one printable line of limited length.
+
+    The middle is cut, because the end of a path or an error is its most useful part.
+    """
     if len(text) > longest:
         text = f"{text[: longest // 2]}…{text[-(longest // 2) :]}"
     return text if text.isprintable() else printable(text)
