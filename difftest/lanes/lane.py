@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from ..cases.case import Case
+from ..deadline import Deadline
 from ..errors import InternalError, UnsupportedError
 from ..formats.model import Model
 from ..processes import wire
@@ -40,6 +41,7 @@ class Lane:
         self.kernels = backend.paths[path].kernels
         self.scratch = scratch
         self.limits = Limits()
+        self.deadline = Deadline()
         self.loaded: set[int] = set()  # the keys that the present worker knows
         self.models_served = 0  # by the present worker
         self._child: Child | None = None

@@ -1,0 +1,44 @@
+"""The time that the check of one model may take."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+
+
+class OutOfTime(BaseException):
+    """Unwinds work that the budget no longer covers. No handler of ordinary errors may take it for one."""
+
+
+class Deadline:
+    """Shared by all the lanes and threads of one check. Ctrl-C ends it at once."""
+
+    def __init__(self, seconds: float = math.inf, report: Callable[[str], None] = lambda stage: None) -> None:
+        self.report = report  # is told what the check is doing, for a progress display
+        self.interrupt: KeyboardInterrupt | None = None
+        self._end = time.monotonic() + seconds
+
+    @property
+    def remaining(self) -> float:
+        return 0.0 if self.interrupt else max(self._end - time.monotonic(), 0.0)
+
+    @property
+    def reason(self) -> str:
+        """Why work was left out."""
+        return "the check was interrupted" if self.interrupt else "the budget ran out"
+
+    def check(self) -> None:
+        if not self.remaining:
+            raise OutOfTime
+
+    @contextlib.contextmanager
+    def keeping_results(self) -> Iterator[None]:
+        """Ends the block quietly when time is up, so that the caller can go on with what it has."""
+        try:
+            yield
+        except OutOfTime:
+            pass
+        except KeyboardInterrupt as interrupt:
+            self.interrupt = interrupt
