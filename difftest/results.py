@@ -10,6 +10,7 @@ from typing import Any
 from .records import from_plain, to_plain
 
 FORMAT = 1
+_LONGEST_NODE = 80  # characters of a node's name in a sentence
 
 
 class Verdict(StrEnum):
@@ -111,6 +112,14 @@ class OperatorRef:
     name: str
     subgraph: int = 0
     output: str = ""  # its first output's type, such as float32[32]
+    node: str = ""  # its name in the file, if it has one; in TFLite and Circle, that of its first output
+
+    @property
+    def quoted_node(self) -> str:
+        """Returns a space and the node's name in quotes, or "". Converters join names into very long ones."""
+        half = _LONGEST_NODE // 2
+        name = self.node if len(self.node) <= _LONGEST_NODE else f"{self.node[:half]}...{self.node[-half:]}"
+        return name and f' "{name}"'
 
 
 @dataclass(frozen=True)

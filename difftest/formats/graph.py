@@ -99,6 +99,8 @@ class Operator:
     is_custom: bool = False
     custom_options: bytes = b""
     number: int | None = None  # its index in the file, where that is not its position in the subgraph
+    # Its name in the file: an ONNX node's, or that of a TFLite operator's first output. A .pte file has none.
+    node: str = ""
 
     @property
     def operands(self) -> tuple[int, ...]:

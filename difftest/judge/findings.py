@@ -16,12 +16,12 @@ from .violation import Violation
 def operator_ref(graph: Graph, site: Site) -> OperatorRef:
     operator = graph.operator(site)
     outputs = [graph.subgraphs[site.subgraph].tensors[index].describe() for index in operator.outputs[:1]]
-    return OperatorRef(graph.number(site), operator.name, site.subgraph, "".join(outputs))
+    return OperatorRef(graph.number(site), operator.name, site.subgraph, "".join(outputs), operator.node)
 
 
 def name_operator(operator: OperatorRef) -> str:
     inside = f" of subgraph {operator.subgraph}" if operator.subgraph else ""
-    return f"operator {operator.index}{inside}, {operator.name}"
+    return f"operator {operator.index}{inside}, {operator.name}{operator.quoted_node}"
 
 
 def operator_family(graph: Graph, site: Site) -> str:

@@ -58,8 +58,9 @@ def _operators(graph: Graph, everything: bool) -> str:
                 " ".join(tensors[at].describe() for at in side)
                 for side in (operator.operands, operator.outputs)
             ]
-            rows.append((site.subgraph, graph.number(site), operator.name, *types, missing.get(site, "")))
-        return table(rows, ("subgraph", "index", "operator", "inputs", "outputs", "cannot be judged"))
+            place = site.subgraph, graph.number(site)
+            rows.append((*place, operator.name, *types, operator.node, missing.get(site, "")))
+        return table(rows, ("subgraph", "index", "operator", "inputs", "outputs", "node", "cannot be judged"))
     reasons = {graph.operator(site).name: reason for site, reason in missing.items()}
     counts = Counter(operator.name for _, operator in graph.operators())
     headers = ("operator", "count", "cannot be judged" if reasons else "")

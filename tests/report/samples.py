@@ -23,7 +23,7 @@ from difftest.results import (
     Verdict,
 )
 
-COS = OperatorRef(1, "COS", output="float32[4]")
+COS = OperatorRef(1, "COS", output="float32[4]", node="/head/Cos")
 DIFF = OutputDiff(
     0,
     "y",

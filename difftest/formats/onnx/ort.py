@@ -148,6 +148,7 @@ class _Converter:
             for field in ("Inputs", "Outputs", "ImplicitInputs")
         )
         node = self._onnx.NodeProto(
+            name=self._bytes(table.Name() or b"").decode(errors="replace"),
             op_type=self._text(table.OpType()),
             domain=self._text(table.Domain()),
             input=inputs,

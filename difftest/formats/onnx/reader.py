@@ -174,9 +174,8 @@ class _Scope:
             given.pop()
         outputs = tuple(self._declare(item) if item else self._left_out() for item in given)
         table = "RandomOptions" if name in _RANDOM else ""
-        return Operator(
-            name, inputs, outputs, options, table, self._reader.opsets.get(domain, 1), number=number
-        )
+        version = self._reader.opsets.get(domain, 1)
+        return Operator(name, inputs, outputs, options, table, version, number=number, node=_text(node.name))
 
     def _left_out(self) -> int:
         self._tensors.append(Tensor("", UNKNOWN, (), is_ranked=False))

@@ -60,6 +60,16 @@ def _padded(proto: Any, offset: int, framed: Callable[[bytes], bytes]) -> bytes:
     return head
 
 
+def _claimed(name: str, taken: set[str]) -> str:
+    """Returns `name`, or a variant of it that is not taken, and adds that to `taken`."""
+    base = name
+    while name in taken:
+        name = f"{base}_{len(taken)}"
+        base += "_"
+    taken.add(name)
+    return name
+
+
 class _Writer:
     def __init__(self, graph: Graph, path: Path | None) -> None:
         self.weights: list[tuple[Any, memoryview]] = []  # the main graph's initialisers, less their data
@@ -68,15 +78,11 @@ class _Writer:
         self._graph = graph
         self._path = path
         self._names: set[str] = set()
+        self._node_names: set[str] = set()
         self._inline_bytes = self._external_bytes = 0
 
     def _unique(self, name: str) -> str:
-        base = name = name or "t"
-        while name in self._names:
-            name = f"{base}_{len(self._names)}"
-            base += "_"
-        self._names.add(name)
-        return name
+        return _claimed(name or "t", self._names)
 
     def graph(self, body: Subgraph, captures: Sequence[str], is_main: bool = True) -> Any:
         """`captures` are the outer names of its last inputs."""
@@ -162,6 +168,8 @@ class _Writer:
         node = self._onnx.NodeProto(
             op_type=kind, input=named(operator.inputs[:count]), output=named(operator.outputs)
         )
+        if operator.node:  # ONNX Runtime refuses two nodes of one name
+            node.name = _claimed(operator.node, self._node_names)
         if domain:
             node.domain = domain
         for key, value in operator.options.items():

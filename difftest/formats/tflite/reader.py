@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -163,10 +164,11 @@ class _Reader:
         return name, False, table.Version()
 
     def _subgraph(self, table: Any) -> Subgraph:
+        tensors = self._each(table, "Tensors", "tensor", self._tensor)
         subgraph = Subgraph(
             self._text(table.Name()),
-            self._each(table, "Tensors", "tensor", self._tensor),
-            self._each(table, "Operators", "operator", self._operator),
+            tensors,
+            self._each(table, "Operators", "operator", partial(self._operator, tensors)),
             self._integers(table, "Inputs"),
             self._integers(table, "Outputs"),
         )
@@ -240,7 +242,7 @@ class _Reader:
         member.Init(table.Bytes, table.Pos)
         return name, member
 
-    def _operator(self, table: Any) -> Operator:
+    def _operator(self, tensors: Sequence[Tensor], table: Any) -> Operator:
         if table.OpcodeIndex() >= len(self._opcodes):
             raise ModelError(
                 f"opcode index {table.OpcodeIndex()} is out of range (there are {len(self._opcodes)})"
@@ -252,16 +254,18 @@ class _Reader:
             self._charge(len(custom) // 4)
         else:
             custom = self._vector(table, "CustomOptions")
+        outputs = self._integers(table, "Outputs")
         return Operator(
             name,
             self._integers(table, "Inputs"),
-            self._integers(table, "Outputs"),
+            outputs,
             values,
             options_table,
             version,
             self._integers(table, "Intermediates"),
             is_custom,
             custom.tobytes(),
+            node=tensors[outputs[0]].name if outputs and 0 <= outputs[0] < len(tensors) else "",
         )
 
     def _options(self, operator: Any) -> tuple[str, dict[str, Any]]:
