@@ -19,7 +19,7 @@ from difftest.formats.files import read_model
 from difftest.hunt.run import TIMEOUT, HuntConfig, run_hunt
 from difftest.options import Options
 from difftest.results import Kind, ModelResult, Verdict
-from difftest.runner.run import Observer
+from difftest.runner.job import Observer
 
 from . import NotRunError, Ratio
 from .planted.catalogue import FAULTS, Fault, write_script

@@ -7,6 +7,8 @@ import math
 import time
 from collections.abc import Callable, Iterator
 
+_CLEANUP_SECONDS = 1.0
+
 
 class OutOfTime(BaseException):
     """Unwinds work that the budget no longer covers. No handler of ordinary errors may take it for one."""
@@ -17,8 +19,13 @@ class Deadline:
 
     def __init__(self, seconds: float = math.inf, report: Callable[[str], None] = lambda stage: None) -> None:
         self.report = report  # is told what the check is doing, for a progress display
+        self._began = time.monotonic()
+        self._end = self._began + seconds
         self.interrupt: KeyboardInterrupt | None = None
-        self._end = time.monotonic() + seconds
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
 
     @property
     def remaining(self) -> float:
@@ -33,6 +40,14 @@ class Deadline:
         if not self.remaining:
             raise OutOfTime
 
+    def check_cleanup(self) -> None:
+        """As `check`, but a little later, so that a device can still be left tidy."""
+        if time.monotonic() > self._end + _CLEANUP_SECONDS:
+            raise OutOfTime
+
+    def stop(self, interrupt: KeyboardInterrupt) -> None:
+        self.interrupt, self._end = interrupt, min(self._end, time.monotonic())
+
     @contextlib.contextmanager
     def keeping_results(self) -> Iterator[None]:
         """Ends the block quietly when time is up, so that the caller can go on with what it has."""
@@ -41,4 +56,4 @@ class Deadline:
         except OutOfTime:
             pass
         except KeyboardInterrupt as interrupt:
-            self.interrupt = interrupt
+            self.stop(interrupt)

@@ -143,7 +143,7 @@ class Options:
         "exactly N generated cases (default: 100, or about 10 s without --seed)",
     )
     budget: float | None = _row(
-        kinds.POSITIVE, None, "--budget SECONDS", "stop generating cases for a model after about this long"
+        kinds.POSITIVE, None, "--budget SECONDS", "for the whole check of one model; the rest is undecided"
     )
     seed: int | None = _row(
         kinds.whole(0), None, "--seed N", "the same seed gives the same cases (default: fresh)", Scope.RUN

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
+from ..deadline import Deadline
 from ..errors import InternalError, UndefinedError, UnsupportedError
-from ..formats.graph import Array, Graph, Site
-from ..ops.inputs.use import Shape
+from ..formats.graph import ABSENT, Array, Graph, Site
+from ..ops.inputs.use import MALFORMED, Shape
 from ..ops.inputs.values import is_plain_integer
 from ..ops.interpreter import Interpreter
 from ..ops.step import Step
+from ..ops.table import definition_of
 from ..ops.traits import Trait
 from .inference import risky_sites
 
@@ -23,6 +25,8 @@ SHORT_LOOP = 300  # iterations
 _LARGE_TENSOR = 2**22  # elements
 _WORK = 3 * 10**7  # elements that one search may compute
 _OVERHEAD = 2000  # the fixed cost of one operator, counted in elements
+_PRODUCTS = 40  # in a matrix product, that cost as much as one element
+_COSTLY = 15 * 10**6  # elements; 100 runs on two lanes then take the whole of a default check
 
 
 class Validity(IntEnum):
@@ -50,19 +54,46 @@ def affordable_dry_runs(graph: Graph, most: int) -> int:
 
     The budget counts work, not time, so that a slow machine gets the same cases.
     """
-    work = sum(tensor.size for tensor in graph.tensors()) + _OVERHEAD * sum(1 for _ in graph.operators())
-    return min(_WORK // max(work, 1), most)
+    return min(_WORK // max(_elements(graph), 1), most)
+
+
+def is_costly(graph: Graph) -> bool:
+    """Whether the reference is too slow on this model to run every case. This too counts work."""
+    return _elements(graph) + _products(graph) // _PRODUCTS > _COSTLY
+
+
+def _elements(graph: Graph) -> int:
+    return sum(tensor.size for tensor in graph.tensors()) + _OVERHEAD * sum(1 for _ in graph.operators())
+
+
+def _products(graph: Graph) -> int:
+    total = 0
+    for site, operator in graph.operators():
+        if sums := definition_of(graph.format, operator).sums:
+            tensors = graph.subgraphs[site.subgraph].tensors
+            with suppress(*MALFORMED):  # declared shapes may be incomplete
+                operands = [
+                    None if at == ABSENT else np.broadcast_to(0, tensors[at].shape) for at in operator.inputs
+                ]
+                result = np.broadcast_to(0, tensors[operator.outputs[0]].shape)
+                total += result.size * sums.products(operator, operands, result)
+    return total
 
 
 def attempt(
-    graph: Graph, subgraph: int, inputs: Sequence[Array], iterations: float = math.inf, is_guess: bool = False
+    graph: Graph,
+    subgraph: int,
+    inputs: Sequence[Array],
+    iterations: float,
+    is_guess: bool,
+    deadline: Deadline,
 ) -> DryRun:
     """Does a dry run of `inputs` from the model's initial state.
 
     If the input shapes are a guess, any kernel error counts as refusing them. A real bug in the kernel still
     shows on the real cases.
     """
-    run = _Run(graph, iterations, max((array.size for array in inputs), default=0))
+    run = _Run(graph, iterations, max((array.size for array in inputs), default=0), deadline)
     run.shapes[subgraph].update(zip(graph.subgraphs[subgraph].inputs, (x.shape for x in inputs), strict=True))
     is_complete = True
     try:
@@ -82,8 +113,8 @@ def attempt(
 
 
 class _Run:
-    def __init__(self, graph: Graph, iterations: float, largest_input: int) -> None:
-        self._graph, self._iterations = graph, iterations
+    def __init__(self, graph: Graph, iterations: float, largest_input: int, deadline: Deadline) -> None:
+        self._graph, self._iterations, self._deadline = graph, iterations, deadline
         self._largest = max(_LARGE_TENSOR, 256 * largest_input)
         self._risky = risky_sites(graph)
         self.validity, self.cause = Validity.CLEAN, ""
@@ -95,6 +126,7 @@ class _Run:
             self.validity, self.cause = outcome, cause
 
     def execute(self, step: Step) -> list[Array]:
+        self._deadline.check()
         site, operator = step.site, step.operator
         where = f"operator {site.position}, {operator.name}"
         if self.visits[site] > self._iterations:

@@ -9,6 +9,7 @@ from itertools import count, islice
 from random import Random
 from types import MappingProxyType
 
+from ..deadline import Deadline
 from ..errors import UnsupportedError
 from ..formats.graph import Graph
 from . import overrides, search
@@ -49,11 +50,14 @@ class CaseSource:
         values: str = "ordinary",
         ranges: Mapping[str, tuple[float, float]] = MappingProxyType({}),
         shapes: Mapping[str, tuple[int, ...]] = MappingProxyType({}),
+        deadline: Deadline | None = None,
     ) -> None:
         self._seed = seed
         self._styles = schedule(values)
         self._is_stateful = graph.is_stateful
-        spaces = [InputSpace(graph, entry.subgraph, values, ranges, shapes) for entry in graph.entries]
+        spaces = [
+            InputSpace(graph, entry.subgraph, values, ranges, shapes, deadline) for entry in graph.entries
+        ]
         self.unmatched = overrides.unmatched(graph, ranges, shapes)
         self.warnings = list(dict.fromkeys(warning for space in spaces for warning in space.warnings))
         self._spaces = [space for space in spaces if space.is_usable]

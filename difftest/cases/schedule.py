@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import chain, islice, takewhile
 from pathlib import Path
 
+from ..deadline import Deadline
 from ..formats.graph import Graph
 from ..options import DEFAULT_CASES, Options
 from .case import Case, Origin
@@ -26,6 +27,7 @@ class Schedule:
         options: Options,
         seed: int,
         guide: Graph | None = None,
+        deadline: Deadline | None = None,
     ) -> None:
         """Cases are generated for `guide`, if there is one: a graph with the same inputs."""
         self._extreme = options.values == "extreme"
@@ -37,7 +39,12 @@ class Schedule:
             replace(case, extreme=case.extreme or self._extreme) for case in recorded.cases
         ]
         self._source = CaseSource(
-            guide or graph, seed=seed, values=options.values, ranges=options.ranges, shapes=options.shapes
+            guide or graph,
+            seed=seed,
+            values=options.values,
+            ranges=options.ranges,
+            shapes=options.shapes,
+            deadline=deadline,
         )
         self.warnings += [*recorded.warnings, *self._source.warnings]
         self.unmatched = self._source.unmatched

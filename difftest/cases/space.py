@@ -9,6 +9,7 @@ from itertools import chain
 
 import numpy as np
 
+from ..deadline import Deadline
 from ..formats.graph import Array, Graph, Tensor
 from ..ops.inputs.domain import Domain
 from ..ops.inputs.use import Need, Shape
@@ -38,7 +39,9 @@ class InputSpace:
         values: str,
         ranges: Mapping[str, tuple[float, float]],
         shapes: Mapping[str, Shape],
+        deadline: Deadline | None = None,
     ) -> None:
+        self._deadline = deadline or Deadline()
         self.subgraph = subgraph
         self.warnings: list[str] = []
         self.is_usable = True
@@ -103,7 +106,7 @@ class InputSpace:
         return self._witness, 0
 
     def _attempt(self, inputs: Sequence[Array], is_guess: bool = False) -> DryRun:
-        return attempt(self._graph, self.subgraph, inputs, self._iterations, is_guess)
+        return attempt(self._graph, self.subgraph, inputs, self._iterations, is_guess, self._deadline)
 
     def _try_shapes(self, shapes: sizing.Shapes) -> DryRun:
         layout = sizing.Layout(shapes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import sys
 from pathlib import Path
 from typing import Any
@@ -47,8 +48,17 @@ def _check(arguments: argparse.Namespace) -> int:
     from ..runner.run import run_check
     from .progress import Progress
 
-    with Progress(options.cases) as progress:
-        result = run_check(arguments.model, options, progress)
+    progress = Progress(options.cases)
+    try:
+        with progress:
+            result = run_check(arguments.model, options, progress)
+    except KeyboardInterrupt:
+        if progress.partial:
+            if failure := write_reports(progress.partial, reports):
+                complain(str(failure))
+            with contextlib.suppress(OSError):  # after SIGHUP there may be no terminal
+                print(f"\n{summary(progress.partial)}", flush=True)
+        raise
     failure = write_reports(result, reports)
     if failure and result.passed:
         raise failure

@@ -70,11 +70,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
         complain(str(error))
         return 2
     except _Terminated as termination:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _discard_output()
         complain("interrupted")
         return 128 + termination.number
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return 128 + signal.SIGPIPE
+
+
+def _discard_output() -> None:
+    """Keeps the last flush from failing, once nobody reads."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _dispatch(arguments: list[str]) -> int:

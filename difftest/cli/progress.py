@@ -6,15 +6,16 @@ import sys
 from typing import Any, Self
 
 from ..options import DEFAULT_CASES
-from ..report.text import model_lines
-from ..results import ModelResult, Verdict
-from ..runner.run import Observer
+from ..report.text import model_lines, printable
+from ..results import ModelResult, Result, Verdict
+from ..runner.job import Observer
 from .streams import complain, streams_are_apart
 
 
 class Progress(Observer):
     def __init__(self, cases: int | None) -> None:
         self._cases = DEFAULT_CASES if cases is None else cases
+        self.partial: Result | None = None  # of an interrupted run
         self._bar: Any = None
         self._by_case = False
 
@@ -41,8 +42,16 @@ class Progress(Observer):
         if self._by_case:
             self._bar.update(cases)
 
+    def working(self, stage: str) -> None:
+        if self._bar is not None:
+            self._bar.set_postfix_str(printable(stage))
+
+    def interrupted(self, result: Result) -> None:
+        self.partial = result
+
     def finished(self, result: ModelResult) -> None:
         if self._bar is not None:
+            self._bar.set_postfix_str("", refresh=False)
             self._bar.clear()
         print("\n".join(model_lines(result)), flush=True)
         if result.verdict is Verdict.ERROR and streams_are_apart():

@@ -20,10 +20,10 @@ from ..lanes.discovery import REFERENCE, BackendSpec, registered_backend
 from ..lanes.pool import Pool, scratch_folder
 from ..options import Options
 from ..results import Coverage, Finding, Hunt, ModelResult, Result, Verdict, backend_of, worst
-from ..runner.job import Job
+from ..runner.job import Job, Observer
 from ..runner.out_folder import digest, reserved
 from ..runner.parallel import check_guarded, check_jobs
-from ..runner.run import Observer, backends_for, fresh_seed
+from ..runner.run import backends_for, fresh_seed
 from ..versions import versions_of
 from .generation import check_operators
 from .shrinking import smaller_model

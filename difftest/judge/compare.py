@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 
 from ..cases.case import Case, Origin
+from ..cases.dry_run import is_costly
 from ..cases.schedule import Schedule
 from ..formats.graph import Array
 from ..lanes.discovery import EXPECTED, REFERENCE
@@ -21,7 +23,7 @@ from .trial import Trial
 _BATCH_SECONDS = 0.25
 _BATCH_BYTES = 2**22
 _BATCH_SEQUENCES = 128
-_FIRST_KEPT = 3
+FIRST_CASES = 4  # generated ones that are always kept for the judge
 
 Batch = list[tuple[Case, ...]]
 Running = Future[list[Outcome]]
@@ -45,6 +47,11 @@ class Comparer:
         self.lanes = lanes
         self.pool = pool
         self.last: Trial | None = None
+        self.deadline = pool.deadline
+        self.is_costly = any(map(is_costly, {tally.loaded.model.graph for tally in self.tallies.values()}))
+        self.generated = 0  # cases so far
+        self.is_late = False  # whether generating them was stopped for lack of time
+        self._reference_cases = math.inf  # how many generated cases the reference lanes run
         self._batch_size = 1
         self._output_bytes = 0  # of one lane in one sequence, lately
         self._keeps_many = False
@@ -53,39 +60,84 @@ class Comparer:
     def refusing(self) -> set[str]:
         return {name for name, tally in self.tallies.items() if tally.refusal}
 
-    def run(self, budget: float, advance: Callable[[int], None]) -> None:
-        for check in self.checks:
-            check.before_cases(self)
-        self.pool.map(_load, self.tallies.values())
-        deadline = time.monotonic() + budget
-        batches = self._batches(iter(self.schedule))
-        batch = next(batches, [])
+    def run(self, until: float, least: int, spares_reference: bool, advance: Callable[[int], None]) -> None:
+        """Generated cases beyond the `least` are to end by `until`, in seconds of the whole check.
+
+        With `spares_reference`, the reference lanes run only the first cases of a costly model.
+        """
+        batches, batch = self._batches(iter(self.schedule)), Batch()
+        with self.deadline.keeping_results():
+            for check in self.checks:
+                check.before_cases(self)
+            loads = self.pool.start(_load, self.tallies.values())
+            batch = next(batches, [])
+            self.pool.wait(loads)
+            for load in loads:
+                load.result()
+        self.pool.wait()
+        others = (tally for tally in self.tallies.values() if not tally.is_reference)
+        if spares_reference and self.is_costly and any(tally.is_running for tally in others):
+            self._reference_cases = max(FIRST_CASES, len(self.model.graph.entries))
         self._pair_up()
         for tally in self.tallies.values():
             if tally.death and batch:  # while loading; its reproducer still needs a case
                 tally.failed = [Trial(batch[0], {tally.name: [Outcome(failure=tally.death)]})]
+        with self.deadline.keeping_results():
+            self._run_batches(batch, batches, until, least, advance)
+        self.pool.wait()
+        running = [tally for tally in self.tallies.values() if tally.is_running]
+        for tally in running:
+            with tally.in_time("had run its cases"):
+                self.deadline.check()
+        with self.deadline.keeping_results():
+            self.deadline.report("running cases again")
+            self.pool.map(self._probe, running if self.last else ())
+        self.pool.wait()
+
+    def _run_batches(
+        self, batch: Batch, batches: Iterator[Batch], until: float, least: int, advance: Callable[[int], None]
+    ) -> None:
+        def next_batch(ahead: float) -> Batch:
+            """Returns nothing if the cases would end too late, `ahead` seconds from now."""
+            with self.deadline.keeping_results():
+                self.deadline.check()
+                self.is_late = self.generated >= least and self.deadline.elapsed + ahead > until
+                if not self.is_late:
+                    return next(batches, [])
+            return []
+
+        each = 0.0  # seconds of one sequence
         futures, started = self._start(batch, {}), time.monotonic()
         while futures:
-            is_late = time.monotonic() > deadline and len(self.first) + len(batch) >= _FIRST_KEPT
-            upcoming = [] if is_late else next(batches, [])
+            count = sum(case.origin is Origin.GENERATED for sequence in batch for case in sequence)
+            self.generated += count
             # Queued now, so that a lane waits neither for the others nor for us, unless it may yet refuse.
-            queued = self._start(upcoming, futures) if self.last else None
+            upcoming = next_batch(each * (len(batch) + self._batch_size)) if self.last else []
+            queued = self._start(upcoming, futures)
+            with self.deadline.keeping_results():
+                self.pool.wait(futures.values())
             outcomes = {name: future.result() for name, future in futures.items()}
             if self.last is None and self._drop_late_refusers(outcomes):
                 self._pair_up()
             self._record(batch, outcomes)
-            advance(sum(case.origin is Origin.GENERATED for sequence in batch for case in sequence))
+            advance(count)
             each, started = (time.monotonic() - started) / len(batch), time.monotonic()
             self._batch_size = max(1, min(_BATCH_SEQUENCES, 8 * len(batch), int(_BATCH_SECONDS / each)))
-            batch, futures = upcoming, self._start(upcoming, {}) if queued is None else queued
-        self.pool.map(
-            self._probe, [tally for tally in self.tallies.values() if tally.is_running and self.last]
-        )
+            batch = upcoming or next_batch(each / 2)
+            futures = queued if upcoming else self._start(batch, {})
 
     def _start(self, batch: Batch, earlier: Mapping[str, Running]) -> dict[str, Running]:
         cases = [case for sequence in batch for case in sequence]
-        running = [tally for tally in self.tallies.values() if tally.is_running and batch]
-        futures = self.pool.start(lambda tally: _run(cases, tally, earlier.get(tally.name)), running)
+        few = sum(
+            len(sequence)
+            for sequence in batch
+            if sequence[0].origin is not Origin.GENERATED or sequence[0].number < self._reference_cases
+        )
+        counts = {tally: few if tally.is_reference else len(cases) for tally in self.tallies.values()}
+        running = [tally for tally, count in counts.items() if tally.is_running and count]
+        futures = self.pool.start(
+            lambda tally: _run(cases, counts[tally], tally, earlier.get(tally.name)), running
+        )
         return {tally.name: future for tally, future in zip(running, futures, strict=True)}
 
     def close(self) -> None:
@@ -97,7 +149,7 @@ class Comparer:
         self.pairs = [PairTally(pair) for pair in self.lanes.pairs(self.refusing, has_recorded)]
         across = [tally.pair for tally in self.pairs if tally.pair.relation is Relation.BACKENDS]
         # Without the reference's outputs, no difference points at the cases worth judging.
-        guided = any(
+        guided = self._reference_cases == math.inf and any(
             pair.baseline.startswith(f"{REFERENCE}:") and pair.baseline not in self.refusing
             for pair in across
         )
@@ -149,12 +201,12 @@ class Comparer:
                 pair.add(trial)
             self._keep(trial)
             self._note_variation(trial)
-        self._output_bytes = trial.output_bytes // len(self.tallies)
+        self._output_bytes = trial.output_bytes // len(outcomes)
 
     def _keep(self, trial: Trial) -> None:
         if trial.cases[0].origin is not Origin.GENERATED:
             self.stored.append(trial)
-        elif len(self.first) < (room_for(trial) if self._keeps_many else _FIRST_KEPT):
+        elif len(self.first) < (room_for(trial) if self._keeps_many else FIRST_CASES):
             self.first.append(trial)
 
     def _note_variation(self, trial: Trial) -> None:
@@ -172,9 +224,10 @@ class Comparer:
 
     def _probe(self, tally: LaneTally) -> None:
         assert self.last is not None
-        for check in self.checks:
-            if tally.is_running and (seen := check.probe(self, tally)):
-                tally.suspected.setdefault(check.name, seen)
+        with tally.in_time("had run its cases again"):
+            for check in self.checks:
+                if tally.is_running and (seen := check.probe(self, tally)):
+                    tally.suspected.setdefault(check.name, seen)
         tally.unload(self.last)
 
 
@@ -189,10 +242,12 @@ def _load(tally: LaneTally) -> None:
         tally.refusal = failure
 
 
-def _run(cases: Sequence[Case], tally: LaneTally, earlier: Running | None) -> list[Outcome]:
+def _run(cases: Sequence[Case], count: int, tally: LaneTally, earlier: Running | None) -> list[Outcome]:
+    """Runs the first `count` cases."""
     failures = (outcome.failure for outcome in earlier.result() if outcome.failure) if earlier else ()
-    if any(failure.is_death or failure.kind is FailureKind.NOT_RUN for failure in failures):
-        return [NOT_RUN] * len(cases)
-    outcomes = tally.loaded.run(cases)
-    tally.memory = max(tally.memory, tally.loaded.lane.memory())
-    return outcomes
+    outcomes = []
+    if not any(failure.is_death or failure.kind is FailureKind.NOT_RUN for failure in failures):
+        with tally.in_time("had run its cases"):
+            outcomes = tally.loaded.run(cases[:count])
+            tally.memory = max(tally.memory, tally.loaded.lane.memory())
+    return outcomes + [NOT_RUN] * (len(cases) - len(outcomes))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import heapq
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 
 from ..cases.case import Origin
 from ..formats.storage import holds_floats
+from ..lanes.discovery import REFERENCE
 from ..lanes.lane import Loaded
 from ..lanes.outcome import NOT_RUN, Failure, FailureKind, Outcome
 from .bytediff import distance, identical
@@ -29,6 +32,7 @@ class LaneTally:
     death: Failure | None = None
     failed: list[Trial] = field(default_factory=list)  # the one it died on, or a few with errors
     error: str = ""  # the first
+    left_out: str = ""  # what there was no time for, as a reason
     runs: int = 0
     refused_cases: int = 0
     seconds: float = 0.0
@@ -43,8 +47,21 @@ class LaneTally:
         return self.loaded.lane.name
 
     @property
+    def is_reference(self) -> bool:
+        return self.loaded.lane.backend.name == REFERENCE
+
+    @property
     def is_running(self) -> bool:
         return self.death is None and self.refusal is None
+
+    @contextlib.contextmanager
+    def in_time(self, work: str) -> Iterator[None]:
+        """Ends the block when time is up, and notes that. `work` completes "before the lane ..."."""
+        deadline = self.loaded.lane.deadline
+        with deadline.keeping_results():
+            yield
+            return
+        self.left_out = self.left_out or f"{deadline.reason} before {self.name} {work}"
 
     def unload(self, last: Trial) -> None:
         """A death while the model is freed is held against the last trial."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -21,17 +22,31 @@ class Triage:
     def __init__(self, comparer: Comparer, options: Options) -> None:
         self.comparer = comparer
         self.tallies = comparer.tallies
+        self.deadline = comparer.deadline
         self.found: list[Counterexample] = []
         self.unreliable: set[str] = set()  # lanes that died, or whose outputs change from run to run
         self.erratic: set[str] = set()  # of those, the ones whose values are judged all the same
         self._options = options
 
     def run(self) -> list[Counterexample]:
+        """When time is up each check still detects, since it may know of a fault without using a lane."""
+        self.deadline.report("judging")
         for check in self.comparer.checks:
-            check.detect(self)
+            with self.in_time(tally for tally in self.comparer.pairs if tally.is_judged):
+                check.detect(self)
         for check in self.comparer.checks:
             check.settle(self)
         return self.found
+
+    @contextlib.contextmanager
+    def in_time(self, pairs: Iterable[PairTally]) -> Iterator[None]:
+        """Ends the block when time is up, and leaves these pairs undecided unless their bytes agree."""
+        with self.deadline.keeping_results():
+            yield
+            return
+        for tally in pairs:
+            if tally.differing or not tally.compared:
+                tally.undecided = tally.undecided or f"{self.deadline.reason} before this was judged"
 
     @property
     def blamed(self) -> set[str]:
@@ -47,7 +62,10 @@ class Triage:
         return [tally for tally in self.comparer.pairs if tally.pair.relation is relation and tally.differing]
 
     def reduced(self, found: Counterexample) -> Counterexample:
-        return reduce(found, self.comparer.schedule.shrink)
+        with self.deadline.keeping_results():
+            self.deadline.check()
+            return reduce(found, self.comparer.schedule.shrink)
+        return replace(found, lanes=(found.check.lane.name,))
 
     def confirmed(self, check: Check, violation: Violation, trial: Trial) -> Counterexample:
         """Reproduces and reduces what the check's lane did on the whole of its model."""

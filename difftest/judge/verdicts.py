@@ -78,8 +78,10 @@ class Verdicts:
             return worst(finding.kind.verdict for finding in findings), findings[0].summary
         if deaths := [lane.death for lane in lanes if lane.death]:
             return Verdict.CRASH, deaths[0].message
-        if tally.undecided:
-            return Verdict.UNDECIDED, tally.undecided
+        is_mismatch = pair.relation is Relation.PATHS and tally.differing
+        left_out = next((lane.left_out for lane in lanes[::-1] if lane.left_out and not is_mismatch), "")
+        if reason := left_out or tally.undecided:
+            return Verdict.UNDECIDED, reason
         if not tally.compared:
             errors = [f"; {lane.name}: {lane.error}" for lane in lanes if lane.error]
             return Verdict.UNSUPPORTED, "no case ran on both lanes" + "".join(errors[-1:])
@@ -99,7 +101,10 @@ class Verdicts:
         absent = [
             LaneResult(name, "unsupported", reason) for name, reason in self._comparer.lanes.absent.items()
         ]
-        return [self._lane(tally, options) for tally in self._comparer.tallies.values()] + absent
+        # A lane that had no time for any case has no result, and so counts as having compared nothing.
+        tallies = self._comparer.tallies.values()
+        known = (tally for tally in tallies if tally.runs or not tally.left_out or not tally.is_running)
+        return [self._lane(tally, options) for tally in known] + absent
 
     def _lane(self, tally: LaneTally, options: Options) -> LaneResult:
         backend = tally.loaded.lane.backend

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from ..cases.case import Case
-from ..deadline import Deadline
+from ..deadline import Deadline, OutOfTime
 from ..errors import InternalError, UnsupportedError
 from ..formats.model import Model
 from ..processes import wire
 from ..processes.child import Child, Death, Limits
 from .backend import Source
-from .discovery import STARTUP_SECONDS, BackendSpec
+from .discovery import REFERENCE, STARTUP_SECONDS, BackendSpec
 from .outcome import NOT_RUN, Failure, FailureKind, Outcome
 from .staging import stage
 
@@ -59,18 +59,23 @@ class Lane:
                 raise InterruptedError
             if self._child is None:
                 self._child = Child("difftest.lanes.worker", self.scratch, self.backend.python)
+                self._child.request("start", self.backend.target, True)
             return self._child
 
     def call(self, limits: Limits, method: str, *arguments: Any) -> Any:
+        """Raises Death, or OutOfTime once the deadline is past."""
+        watch = self.deadline.check_cleanup if method == "unload" else self.deadline.check
+        watch()
         child = self.spawn()
+        child.watch = watch
         try:
             if not self._started:
                 startup = replace(limits, seconds=max(limits.seconds, STARTUP_SECONDS))
-                self._started, problem = child.call(startup, "start", self.backend.target, True)
+                self._started, problem = child.reply(startup)
                 if not self._started:
                     raise Death(FailureKind.CRASH, f"could not start: {problem}", child.log())
             return child.call(limits, method, *arguments)
-        except Death:
+        except BaseException:  # it is dead, or still busy with the request
             self.retire()
             raise
 
@@ -96,7 +101,7 @@ class Lane:
 @dataclass
 class _File:
     source: Source
-    checksum: int
+    checksum: int | None  # None: the file is not watched
     key: int = -1
 
 
@@ -117,12 +122,15 @@ class Loaded:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is None or issubclass(kind, Exception):  # after Ctrl-C the worker may be busy
+        if kind is None or issubclass(
+            kind, (Exception, OutOfTime)
+        ):  # after Ctrl-C another thread may have it
             self.close()
 
     def load(self, subgraph: int = 0) -> Failure | None:
         if self._refusal is not None:
             return self._refusal
+        self.lane.deadline.check()
         if subgraph not in self._files:
             folder = Path(tempfile.mkdtemp(dir=self.lane.scratch))
             try:
@@ -132,7 +140,8 @@ class Loaded:
                 shutil.rmtree(folder)
                 self._refusal = Failure(FailureKind.REFUSED, str(error), at_load=True)
                 return self._refusal
-            self._files[subgraph] = _File(source, _checksum(source.path))
+            is_watched = self.lane.backend.name != REFERENCE  # which maps its file read-only
+            self._files[subgraph] = _File(source, _checksum(source.path) if is_watched else None)
         file = self._files[subgraph]
         if file.key in self.lane.loaded:
             return None
@@ -206,7 +215,8 @@ class Loaded:
     def changed_model(self) -> bool:
         """Whether the lane has written to its file, or to the buffer that it runs from."""
         for file in self._files.values():
-            if Path(file.source.path).exists() and _checksum(file.source.path) != file.checksum:
+            path = file.source.path
+            if file.checksum is not None and Path(path).exists() and _checksum(path) != file.checksum:
                 return True
             with contextlib.suppress(Death):
                 if file.key in self.lane.loaded and self._call("buffer_changed", file.key):
@@ -223,6 +233,8 @@ class Loaded:
                 self._call("unload", keys)
             except Death as death:
                 failure = replace(_failure(death), message=f"{death.cause} when the model was freed")
+            except OutOfTime:
+                self.lane.retire()
         for file in self._files.values():
             shutil.rmtree(Path(file.source.path).parent, ignore_errors=True)
         self._files.clear()

@@ -9,9 +9,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from ..atomic import locked
+from ..deadline import Deadline
 from ..errors import UsageError
 from .discovery import BackendSpec
 from .lane import Lane
@@ -50,6 +51,8 @@ class Pool:
     def __init__(self, scratch: Path, jobs: int) -> None:
         self.scratch = scratch
         self.jobs = jobs
+        self.deadline = Deadline()
+        self._tasks: list[Future[Any]] = []  # all that may be unfinished
         self._lanes: dict[tuple[str, str], Lane] = {}
         self._threads = ThreadPoolExecutor(jobs, "difftest-lane")
 
@@ -61,6 +64,20 @@ class Pool:
             lane.abort()
         self._threads.shutdown(cancel_futures=True)
         self.retire()
+
+    @contextlib.contextmanager
+    def bounded_by(self, deadline: Deadline) -> Iterator[None]:
+        """Gives every lane the deadline for the length of the block."""
+        self._share(deadline)
+        try:
+            yield
+        finally:
+            self._share(Deadline())
+
+    def _share(self, deadline: Deadline) -> None:
+        self.deadline = deadline
+        for lane in self._lanes.values():
+            lane.deadline = deadline
 
     def retire(self) -> None:
         """Ends the present workers."""
@@ -74,10 +91,25 @@ class Pool:
         if known is not None:
             known.retire()
         self._lanes[backend.name, label or path] = lane = Lane(backend, path, self.scratch, label)
+        lane.deadline = self.deadline
         return lane
 
     def start(self, function: Callable[[T], U], items: Iterable[T]) -> list[Future[U]]:
-        return [self._threads.submit(function, item) for item in items]
+        futures = [self._threads.submit(function, item) for item in items]
+        self._tasks = [task for task in self._tasks if not task.done()] + futures
+        return futures
+
+    def wait(self, futures: Iterable[Future[Any]] | None = None) -> None:
+        """Waits for these tasks, or for all. Ctrl-C ends them first, so that their lanes are free again."""
+        try:
+            for future in self._tasks if futures is None else futures:
+                future.exception()
+        except KeyboardInterrupt as interrupt:
+            self.deadline.stop(interrupt)
+            self.wait()
+            raise
 
     def map(self, function: Callable[[T], U], items: Iterable[T]) -> list[U]:
-        return [future.result() for future in self.start(function, items)]
+        futures = self.start(function, items)
+        self.wait(futures)
+        return [future.result() for future in futures]

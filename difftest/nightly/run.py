@@ -18,10 +18,10 @@ from ..options import OPTIONS, Options, Scope
 from ..records import to_plain
 from ..report.text import count
 from ..results import Hunt, ModelResult, Provenance, Subject
-from ..runner.job import Job
+from ..runner.job import Job, Observer
 from ..runner.out_folder import reserved
 from ..runner.parallel import check_jobs
-from ..runner.run import Observer, Plan, plan_check
+from ..runner.run import Plan, plan_check
 from .checkpoint import Checkpoint, conditions_of
 from .conclusion import Conclusion, conclude
 from .folder import shard_reports
@@ -128,7 +128,9 @@ def _checks(
 
         yield from check_on_cluster(jobs, scheduler)
     elif jobs:
-        yield from check_jobs(jobs, len(jobs), jobs[0].options.job_count, scratch, observer.advanced)
+        # An interrupted model is shown but not saved, so that the resumed run checks it again.
+        cores = jobs[0].options.job_count
+        yield from check_jobs(jobs, len(jobs), cores, scratch, observer, observer.finished)
 
 
 def _subject(label: str, job: Job) -> Subject:

@@ -14,7 +14,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -73,6 +73,7 @@ class Child:
         packages: Sequence[str] = ("difftest", "difftest_interpreters"),
         environment: Mapping[str, str] = {},
     ) -> None:
+        self.watch: Callable[[], None] = lambda: None  # may raise, to end the wait for a reply
         self._killed = False
         self._files = contextlib.ExitStack()
         self._log = self._files.enter_context(tempfile.TemporaryFile(dir=scratch)).fileno()  # noqa: SIM115
@@ -115,16 +116,20 @@ class Child:
         return descriptor
 
     def call(self, limits: Limits, method: str, *arguments: Any) -> Any:
+        self.request(method, *arguments)
+        return self.reply(limits)
+
+    def request(self, method: str, *arguments: Any) -> None:
         os.ftruncate(self._log, 0)
         with contextlib.suppress(BrokenPipeError):  # `reply` finds out why
             wire.send(self._requests, (method, arguments))
-        return self.reply(limits)
 
     def reply(self, limits: Limits) -> Any:
         progress, since = self.buffer.progress(), time.monotonic()
         while not self._poller.poll(_POLL_MILLISECONDS):
             if self._process.poll() is not None:  # its own children may hold the pipe open
                 raise self._ended()
+            self.watch()
             if (latest := self.buffer.progress()) != progress:
                 progress, since = latest, time.monotonic()
             elif time.monotonic() - since > limits.seconds:
@@ -175,6 +180,12 @@ class Child:
             )
             death.cause = f"died of {death.signal}"
         return death
+
+    def interrupt(self) -> None:
+        """Passes Ctrl-C on."""
+        if not self.has_ended:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._process.pid, signal.SIGINT)
 
     def kill(self) -> None:
         """Safe from any thread; a `call` in progress then raises Death."""

@@ -9,6 +9,7 @@ from ..lanes.discovery import REFERENCE, BackendSpec
 from ..lanes.lane import Lane
 from ..options import Options
 from ..processes.child import Limits
+from ..results import ModelResult, Result
 
 _LEAST_MEMORY_LIMIT = 2**32
 
@@ -21,6 +22,28 @@ class Job:
     options: Options
     backends: tuple[BackendSpec, ...]
     seed: int
+
+
+class Observer:
+    """Is told how a check goes."""
+
+    def started(self, seed: int, models: int) -> None:
+        pass
+
+    def warned(self, message: str) -> None:
+        """About the run as a whole."""
+
+    def advanced(self, cases: int) -> None:
+        """More generated cases have run. Not called while several models are checked at once."""
+
+    def working(self, stage: str) -> None:
+        """Says what the check is doing after its cases, from any thread. Likewise not for several models."""
+
+    def finished(self, result: ModelResult) -> None:
+        pass
+
+    def interrupted(self, result: Result) -> None:
+        """Gives what is known of the run, before Ctrl-C unwinds it."""
 
 
 def limits_for(options: Options, model_bytes: int) -> Limits:

@@ -15,7 +15,7 @@ from ..formats.graph import Graph
 from ..judge.check import Check, Counterexample
 from ..judge.checks.other_model import add_other_model, input_guide, other_model_path
 from ..judge.checks.table import CHECKS
-from ..judge.compare import Comparer
+from ..judge.compare import FIRST_CASES, Comparer
 from ..judge.findings import finding_for, merged, name_operator, operator_ref
 from ..judge.lane_pairs import LanePairs
 from ..judge.triage import Triage
@@ -43,7 +43,13 @@ class ModelCheck:
             start(lanes.other_lanes, options, self._model.size)
         _require_comparable(self._model.graph)
         self._schedule = Schedule(
-            Path(job.path), self._model.graph, facts.sha256, options, job.seed, input_guide(lanes)
+            Path(job.path),
+            self._model.graph,
+            facts.sha256,
+            options,
+            job.seed,
+            input_guide(lanes),
+            pool.deadline,
         )
         self._schedule.mixes_signatures = all(lane.backend.runs_signatures for lane in lanes.lanes.values())
         self._prove_rewrites()
@@ -55,15 +61,29 @@ class ModelCheck:
     def _prove_rewrites(self) -> None:
         if layouts := {lane.layout for lane in self._lanes.lanes.values()} - {""}:
             count = max(2, len(self._model.graph.entries))
-            proof = RewriteProof(self._model.graph, self._schedule.samples(count), self._pool.scratch)
+            proof = RewriteProof(
+                self._model.graph, self._schedule.samples(count), self._pool.scratch, self._pool.deadline
+            )
             for layout in sorted(layouts):
                 if objection := proof.objection(layout):
                     self._lanes.withdraw(layout, objection)
 
     def run(self, advance: Callable[[int], None]) -> ModelResult:
         comparer = self._compare(advance)
-        started = time.perf_counter()
-        found = self._findings(merged(Triage(comparer, self._options).run()))
+        started, deadline = time.perf_counter(), self._pool.deadline
+        counterexamples = Triage(comparer, self._options).run()
+        with deadline.keeping_results():
+            counterexamples = merged(counterexamples)
+        if counterexamples and not deadline.remaining:
+            self._warnings.append(f"{deadline.reason}, so the findings may not be fully reduced")
+        with deadline.keeping_results():
+            return self._result(comparer, counterexamples, started)
+        return self._result(comparer, counterexamples, started)  # Ctrl-C came while it was being saved
+
+    def _result(
+        self, comparer: Comparer, counterexamples: Sequence[Counterexample], started: float
+    ) -> ModelResult:
+        found = self._findings(counterexamples)
         findings = tuple(finding for finding, _ in found)
         judge_seconds = time.perf_counter() - started
         for lane in self._lanes.lanes.values():
@@ -84,20 +104,27 @@ class ModelCheck:
             judge_seconds=judge_seconds,
         )
 
-    def _compare(self, advance: Callable[[int], None]) -> Comparer:
-        options = self._options
-        unlimited = options.cases is not None or options.seed is not None
-        budget = options.budget or (math.inf if unlimited else DEFAULT_BUDGET_SECONDS)
+    def _compare(self, advance: Callable[[int], None], start: float = 0.0) -> Comparer:
+        """The time for cases counts from `start`, in seconds of the whole check."""
+        options, deadline = self._options, self._pool.deadline
+        if options.budget:  # the other half is for the judge
+            until, least = (start + options.budget) / 2, 1
+        else:
+            is_unlimited = options.cases is not None or options.seed is not None
+            until, least = math.inf if is_unlimited else start + DEFAULT_BUDGET_SECONDS, FIRST_CASES
         used = {name for name, lane in self._lanes.lanes.items() if lane.models_served}
         comparer = Comparer(self._lanes, self._schedule, self._pool, CHECKS)
-        comparer.run(budget, advance)
-        comparer.close()
+        comparer.run(until, least, options.cases is None, advance)
+        with deadline.keeping_results():
+            comparer.close()
         deaths = (tally.death for name, tally in comparer.tallies.items() if name in used)
-        if any(death and death.kind is not FailureKind.HANG for death in deaths):
+        if deadline.remaining and any(death and death.kind is not FailureKind.HANG for death in deaths):
             # An earlier model may have corrupted or filled that worker, so this one gets new workers.
             for lane in self._lanes.lanes.values():
                 lane.retire()
-            return self._compare(lambda cases: None)
+            return self._compare(lambda cases: None, deadline.elapsed)
+        if options.budget and comparer.is_late and comparer.generated < (options.cases or 0):
+            self._warnings.append(f"the budget allowed {comparer.generated} of the {options.cases} cases")
         return comparer
 
     def _findings(self, counterexamples: Sequence[Counterexample]) -> list[tuple[Finding, Check]]:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import queue
 import sys
-import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
+from ..deadline import Deadline
 from ..errors import InternalError, ModelError, UnsupportedError, UsageError
 from ..formats.model import open_model
 from ..judge.lane_pairs import LanePairs
@@ -17,7 +19,12 @@ from ..lanes.pool import Pool
 from ..processes import wire
 from ..processes.child import Child, Death, Limits
 from ..results import ModelResult, Verdict
-from .job import Job, start
+from .job import Job, Observer, start
+
+Unfinished = Callable[[ModelResult], None]
+
+_SAVING_SECONDS = 20.0  # that another process gets after Ctrl-C, to save its reproducers
+_UNOBSERVED = Observer()
 
 
 def check_jobs(
@@ -25,33 +32,49 @@ def check_jobs(
     count: int,
     cores: int,
     scratch: Path,
-    advance: Callable[[int], None] = lambda cases: None,
+    observer: Observer = _UNOBSERVED,
+    unfinished: Unfinished | None = None,
 ) -> Generator[tuple[Job, ModelResult], None, None]:
-    """Yields results as they finish. `count` is how many jobs there are."""
+    """Yields results as they finish. `count` is how many jobs there are.
+
+    On Ctrl-C, `unfinished` is given what is known of each model under way.
+    """
     checkers = min(count, cores)
     if checkers > 1:
-        yield from _in_processes(jobs, checkers, cores // checkers, scratch)
+        yield from _in_processes(jobs, checkers, cores // checkers, scratch, unfinished)
         return
     with Pool(scratch, cores) as pool:
         for job in jobs:
-            yield job, check_guarded(job, pool, advance)
+            yield job, check_guarded(job, pool, observer, unfinished)
 
 
-def check_guarded(job: Job, pool: Pool, advance: Callable[[int], None] = lambda cases: None) -> ModelResult:
+def check_guarded(
+    job: Job, pool: Pool, observer: Observer = _UNOBSERVED, unfinished: Unfinished | None = None
+) -> ModelResult:
     """Turns any exception into the verdict `error`, so that the other models are still checked."""
+    deadline = Deadline(job.options.budget or math.inf, observer.working)
     try:
-        return _check_model(job, pool, advance)
-    except OSError as error:
-        reason = f"it could not be checked: {(error.strerror or str(error)).lower()}"
+        with pool.bounded_by(deadline):
+            result = replace(_check_model(job, pool, observer), seconds=deadline.elapsed)
     except Exception as error:
         reason = str(InternalError.of(error))
-    pool.retire()
-    return ModelResult(job.path, Verdict.ERROR, reason)
+        if isinstance(error, OSError):
+            reason = f"it could not be checked: {(error.strerror or str(error)).lower()}"
+        pool.retire()
+        result = ModelResult(job.path, Verdict.ERROR, reason)
+    if deadline.interrupt:
+        if unfinished:
+            _tell(unfinished, result)
+        raise deadline.interrupt
+    return result
 
 
-def _check_model(job: Job, pool: Pool, advance: Callable[[int], None] = lambda cases: None) -> ModelResult:
-    """`advance` is told of each batch of generated cases."""
-    began = time.perf_counter()
+def _tell(unfinished: Unfinished, result: ModelResult) -> None:
+    with contextlib.suppress(OSError):  # the same signal may have ended the reader of our output
+        unfinished(result)
+
+
+def _check_model(job: Job, pool: Pool, observer: Observer) -> ModelResult:
     try:
         model = open_model(job.path, job.options.ptd)
     except ModelError as error:
@@ -66,20 +89,21 @@ def _check_model(job: Job, pool: Pool, advance: Callable[[int], None] = lambda c
         bounds=dict(job.options.bounds),
     )
     try:
-        lanes = LanePairs(job.backends, job.options, model, pool)
-        start(lanes.lanes.values(), job.options, model.size)
-        from .model import ModelCheck  # with Hypothesis and the judge, while the workers start
+        with pool.deadline.keeping_results():
+            lanes = LanePairs(job.backends, job.options, model, pool)
+            start(lanes.lanes.values(), job.options, model.size)
+            from .model import ModelCheck  # with Hypothesis and the judge, while the workers start
 
-        result = ModelCheck(job, facts, lanes, pool).run(advance)
+            return ModelCheck(job, facts, lanes, pool).run(observer.advanced)
     except UnsupportedError as error:
-        result = replace(facts, verdict=Verdict.UNSUPPORTED, reason=str(error))
+        return replace(facts, verdict=Verdict.UNSUPPORTED, reason=str(error))
     except (UsageError, ModelError) as error:
-        result = replace(facts, reason=str(error))
-    return replace(result, seconds=time.perf_counter() - began)
+        return replace(facts, reason=str(error))
+    return replace(facts, verdict=Verdict.UNDECIDED, reason=f"{pool.deadline.reason} before any case had run")
 
 
 def _in_processes(
-    jobs: Iterable[Job], checkers: int, cores: int, scratch: Path
+    jobs: Iterable[Job], checkers: int, cores: int, scratch: Path, unfinished: Unfinished | None
 ) -> Iterator[tuple[Job, ModelResult]]:
     children: list[Child] = []
     idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
@@ -116,6 +140,15 @@ def _in_processes(
             running[threads.submit(check, job)] = job
         while running:
             yield from finished()
+    except KeyboardInterrupt:
+        if unfinished:
+            for child in children:
+                child.interrupt()
+            done = wait(running, _SAVING_SECONDS).done
+            for future in running:
+                if future in done and isinstance(result := future.result(), ModelResult):
+                    _tell(unfinished, result)
+        raise
     finally:
         for child in children:
             child.kill_with_descendants()
@@ -133,7 +166,13 @@ class _Checker:
     def check(self, job: Job, scratch: Path, cores: int, module_path: list[str]) -> ModelResult:
         sys.path[:] = module_path
         self._pool = self._pool or Pool(scratch, cores)
-        return check_guarded(job, self._pool)
+        known: list[ModelResult] = []
+        try:
+            return check_guarded(job, self._pool, unfinished=known.append)
+        except KeyboardInterrupt:
+            if not known:
+                raise
+            return known[0]
 
 
 def serve(channel: wire.Channel) -> None:

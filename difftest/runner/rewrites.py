@@ -10,16 +10,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..cases.case import Case
+from ..deadline import Deadline
 from ..errors import ModelError, UndefinedError, UnsupportedError
 from ..formats.files import read_model, write_model
 from ..formats.graph import Array, Graph
 from ..formats.layouts import fed_values, relaid
 from ..judge.bytediff import identical
 from ..ops.interpreter import Interpreter
+from ..ops.step import Step
 
 
 class RewriteProof:
-    def __init__(self, graph: Graph, cases: Sequence[Case], scratch: Path) -> None:
+    def __init__(self, graph: Graph, cases: Sequence[Case], scratch: Path, deadline: Deadline) -> None:
+        self._deadline = deadline
         self._graph = graph
         self._cases = cases
         self._scratch = scratch
@@ -46,8 +49,12 @@ class RewriteProof:
         cases = (replace(case, inputs=(*case.inputs, *fed.get(case.subgraph, ()))) for case in self._cases)
         outputs: list[list[Array]] = []
         with contextlib.suppress(UnsupportedError, UndefinedError):
-            outputs += Interpreter(graph).run_each(cases)
+            outputs += Interpreter(graph).run_each(cases, self._compute)
         return outputs
+
+    def _compute(self, step: Step, case: Case) -> list[Array]:
+        self._deadline.check()
+        return step.compute()
 
 
 def _contents(graph: Graph) -> list[tuple[str, list[int]]]:

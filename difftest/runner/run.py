@@ -20,24 +20,19 @@ from ..option_kinds import as_strings
 from ..options import DEFAULT_OUT, Options, StrPath
 from ..results import ModelResult, Result, Verdict
 from ..versions import versions_of
-from .job import Job
+from .job import Job, Observer
 from .parallel import check_jobs
 
 
-class Observer:
-    """Is told how a check goes."""
+@dataclass(frozen=True)
+class _Interrupted(Result):
+    """The result of a run that Ctrl-C ended. It never passes."""
 
-    def started(self, seed: int, models: int) -> None:
-        pass
+    interrupted: bool = True
 
-    def warned(self, message: str) -> None:
-        """About the run as a whole."""
-
-    def advanced(self, cases: int) -> None:
-        """More generated cases have run. Not called while several models are checked at once."""
-
-    def finished(self, result: ModelResult) -> None:
-        pass
+    @property
+    def problems(self) -> list[str]:
+        return ["the run was interrupted"]
 
 
 def check(model: StrPath | Sequence[StrPath], **options: Any) -> Result:
@@ -154,9 +149,19 @@ def run_check(patterns: Sequence[str], options: Options, observer: Observer) -> 
     with scratch_folder() as scratch:
         plan = plan_check(find_models(patterns, out), options, seed, scratch)
         results = plan.begin(observer)
-        checks = check_jobs(plan.jobs, len(plan.jobs), options.job_count, scratch, observer.advanced)
-        with contextlib.closing(checks):
-            for job, result in checks:
-                results[job.path] = result
-                observer.finished(result)
+
+        def note(result: ModelResult) -> None:
+            results[result.path] = result
+            observer.finished(result)
+
+        checks = check_jobs(plan.jobs, len(plan.jobs), options.job_count, scratch, observer, note)
+        try:
+            with contextlib.closing(checks):
+                for _, result in checks:
+                    note(result)
+        except KeyboardInterrupt:
+            reason = "the run was interrupted before it was checked"
+            unchecked = {path: ModelResult(path, Verdict.UNDECIDED, reason) for path in plan.paths}
+            observer.interrupted(_Interrupted(**vars(plan.result(unchecked | results))))
+            raise
     return plan.result(results)

@@ -1,6 +1,7 @@
 """The command as a process: signals, terminals, imports and installed plugins."""
 
 import contextlib
+import json
 import os
 import pty
 import signal
@@ -77,6 +78,51 @@ def test_a_signal_during_a_native_hang_leaves_nothing(tmp_path, number, models):
         assert all(map(is_gone, descendants)) and os.listdir(temporary) == []
 
 
+WRONG_THEN_STUCK = """
+    def load_no_copy(path):
+        run, calls = litert(path), []
+
+        def wrong(inputs):
+            calls.append(1)
+            if len(calls) == 2:
+                note("stuck")
+                time.sleep(200)
+            return [run(inputs)[0] + 1]
+
+        return wrong
+"""
+
+
+@pytest.mark.parametrize(("number", "jobs"), [(signal.SIGINT, 1), (signal.SIGTERM, 2)])
+def test_a_signal_prints_and_saves_what_is_known(tmp_path, number, jobs):
+    script = write_script(tmp_path, "stuck", WRONG_THEN_STUCK)
+    files = [add_model(tmp_path / f"{index}.tflite") for index in range(3)]
+    command = [*COMMAND, "--model", *files, "--backend", script, "--jobs", str(jobs), "--json", "r.json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        wait_until(lambda: len(notes_of(script)) == jobs)
+        process.send_signal(number)
+        out, _ = process.communicate(timeout=60)
+    models = json.loads((tmp_path / "r.json").read_text())["models"]
+    assert process.returncode == 128 + number and out.count("stuck:no-copy differs from") >= jobs
+    assert [model["verdict"] for model in models] == ["mismatch"] * jobs + ["undecided"] * (3 - jobs)
+    assert "interrupted" in models[-1]["reason"]
+    assert os.path.isfile(models[0]["findings"][0]["repro"] + "/repro.py")
+
+
+@pytest.mark.parametrize("is_read", [True, False])
+def test_an_interrupted_run_that_saw_no_fault_does_not_pass(tmp_path, is_read):
+    script = write_script(tmp_path, "stuck", WRONG_THEN_STUCK.replace("+ 1]", "]"))
+    command = [*COMMAND, *QUICK, "--backend", script, "--json", "r.json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        wait_until(lambda: notes_of(script))
+        if not is_read:
+            process.stdout.close()
+        process.send_signal(signal.SIGINT)
+        assert not is_read or process.stdout.read().endswith("the run was interrupted\n[TEST INCOMPLETE]\n")
+    [comparison] = json.loads((tmp_path / "r.json").read_text())["models"][0]["comparisons"]
+    assert (process.returncode, comparison["verdict"], comparison["cases"]) == (130, "undecided", 1)
+
+
 def test_a_terminal_shows_a_progress_bar_and_an_error_once():
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))
@@ -88,6 +134,7 @@ def test_a_terminal_shows_a_progress_bar_and_an_error_once():
         while piece := terminal.read(4096):
             shown += piece
     assert process.wait() == 2 and b"0/2" in shown and shown.count(b"no such file") == 1
+    assert b"judging" in shown
 
 
 def loaded_after(arguments):

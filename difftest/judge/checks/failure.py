@@ -97,18 +97,23 @@ def _confirmed(triage: Triage, tally: LaneTally, trial: Trial, patience: float) 
     place, failure = next((at, item) for at, item in failures if item and item.kind in _KINDS)
     cases = trial.cases[: place + 1]
     if not failure.is_death:
-        valid = is_valid(model.graph, cases)
+        valid = None
+        with triage.deadline.keeping_results():
+            valid = is_valid(model.graph, cases)
         # Without the reference, only another lane's success shows that the case is valid.
         ran_elsewhere = any(
             len(trial.outputs(other)) > place for other in trial.outcomes if other != EXPECTED
         )
         if not (ran_elsewhere if valid is None else valid):
+            with tally.in_time("had its error judged"):
+                triage.deadline.check()
             return None
     timeout = patience if failure.kind is FailureKind.HANG else None
     check = Failures(lane, triage.tolerance(lane.backend.name), timeout=timeout)
     found = triage.confirmed(check, violation_of(failure, cases), trial)
-    if not failure.is_death and (earlier := misshapen_result(triage, found, cases)):
-        return earlier
+    with triage.deadline.keeping_results():
+        if not failure.is_death and (earlier := misshapen_result(triage, found, cases)):
+            return earlier
     # The finding tells what the user's model did, not the part with its shorter timeout.
     return replace(found, violation=replace(found.violation, detail=failure.message, failure=failure))
 

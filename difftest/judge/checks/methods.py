@@ -124,7 +124,7 @@ METHOD_CHECKS = (Metadata, Primitive, Aliasing, Move, Isolation)
 
 def _check_lane(tally: LaneTally, plans: dict[type[_MethodCheck], Plan]) -> None:
     lane, results = tally.loaded.lane, []
-    with lane.open(tally.loaded.model) as loaded:
+    with tally.in_time("had its method checks"), lane.open(tally.loaded.model) as loaded:
         refusal = loaded.load() and "it did not load the program"
         for kind, plan in plans.items():
             if kind is Isolation and not lane.backend.runs_signatures and not isinstance(plan, str):
@@ -139,6 +139,9 @@ def _check_lane(tally: LaneTally, plans: dict[type[_MethodCheck], Plan]) -> None
                     break
                 result = (CheckStatus.NOT_RUN, str(test.obstacle)) if test.obstacle else result
             results.append(MethodCheck(kind.name, *result))
+    results += [MethodCheck(kind.name, CheckStatus.NOT_RUN, lane.deadline.reason) for kind in plans][
+        len(results) :
+    ]
     tally.reported["method_checks"] = tuple(results)
 
 

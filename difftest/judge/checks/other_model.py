@@ -49,7 +49,8 @@ class OtherModel(Check):
                 continue
             lane, other = triage.lane(tally.pair.candidate), triage.tallies[tally.pair.baseline].loaded
             check = cls(lane, triage.tolerance(lane.backend.name), other.lane, other_model=other.model)
-            tally.undecided = check._judge(triage, dict.fromkeys(tally.furthest[:_TRIALS] + stored))
+            with triage.in_time([tally]):
+                tally.undecided = check._judge(triage, dict.fromkeys(tally.furthest[:_TRIALS] + stored))
 
     def _judge(self, triage: Triage, trials: Iterable[Trial]) -> str:
         """Returns why only the tolerance applied, or ""."""
@@ -58,7 +59,10 @@ class OtherModel(Check):
             for trial in trials:
                 if violation := test(trial.cases):
                     found = triage.confirmed(self, violation, trial)
-                    site = first_divergence(model.graph, test.other.model.graph, found.violation.cases)
+                    site, other = None, test.other.model.graph
+                    with triage.deadline.keeping_results():
+                        triage.deadline.check()
+                        site = first_divergence(model.graph, other, found.violation.cases)
                     triage.found.append(replace(found, site=site))
                     return ""
         return test.caveat

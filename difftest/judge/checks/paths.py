@@ -12,6 +12,7 @@ from ...cases.case import Case
 from ...formats.graph import Array, Graph
 from ...formats.model import Model
 from ...formats.table import FORMATS
+from ...lanes.lane import Lane
 from ...results import Kind
 from ..bytediff import identical
 from ..check import Check, Counterexample, Tester
@@ -90,9 +91,9 @@ def _blamed(triage: Triage, baseline: str, candidates: Sequence[str], trial: Tri
     assert seen is not None
     found = replace(triage.confirmed(Paths(second, tolerance, first), seen, trial), lanes=tuple(candidates))
     violation, place = found.violation, len(seen.cases) - 1
-    wrong = {
-        lane: Bounds(lane, tolerance).violation(found.model, violation.cases) for lane in (first, second)
-    }
+    wrong: dict[Lane, Violation | None] = {first: None, second: None}
+    with triage.deadline.keeping_results():
+        wrong = {lane: Bounds(lane, tolerance).violation(found.model, violation.cases) for lane in wrong}
 
     def agreeing(outputs: Sequence[Array]) -> int:
         others = (trial.outputs(name)[place : place + 1] for name in trial.outcomes)

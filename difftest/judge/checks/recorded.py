@@ -35,7 +35,10 @@ class Recorded(Check):
         pairs, obstacle = triage.differing(Relation.RECORDED), ""
         # A lane that is wrong, or that differs from the other model, says nothing about the recording.
         for tally in [tally for tally in pairs if tally.pair.candidate not in triage.blamed][:1]:
-            obstacle = _judge(triage, tally)
+            with triage.deadline.keeping_results():
+                obstacle = _judge(triage, tally)
+                break
+            obstacle = triage.deadline.reason
         graph = triage.comparer.model.graph
         for tally in pairs:
             if vouches_for(triage, tally.pair.candidate):
@@ -99,6 +102,7 @@ def _judge(triage: Triage, tally: PairTally) -> str:
 
     with check.on(own.loaded.model) as test:
         for trial in dict.fromkeys([*tally.furthest, *filter(differs, triage.comparer.stored)]):
+            triage.deadline.check()
             compared = min(len(trial.outputs(name)) for name in (EXPECTED, own.name))
             if violation := test(trial.cases[:compared]):
                 blamed = own.name if violation.expected_from == EXPECTED else EXPECTED

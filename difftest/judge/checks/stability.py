@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -19,6 +20,8 @@ from ..triage import Triage
 from ..trial import Trial
 from ..violation import Violation
 
+_FIRST_RUN = "its first run"
+
 
 class Stability(Check):
     name = "stability"
@@ -29,12 +32,17 @@ class Stability(Check):
         """Runs the first cases again after all the others, and the last on a fresh load."""
         firsts, last = (comparer.stored + comparer.first)[:2], comparer.last
         assert last is not None
-        seen = [
-            _run_again(tally, trial, before.cases, last)
-            for trial, before in zip(firsts, [last, *firsts], strict=False)
-        ]
-        tally.unload(last)
-        seen.append(_run_again(tally, last, last.before, last))
+        if comparer.is_costly and tally.is_reference:
+            return None
+        if comparer.is_costly:  # the last is rerun below
+            firsts = [trial for trial in firsts if trial is not last] or firsts
+        seen = []
+        with tally.in_time("had run its cases again"):
+            for trial, before in zip(firsts, [last, *firsts], strict=False):
+                seen.append(_run_again(tally, trial, before.cases, last))
+            if last.earlier or not comparer.is_costly:  # an only case has had its run on a fresh load
+                tally.unload(last)
+                seen.append(_run_again(tally, last, last.before, last))
         return next(filter(None, seen), None)
 
     @classmethod
@@ -43,6 +51,8 @@ class Stability(Check):
         triage.add_suspected(
             cls, (tally for name, tally in triage.tallies.items() if name not in triage.unreliable)
         )
+        if not triage.deadline.remaining:
+            triage.found[:] = map(_with_history, triage.found)
         triage.unreliable |= {name for name, tally in triage.tallies.items() if cls.name in tally.suspected}
         triage.erratic |= {name for item in filter(_is_erratic, triage.found) for name in item.lanes}
 
@@ -113,6 +123,14 @@ def unlike_fresh_load(
     return Violation(Kind.UNSTABLE, tuple(cases), detail, seen, fresh, "a fresh load")
 
 
+def _with_history(found: Counterexample) -> Counterexample:
+    """Where there was no time to find what must run first, the reproducer has what did."""
+    if not isinstance(found.check, Stability) or found.violation.expected_from != _FIRST_RUN:
+        return found
+    cases = found.trial.before + found.violation.cases
+    return replace(found, violation=replace(found.violation, cases=cases))
+
+
 def _is_erratic(found: Counterexample) -> bool:
     """Whether its outputs change whatever ran before, as memory does that was never written."""
     has_history = any(case.fresh for case in found.violation.cases[1:])
@@ -132,7 +150,7 @@ def _run_again(
         if not identical(first, second):
             cases = trial.cases[: place + 1]
             return Violation(
-                Kind.UNSTABLE, cases, "from one run to the next", second, first, "its first run"
+                Kind.UNSTABLE, cases, "from one run to the next", second, first, _FIRST_RUN
             ), again
     return None
 
