@@ -9,6 +9,7 @@ from functools import partial
 
 from .graph import Array, Constant, Graph, Subgraph, Tensor
 from .storage import PACKED_BITS, constant_value, dense_bytes, is_float
+from .tflite import plan
 
 _WORD = 4  # a flatbuffer's vectors can lie on any multiple of this
 
@@ -47,8 +48,15 @@ def _in_program(graph: Graph, inline: bool = False, external: bool = False) -> G
     return replace(graph, extras={**graph.extras, "constant_buffer": inline})
 
 
-def _unplanned(graph: Graph) -> Graph:
-    """The writer then gives each tensor memory of its own."""
+def without_memory_plan(graph: Graph) -> Graph:
+    """Returns the graph without the places that its file gives to tensors, or itself if there are none.
+
+    An ExecuTorch program is then written with memory of its own for each tensor. TFLite Micro plans at load.
+    """
+    if plan.has_plan(graph):
+        return plan.without_plan(graph)
+    if not any(body.extras.get("arenas") for body in graph.subgraphs):
+        return graph
     subgraphs = (replace(body, extras={**body.extras, "arenas": ()}) for body in graph.subgraphs)
     return replace(graph, subgraphs=tuple(subgraphs))
 
@@ -111,6 +119,11 @@ def _as_inputs(graph: Graph) -> Graph:
         replace(item, inputs=(*item.inputs, *((f"constant_{at}", at) for at in fed.get(item.subgraph, ()))))
         for item in graph.signatures
     )
+    if offsets := plan.offsets_of(graph):  # a constant's offset meant nothing, and would now count
+        for number, indices in fed.items():
+            for index in indices:
+                offsets[number][index] = plan.AT_RUNTIME
+        graph = plan.with_plan(graph, offsets)
     return replace(graph, subgraphs=tuple(subgraphs), signatures=tuple(signatures))
 
 
@@ -121,7 +134,7 @@ _REWRITES: dict[str, Callable[[Graph], Graph]] = {
     "segment": _in_program,
     "ptd": partial(_in_program, external=True),
     "external": partial(_in_program, external=True),
-    "no-reuse": _unplanned,
+    "no-reuse": without_memory_plan,
     "merged": _merged,
     "split": _split,
     "least-aligned": _least_aligned,

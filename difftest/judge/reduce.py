@@ -9,9 +9,10 @@ from itertools import chain
 from ..cases.case import Case, Origin
 from ..cases.shrinking import simplest_cases
 from ..formats.graph import Array, Site
+from ..formats.layouts import without_memory_plan
 from ..formats.model import Model
 from ..formats.table import FORMATS
-from ..ops.planned import first_overlap
+from ..ops.planned import Overlap, first_overlap
 from ..results import Kind
 from .check import Counterexample
 from .error_propagation import is_valid
@@ -63,7 +64,7 @@ def reduce(found: Counterexample, by_recipe: RecipeShrinker) -> Counterexample:
     if (again := _reproduced(found, same)) is None:
         return replace(found, reproduces=False)
     found, is_whole = replace(found, violation=again), found.site is None
-    if is_whole and check.sees_memory_plan and (overlap := first_overlap(found.model.graph, again.cases)):
+    if is_whole and check.sees_memory_plan and (overlap := _overlap_at_fault(found)):
         # A part would get a new memory plan, so the whole program is the reproducer.
         return replace(found, site=overlap.site, cause=overlap.description)
     calls = shrink_calls(again.kind) if check.shrinks else 0
@@ -73,6 +74,15 @@ def reduce(found: Counterexample, by_recipe: RecipeShrinker) -> Counterexample:
         found = part if check.trusts(part) else found
     found = _shrunk(found, same, calls // 10 if _is_large(found) else calls)
     return check.concluded(replace(found, site=_last_operator(found)))
+
+
+def _overlap_at_fault(found: Counterexample) -> Overlap | None:
+    """Returns the overlap in the model's memory plan, if the lane passes once that plan is gone."""
+    graph, cases = found.model.graph, found.violation.cases
+    if (overlap := first_overlap(graph, cases)) is None:
+        return None
+    with found.check.on(Model(without_memory_plan(graph))) as test:
+        return overlap if test(cases) is None and test.obstacle is None else None
 
 
 def _is_large(found: Counterexample) -> bool:

@@ -14,6 +14,7 @@ from ..formats.pte.memory import bytes_of
 from ..formats.pte.terms import Placement
 from ..formats.storage import numpy_dtype
 from .interpreter import Frame, Inputs, Interpreter, check_bounds
+from .offline_plan import first_clash
 from .sharing import is_alias, works_in_place
 from .step import State
 
@@ -95,6 +96,10 @@ class PlannedInterpreter(Interpreter):
 
 def first_overlap(graph: Graph, cases: Sequence[Inputs]) -> Overlap | None:
     """Returns where the model's memory plan makes these cases overwrite a tensor that they still need."""
+    for entry in dict.fromkeys(case.subgraph for case in cases):
+        if clash := first_clash(graph, entry):
+            tensors = f"tensor {clash.written} overlap {clash.needed}"
+            return Overlap(clash.site, f"the offline memory plan lets {tensors} while that is still needed")
     if not all(body.extras.get("arenas") for body in graph.subgraphs):
         return None
     interpreter = PlannedInterpreter(graph)

@@ -24,7 +24,7 @@ from ..graph import (
     Tensor,
 )
 from ..quirks import smooth
-from . import options
+from . import options, plan
 from .schema import EXTENDED_OPCODE, Schema, schema_of
 
 # What the accessors raise when an offset leads outside the file.
@@ -68,13 +68,17 @@ class _Reader:
             raise ModelError(f"TFLite schema version {model.Version()}, where only 3 exists")
         self._buffers = self._all_buffers(model)
         self._opcodes = self._each(model, "OperatorCodes", "opcode", self._opcode)
-        return Graph(
+        graph = Graph(
             self._schema.format,
             self._each(model, "Subgraphs", "subgraph", self._subgraph),
             self._each(model, "SignatureDefs", "signature", self._signature),
             self._each(model, "Metadata", "metadata entry", self._metadata),
             self._text(model.Description()),
         )
+        # Smoothing may have added tensors, and a plan that does not list them all could not be written back.
+        counts = [model.Subgraphs(number).TensorsLength() for number in range(len(graph.subgraphs))]
+        offsets = plan.offsets_of(graph, counts)
+        return plan.with_plan(graph, offsets) if offsets and not plan.offsets_of(graph) else graph
 
     def _charge(self, amount: int) -> None:
         self._allowance -= amount
