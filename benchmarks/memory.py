@@ -1,8 +1,9 @@
-"""peak memory over all processes: for ten times the cases, and for a model with 1 GB of weights"""
+"""peak memory: for ten times the cases, for 1 GB of weights, and of the main process for a 40 MB input"""
 
 from __future__ import annotations
 
 import importlib.util
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -20,6 +21,14 @@ from .throughput import small_cnn
 
 CASES = 3000
 LAYERS, WIDTH = 16, 4096  # 1 GiB of float32
+INPUT_BYTES = 40 * 2**20
+
+_MAIN_PROCESS = """
+import resource, sys
+import difftest
+assert difftest.check(sys.argv[1], backends=["reference", "litert"], cases=10, seed=1).passed
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
 
 # A lane by itself: its stand-alone loader, and one run.
 _ALONE = """
@@ -39,6 +48,7 @@ def measure() -> Iterator[Ratio]:
         raise NotRunError("it needs the extra `onnx`")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        yield Ratio("the main process, over a 40 MB input", _main_process(folder) / INPUT_BYTES, under=12)
         few, many = (_check(small_cnn(folder), "onnxruntime", cases) for cases in (CASES, 10 * CASES))
         print(f"  {CASES} cases: {few >> 20} MB; {10 * CASES} cases: {many >> 20} MB")
         yield Ratio("ten times the cases", many / few, under=1.1)
@@ -51,6 +61,13 @@ def measure() -> Iterator[Ratio]:
             print(f"  1 GB on {backend}: the check {ours >> 20} MB, its two lanes alone {lanes >> 20} MB")
             yield Ratio(f"1 GB of weights on {backend}", ours / lanes, under=1.3)
             model.unlink()
+
+
+def _main_process(folder: Path) -> int:
+    model = ModelBuilder()
+    model.output(model.op("TANH", [model.input([1, INPUT_BYTES // 4])]))
+    command = [sys.executable, "-c", _MAIN_PROCESS, str(model.save(folder / "wide.tflite"))]
+    return int(subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout)
 
 
 def _weights() -> Iterator[np.ndarray[tuple[int, ...], np.dtype[np.float32]]]:

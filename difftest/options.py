@@ -209,7 +209,7 @@ class Options:
         kinds.POSITIVE, 60.0, "--timeout SECONDS", "for one load or one inference (default: 60)"
     )
     memory_limit: float | None = _row(
-        kinds.POSITIVE, None, "--memory-limit MB", "for one lane (default: 4096, or 8 times the model)"
+        kinds.POSITIVE, None, "--memory-limit MB", "for each process (default: 4096, or 8 times the model)"
     )
     jobs: int | None = _row(
         kinds.whole(1),

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,11 +14,13 @@ import numpy as np
 from ..formats.graph import Array, Tensor
 from ..formats.storage import constant_value, is_float
 from ..ops.inputs.domain import Domain
+from ..processes.wire import raw_bytes
 from .elements import Elements, elements_of, repeated
 from .noise import Noise
 from .recipes import FIRST, LAST, Echo, Fill, Recipe
 
 _LUCI = {"float32": (-3, 3), "uint8": (100, 200), "int16": (0, 100), "int32": (0, 100), "bool": (0, 1)}
+_BLOCK = 2**20  # elements; making one takes many times its own bytes
 
 
 class Slot:
@@ -61,16 +64,20 @@ class Slot:
             row = np.roll(elements.pairs[side], -recipe.turn * stride)
             values = repeated(row, count)
             if recipe.turn * stride >= len(row):  # every pair has been seen, so put them among other values
-                paired, values = values, elements.spread(Recipe(fill=Fill.UNIFORM), count, noise)
+                paired, values = values, self._spread(elements, Recipe(fill=Fill.UNIFORM), count, noise)
                 kept_pairs = slice(recipe.turn % 3, None, 3)
                 values[kept_pairs] = paired[kept_pairs]
         elif recipe.fill is Fill.SPECIALS:
-            values = specials.take(noise.below(count, len(specials)))
+            values = self._in_blocks(count, lambda part: specials.take(noise.below(len(part), len(specials))))
         else:
-            values = elements.spread(recipe, count, noise)
+            values = self._spread(elements, recipe, count, noise)
         if recipe.echo and earlier is not None and earlier.size and earlier.dtype == values.dtype:
             echoed = _stretched(earlier, self.tensor.shape)
-            values = echoed if recipe.echo is Echo.ALL else np.where(noise.below(count, 2), echoed, values)
+            if recipe.echo is Echo.SOME:
+                chosen = self._in_blocks(count, lambda part: noise.below(len(part), 2) > 0)
+                np.copyto(values, echoed, where=chosen)
+            else:
+                values = echoed
         # Half of a small tensor is left to its distribution.
         for place, special in recipe.placed[: max(count // 2, recipe.extreme)]:
             position = {FIRST: 0, LAST: count - 1}.get(place, place * 2654435761 % count)
@@ -79,7 +86,26 @@ class Slot:
             stop = min(recipe.stop, count)
             kept, values = values, elements.blank(count)
             values[max(stop - recipe.width, 0) : stop] = kept[max(stop - recipe.width, 0) : stop]
-        return elements.confine(values, noise).reshape(self.tensor.shape)
+        confined = self._in_blocks(
+            count, lambda part: elements.confine(values[part.start : part.stop], noise)
+        )
+        return confined.reshape(self.tensor.shape)
+
+    def _spread(self, elements: Elements, recipe: Recipe, count: int, noise: Noise) -> Array:
+        is_constant = recipe.fill is Fill.CONSTANT and count > _BLOCK  # each block must draw the same
+        return self._in_blocks(
+            count, lambda part: elements.spread(recipe, len(part), copy(noise) if is_constant else noise)
+        )
+
+    def _in_blocks(self, count: int, make: Callable[[range], Array]) -> Array:
+        """A domain with limits for each element applies only to the whole tensor."""
+        if count <= _BLOCK or np.size(self.domain.low) > 1 or np.size(self.domain.high) > 1:
+            return make(range(count))
+        first = make(range(_BLOCK))
+        values = np.empty(count, first.dtype)
+        for start in range(0, count, _BLOCK):
+            values[start : start + _BLOCK] = make(range(count)[start : start + _BLOCK]) if start else first
+        return values
 
 
 def expand(slots: Sequence[Slot], recipes: Sequence[Recipe], variation: int = 0) -> tuple[Array, ...]:
@@ -114,5 +140,5 @@ def _stretched(source: Array, shape: tuple[int, ...]) -> Array:
 def fingerprint(arrays: Sequence[Array]) -> bytes:
     digest = hashlib.blake2b(repr([array.shape for array in arrays]).encode())
     for array in arrays:
-        digest.update(array.tobytes())
+        digest.update(raw_bytes(array).data)
     return digest.digest()

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, starmap, zip_longest
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,14 @@ from ..results import OutputDiff, Side
 
 _PICTURE_ROWS, _PICTURE_COLUMNS = 32, 64
 _SMALL_BYTES = 2**16  # below this, copying costs less than a NumPy call
+_BLOCK = 2**18  # elements
+
+
+def blocks(*arrays: Array) -> Iterator[tuple[Array, ...]]:
+    """Cuts arrays of one size into flat pieces, so that what is computed from them stays small."""
+    flat = [array.reshape(-1) for array in arrays]
+    for start in range(0, flat[0].size, _BLOCK):
+        yield tuple(array[start : start + _BLOCK] for array in flat)
 
 
 def same_layout(first: Array, second: Array) -> bool:
@@ -36,14 +44,15 @@ def _same_bytes(first: Array, second: Array) -> bool:
         return bool((first == second).all())
     if first.nbytes < _SMALL_BYTES:
         return first.tobytes() == second.tobytes()
-    return bool(np.array_equal(raw_bytes(first), raw_bytes(second)))
+    return all(np.array_equal(one, other) for one, other in blocks(raw_bytes(first), raw_bytes(second)))
 
 
 def equal_in_value(first: Sequence[Array], second: Sequence[Array]) -> bool:
     """Identical but for the signs of zeros and the payloads of NaNs."""
-    return len(first) == len(second) and all(
-        same_layout(one, other) and bool(((one == other) | ((one != one) & (other != other))).all())
-        for one, other in zip(first, second, strict=True)
+    return same_layouts(first, second) and all(
+        ((one == other) | ((one != one) & (other != other))).all()
+        for pair in zip(first, second, strict=True)
+        for one, other in blocks(*pair)
     )
 
 
@@ -64,20 +73,35 @@ def _distance(first: Array, second: Array, extreme: bool) -> float:
         return float((first != second).any())
     with np.errstate(all="ignore"):
         wide: Any = np.float64 if first.itemsize > 2 and first.dtype != np.float32 else np.float32
-        one, other = first.astype(wide, copy=False), second.astype(wide, copy=False)
-        gap = np.abs(one - other)
+        pairs = (
+            (one.astype(wide, copy=False), other.astype(wide, copy=False))
+            for one, other in blocks(first, second)
+        )
         if first.dtype.kind in "iub":
-            return float(gap.max())
-        size = np.abs(one)
-        if not np.isfinite(gap).all():
-            finite = np.isfinite(one)
-            if not np.isfinite(other[finite]).all():
-                return math.inf
-            if extreme and not equal_in_value([one[~finite]], [other[~finite]]):
-                return math.inf
-            gap, size = np.where(finite, gap, 0.0), np.where(finite, size, 0.0)
-        # Relative to the element, with a floor so that cancellation near zero does not decide.
-        return float((gap / (size + 0.01 * float(size.mean(dtype=np.float64)) + 1e-30)).max())
+            return max(float(np.abs(one - other).max()) for one, other in pairs)
+        total = sum(
+            float(_magnitudes(block.astype(wide, copy=False)).sum(dtype=np.float64))
+            for (block,) in blocks(first)
+        )
+        return max(_relative_gap(*pair, 0.01 * total / first.size, extreme) for pair in pairs)
+
+
+def _magnitudes(values: Array) -> Array:
+    size, finite = np.abs(values), np.isfinite(values)
+    return size if finite.all() else np.where(finite, size, 0.0)
+
+
+def _relative_gap(one: Array, other: Array, floor: float, extreme: bool) -> float:
+    """Relative to the element, with a floor so that cancellation near zero does not decide."""
+    gap = np.abs(one - other)
+    if not np.isfinite(gap).all():
+        finite = np.isfinite(one)
+        if not np.isfinite(other[finite]).all():
+            return math.inf
+        if extreme and not equal_in_value([one[~finite]], [other[~finite]]):
+            return math.inf
+        gap = np.where(finite, gap, 0.0)
+    return float((gap / (_magnitudes(one) + floor + 1e-30)).max())
 
 
 def diff_outputs(
@@ -106,26 +130,35 @@ def _side(lane: str, array: Array | None, position: int | None = None) -> Side:
 def _diff(index: int, name: str, lanes: tuple[str, str], first: Array, second: Array) -> OutputDiff:
     common = np.promote_types(first.dtype, second.dtype)  # strings may differ in width
     first, second = first.astype(common, copy=False), second.astype(common, copy=False)
-    differing = raw_bytes(first) != raw_bytes(second)
-    offset = int(differing.argmax())
-    position = offset // first.itemsize
-    elements = differing.reshape(-1, first.itemsize).any(axis=1)
-    one, other = first.reshape(-1)[elements], second.reshape(-1)[elements]
+    masks, count, gaps, sizes = [], 0, [], []
+    for one, other in blocks(first, second):
+        differing = raw_bytes(one) != raw_bytes(other)
+        count += int(np.count_nonzero(differing))
+        masks.append(differing.reshape(-1, first.itemsize).any(axis=1))
+        pair = one[masks[-1]], other[masks[-1]]
+        if pair[0].size and is_float(dtype_name(first)):
+            with np.errstate(all="ignore"):
+                sizes.append(np.abs(pair[0].astype(np.float64) - pair[1].astype(np.float64)).max())
+            gaps.append(_largest_gap(*map(_in_order, pair)))
+        elif pair[0].size and first.dtype.kind in "iub":
+            gaps.append(_largest_gap(*pair))
+    elements = np.concatenate(masks)
+    position = int(elements.argmax())
+    sides = [raw_bytes(side.reshape(-1)[position : position + 1]) for side in (first, second)]
+    offset = position * first.itemsize + int((sides[0] != sides[1]).argmax())
     max_abs = max_ulp = max_steps = None
-    if is_float(dtype_name(first)):
-        with np.errstate(all="ignore"):
-            max_abs = float(np.abs(one.astype(np.float64) - other.astype(np.float64)).max())
-        max_ulp = _largest_gap(_in_order(one), _in_order(other))
-    elif first.dtype.kind in "iub":
-        max_steps = _largest_gap(one, other)
+    if sizes:
+        max_abs, max_ulp = float(np.max(sizes)), max(gaps)
+    elif gaps:
+        max_steps = max(gaps)
         max_abs = float(max_steps)
     return OutputDiff(
         index,
         name,
         _side(lanes[0], first, position),
         _side(lanes[1], second, position),
-        differing.size,
-        int(differing.sum()),
+        first.nbytes,
+        count,
         offset,
         tuple(int(at) for at in np.unravel_index(position, first.shape)),
         max_abs,
@@ -154,10 +187,14 @@ def _picture(differs: Array) -> tuple[str, ...]:
     """The first axis longer than 1 runs down and the second across; any others are folded into the cells."""
     sizes = [size for size in differs.shape if size > 1]
     sizes = [1] * (2 - len(sizes)) + sizes
-    share = differs.reshape(sizes[0], sizes[1], -1).mean(axis=2)
-    for axis, limit in enumerate((_PICTURE_ROWS, _PICTURE_COLUMNS)):
-        count = share.shape[axis]
-        edges = np.linspace(0, count, min(count, limit) + 1).astype(int)
-        widths = np.expand_dims(np.diff(edges), 1 - axis)
-        share = np.add.reduceat(share, edges[:-1], axis) / widths
+    cells = differs.reshape(sizes[0], sizes[1], -1)
+
+    def cuts(count: int, limit: int) -> list[slice]:
+        return list(
+            starmap(slice, pairwise(np.linspace(0, count, min(count, limit) + 1).astype(int).tolist()))
+        )
+
+    columns = cuts(sizes[1], _PICTURE_COLUMNS)
+    parts = ((cells[row, column] for column in columns) for row in cuts(sizes[0], _PICTURE_ROWS))
+    share = np.array([[np.count_nonzero(part) / part.size for part in row] for row in parts])
     return tuple("".join(map(str, row)) for row in np.ceil(share * 9).clip(0, 9).astype(int).tolist())

@@ -6,11 +6,13 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 
 from ..cases.case import Case, Origin
 from ..cases.dry_run import is_costly
 from ..cases.schedule import Schedule
 from ..formats.graph import Array
+from ..lanes import spill
 from ..lanes.discovery import EXPECTED, REFERENCE
 from ..lanes.outcome import NOT_RUN, FailureKind, Outcome
 from ..lanes.pool import Pool
@@ -159,14 +161,21 @@ class Comparer:
         batch: Batch = []
         size = 0
         for sequence in sequences:
+            inputs = sum(value.nbytes for case in sequence for value in case.inputs)
+            if inputs >= spill.LARGE_BYTES:
+                sequence = tuple(map(self._spilled, sequence))
             batch.append(sequence)
-            size += sum(value.nbytes for case in sequence for value in case.inputs)
-            size += self._output_bytes
+            size += inputs + self._output_bytes
             if len(batch) >= self._batch_size or size >= _BATCH_BYTES:
                 yield batch
                 batch, size = [], 0
         if batch:
             yield batch
+
+    def _spilled(self, case: Case) -> Case:
+        if case.origin is not Origin.GENERATED or not any(value.size for value in case.inputs):
+            return case
+        return replace(case, inputs=spill.spilled(case.inputs, self.pool.scratch))
 
     def _drop_late_refusers(self, outcomes: dict[str, list[Outcome]]) -> bool:
         """A runtime that refuses at the first run has refused the model, if that has one entry."""

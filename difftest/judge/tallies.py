@@ -16,13 +16,14 @@ from ..formats.storage import holds_floats
 from ..lanes.discovery import REFERENCE
 from ..lanes.lane import Loaded
 from ..lanes.outcome import NOT_RUN, Failure, FailureKind, Outcome
-from .bytediff import distance, identical
+from .bytediff import blocks, distance, identical
 from .lane_pairs import Pair, Relation
 from .trial import Trial
 from .violation import Violation
 
 _MOST_KEPT, _LEAST_KEPT, _KEPT_BYTES = 128, 4, 2**25
 _KEPT_ERRORS = 8
+_SHARED_BYTES = 2**18
 
 
 @dataclass(eq=False)
@@ -109,6 +110,9 @@ class PairTally:
         for place, (case, baseline, candidate) in enumerate(zip(trial.cases, *sides, strict=False)):
             self.compared[case.origin] += 1
             if identical(baseline, candidate):
+                if baseline and baseline[0].nbytes > _SHARED_BYTES:  # one copy serves both
+                    outcomes = trial.outcomes[self.pair.candidate]
+                    outcomes[place] = replace(outcomes[place], outputs=baseline)
                 continue
             self.differing += 1
             gap = 0.0 if self.pair.relation is Relation.PATHS else distance(baseline, candidate, case.extreme)
@@ -146,8 +150,9 @@ def room_for(trial: Trial) -> int:
 
 def non_finite_elements(trial: Trial, lane: str) -> int:
     return sum(
-        value.size - int(np.count_nonzero(np.isfinite(value)))
+        block.size - int(np.count_nonzero(np.isfinite(block)))
         for case, outputs in zip(trial.cases, trial.outputs(lane), strict=False)
         for value in outputs
         if not case.extreme and holds_floats(value)
+        for (block,) in blocks(value)
     )

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..cases.case import Case
 from ..formats.graph import Array
+from ..lanes import spill
 from ..lanes.outcome import Outcome
 
 
@@ -20,6 +22,7 @@ class Trial:
 
     def outputs(self, lane: str) -> list[tuple[Array, ...]]:
         """Of each case up to the first that failed."""
+        spill.release()  # whoever asks has moved on to this trial
         found = []
         for outcome in self.outcomes.get(lane, ()):
             if outcome.failure:
@@ -27,7 +30,7 @@ class Trial:
             found.append(outcome.outputs)
         return found
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         inputs = sum(value.nbytes for case in self.cases + self.before for value in case.inputs)
         return inputs + self.output_bytes

@@ -17,8 +17,8 @@ from ..cases.case import Case
 from ..deadline import Deadline, OutOfTime
 from ..errors import InternalError, UnsupportedError
 from ..formats.model import Model
-from ..processes import wire
 from ..processes.child import Child, Death, Limits
+from . import spill
 from .backend import Source
 from .discovery import REFERENCE, STARTUP_SECONDS, BackendSpec
 from .outcome import NOT_RUN, Failure, FailureKind, Outcome
@@ -175,24 +175,27 @@ class Loaded:
             return [Outcome(failure=failure)] * len(cases)
         child = self.lane.spawn()
         buffer = child.buffer
-        buffer.end = wire.HEADER_BYTES
+        buffer.clear()
         requests = [
             ([buffer.put(value) for value in case.inputs], case.subgraph - subgraph, case.fresh)
             for case in cases
         ]
+        spill.release()
         try:
-            answers = self._call("run", self._files[subgraph].key, requests, buffer.end)
+            answers, buffer.end = self._call("run", self._files[subgraph].key, requests, buffer.end)
         except Death as death:
             return [NOT_RUN] * min(death.case, len(cases) - 1) + [Outcome(failure=_failure(death))]
         for kind, message, *_ in answers:
             if kind is FailureKind.INTERNAL:
                 raise InternalError(message)
-        return [
-            Outcome(tuple(map(buffer.get, details[0])), None, details[1], tuple(details[2]))
+        outcomes = [
+            Outcome(spill.taken(buffer, details[0], self.lane.scratch), None, details[1], tuple(details[2]))
             if kind is None
             else Outcome(failure=Failure(kind, details[0], child.log()))
-            for kind, *details in answers
+            for kind, *details in reversed(answers)
         ]
+        buffer.clear()
+        return outcomes[::-1]
 
     def execute(self, function: Callable[..., T], cases: Sequence[Case], *arguments: Any) -> T | Failure:
         """Calls `function(load, tick, calls, *arguments)` in the worker, where its module must import.
@@ -204,7 +207,7 @@ class Loaded:
         if failure := self.load(first):
             return failure
         buffer = self.lane.spawn().buffer
-        buffer.end = wire.HEADER_BYTES
+        buffer.clear()
         calls = [(case.subgraph - first, [buffer.put(value) for value in case.inputs]) for case in cases]
         try:
             answer: T = self._call("execute", self._files[first].key, function, calls, *arguments)

@@ -173,9 +173,11 @@ class _Worker:
 
     def run(
         self, key: int, cases: list[tuple[list[wire.TensorRef], int, bool]], end: int
-    ) -> list[tuple[Any, ...]]:
+    ) -> tuple[list[tuple[Any, ...]], int]:
+        """Returns each case's answer, and where the buffer now ends."""
         self._buffer.end = end
-        return [self._run_case(self._models[key], place, *case) for place, case in enumerate(cases)]
+        answers = [self._run_case(self._models[key], place, *case) for place, case in enumerate(cases)]
+        return answers, self._buffer.end
 
     def execute(
         self,
@@ -201,7 +203,7 @@ class _Worker:
         self, model: _Loaded, place: int, refs: list[wire.TensorRef], subgraph: int, fresh: bool
     ) -> tuple[Any, ...]:
         try:
-            contents = [bytearray(self._buffer.bytes_of(ref)) for ref in refs]
+            contents = [self._buffer.read(*ref[2:]) for ref in refs]
             inputs = list(map(wire.as_array, refs, contents))
         except ImportError:
             return FailureKind.REFUSED, "its Python lacks ml_dtypes, which this model's inputs need"
@@ -223,15 +225,16 @@ class _Worker:
             seconds = time.perf_counter() - started
             if not isinstance(outputs, (list, tuple)):
                 raise TypeError(f"it returned {type(outputs).__name__}, not a list of arrays")
-            arrays = [_as_array(output) for output in outputs]
+            arrays = [_as_array(output) for output in reversed(outputs)]
         except Refusal as error:
             return FailureKind.REFUSED, str(error)
         except InternalError as error:
             return FailureKind.INTERNAL, str(error)
         except Exception as error:
             return FailureKind.ERROR, _message(error)
-        changed = [at for at, ref in enumerate(refs) if contents[at] != self._buffer.bytes_of(ref)]
-        return None, [self._buffer.put(array) for array in arrays], seconds, changed
+        changed = [at for at, ref in enumerate(refs) if not self._buffer.holds(ref, contents[at])]
+        del outputs  # so that each is freed as soon as it is in the buffer
+        return None, [self._buffer.put(arrays.pop()) for _ in range(len(arrays))], seconds, changed
 
     def _tick(self, place: int) -> None:
         self._ticks += 1

@@ -9,6 +9,7 @@ import signal
 import struct
 import sys
 import threading
+from collections.abc import Iterator
 from enum import Enum
 from typing import Any, NoReturn
 
@@ -17,7 +18,9 @@ from numpy.typing import NDArray
 
 _LENGTH = struct.Struct("<Q")
 _PROGRESS = struct.Struct("<qq")
-_FIRST_BYTES = 2**16
+_MAPPED_BYTES = 2**24
+_BLOCK_BYTES = 2**20
+_ALIGNMENT = 64
 _PROTOCOL = 4  # the other end may be another Python
 HEADER_BYTES = 64  # the start of a shared buffer holds the worker's progress
 
@@ -65,38 +68,73 @@ def needs_ml_dtypes(array: NDArray[Any]) -> bool:
     return bool(array.dtype.type.__module__.startswith("ml_dtypes"))
 
 
+def ref_to(array: NDArray[Any], after: int) -> TensorRef:
+    start = after + -after % _ALIGNMENT
+    dtype = array.dtype.name if needs_ml_dtypes(array) else array.dtype.str
+    return dtype, array.shape, start, start + array.nbytes
+
+
 class SharedBuffer:
-    """A nameless file that both processes map. Each exchange overwrites the last one's tensors."""
+    """A nameless file that two processes use in turns. Each exchange overwrites the last one's tensors.
+
+    Only its start is mapped. The rest is read and written, and so is resident in neither process.
+    """
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self.end = HEADER_BYTES
-        self._memory = memoryview(b"")
-        self._reach(_FIRST_BYTES)
+        if not os.fstat(descriptor).st_size:
+            self._cut(0)
+        self._memory = memoryview(mmap.mmap(descriptor, _MAPPED_BYTES))
 
-    def _reach(self, end: int) -> None:
-        """The two processes take turns, so neither shortens what the other has just made longer."""
-        size = os.fstat(self.descriptor).st_size
-        if size < end:
-            os.ftruncate(self.descriptor, size := 2 * end)
-        self._memory = memoryview(mmap.mmap(self.descriptor, size))
+    def _cut(self, end: int) -> None:
+        os.ftruncate(self.descriptor, max(end, _MAPPED_BYTES))
+
+    def clear(self) -> None:
+        """Also frees the room that large tensors took."""
+        if self.end > _MAPPED_BYTES:
+            self._cut(0)
+        self.end = HEADER_BYTES
 
     def put(self, array: NDArray[Any]) -> TensorRef:
-        start = self.end
-        self.end += array.nbytes
-        if self.end > len(self._memory):
-            self._reach(self.end)
-        self._memory[start : self.end] = raw_bytes(array).data
-        return array.dtype.name if needs_ml_dtypes(array) else array.dtype.str, array.shape, start, self.end
+        ref = ref_to(array, self.end)
+        start, self.end = ref[2:]
+        rest = raw_bytes(array).data
+        if self.end <= _MAPPED_BYTES:
+            self._memory[start : self.end] = rest
+            return ref
+        while rest:
+            rest = rest[os.pwrite(self.descriptor, rest[: 2**30], self.end - len(rest)) :]
+        return ref
 
     def get(self, ref: TensorRef) -> NDArray[Any]:
         """Returns a copy, which outlives the next exchange."""
-        return as_array(ref, bytearray(self.bytes_of(ref)))
+        return as_array(ref, self.read(*ref[2:]))
 
-    def bytes_of(self, ref: TensorRef) -> memoryview:
-        if ref[3] > len(self._memory):
-            self._reach(ref[3])
-        return self._memory[ref[2] : ref[3]]
+    def read(self, start: int, end: int) -> bytearray:
+        if end <= _MAPPED_BYTES:
+            return bytearray(self._memory[start:end])
+        content = bytearray(end - start)
+        for at in range(0, len(content), _BLOCK_BYTES):
+            size = min(_BLOCK_BYTES, len(content) - at)
+            memoryview(content)[at : at + size] = os.pread(self.descriptor, size, start + at)
+        return content
+
+    def holds(self, ref: TensorRef, content: bytearray) -> bool:
+        start, end = ref[2:]
+        if end <= _MAPPED_BYTES:
+            return content == self._memory[start:end]
+        return all(
+            content[at - start : at - start + _BLOCK_BYTES]
+            == os.pread(self.descriptor, min(_BLOCK_BYTES, end - at), at)
+            for at in range(start, end, _BLOCK_BYTES)
+        )
+
+    def drain(self, start: int, end: int) -> Iterator[tuple[int, bytes]]:
+        """Yields blocks with their offsets, the last first, and frees each with all that follows it."""
+        for at in reversed(range(start, end, _BLOCK_BYTES)):
+            yield at, os.pread(self.descriptor, min(_BLOCK_BYTES, end - at), at)
+            self._cut(at)
 
     def set_progress(self, ticks: int, case: int) -> None:
         _PROGRESS.pack_into(self._memory, 0, ticks, case)
@@ -128,7 +166,7 @@ class Channel:
             send(self._replies, getattr(server, method)(*arguments))
 
 
-def as_array(ref: TensorRef, content: bytearray) -> NDArray[Any]:
+def as_array(ref: TensorRef, content: bytearray | memoryview) -> NDArray[Any]:
     """Returns a view of `content`, not a copy."""
     if ref[0][0].isalpha():
         import ml_dtypes  # noqa: F401  (teaches NumPy the name)

@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from ..errors import UnsupportedError, UsageError
+from ..formats.graph import Tensor
+from ..formats.model import Model
+from ..formats.storage import numpy_dtype
 from ..lanes.discovery import REFERENCE, BackendSpec
 from ..lanes.lane import Lane
 from ..options import Options
@@ -12,6 +16,8 @@ from ..processes.child import Limits
 from ..results import ModelResult, Result
 
 _LEAST_MEMORY_LIMIT = 2**32
+# What the main process needs, as a multiple of a case's inputs or outputs, and of any other computed tensor.
+_PER_PORT_BYTE, _PER_INNER_BYTE = 12, 6
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,36 @@ def limits_for(options: Options, model_bytes: int) -> Limits:
     return Limits(
         options.timeout, megabytes * 2**20 if megabytes else max(_LEAST_MEMORY_LIMIT, 8 * model_bytes)
     )
+
+
+def require_room(model: Model, options: Options) -> None:
+    """Raises UsageError if the model's tensors would take the main process past the memory limit."""
+    from ..cases.overrides import input_names, matched  # with Hypothesis
+
+    graph = model.graph
+    computed = (tensor for tensor in graph.tensors() if tensor.constant is None)
+    needs = [(_PER_INNER_BYTE, _bytes_of(tensor), f'tensor "{tensor.name}" takes') for tensor in computed]
+    for number, _ in graph.entries:
+        body, shapes = graph.subgraphs[number], matched(options.shapes, input_names(graph, number))
+        inputs = (
+            replace(item, shape=shapes.get(at, item.shape)) for at, item in enumerate(body.input_tensors)
+        )
+        needs.append((_PER_PORT_BYTE, sum(map(_bytes_of, inputs)), "its inputs take"))
+        needs.append((_PER_PORT_BYTE, sum(map(_bytes_of, body.output_tensors)), "its outputs take"))
+    factor, size, subject = max(needs, key=lambda need: need[0] * need[1])
+    limit = limits_for(options, model.size).memory_bytes
+    if factor * size > limit:
+        raise UsageError(
+            f"{subject} {size / 2**20:.0f} MB, so checking it needs about {factor * size / 2**20:.0f} MB,"
+            f" which is past the memory limit of {limit / 2**20:.0f} MB; raise --memory-limit"
+        )
+
+
+def _bytes_of(tensor: Tensor) -> int:
+    try:
+        return tensor.size * numpy_dtype(tensor.dtype).itemsize
+    except UnsupportedError:
+        return 0
 
 
 def start(lanes: Iterable[Lane], options: Options, model_bytes: int) -> None:

@@ -26,7 +26,7 @@ from ..lanes.pool import Pool
 from ..options import DEFAULT_BUDGET_SECONDS
 from ..reproducer.folder import save_reproducer
 from ..results import Comparison, Finding, ModelResult, Verdict, backend_of, worst
-from .job import Job, start
+from .job import Job, require_room, start
 from .rewrites import RewriteProof
 
 
@@ -42,6 +42,7 @@ class ModelCheck:
             add_other_model(lanes, other_model_path(str(options.against), job.path), job.backends, pool)
             start(lanes.other_lanes, options, self._model.size)
         _require_comparable(self._model.graph)
+        require_room(self._model, options)
         self._schedule = Schedule(
             Path(job.path),
             self._model.graph,

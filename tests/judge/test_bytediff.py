@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from difftest.judge import bytediff
 from difftest.judge.bytediff import diff_outputs, distance, equal_in_value, identical
 
 
@@ -54,3 +55,14 @@ def test_distance_ignores_scale_and_undefined_elements():
     other = np.array([1, 2.2, 5], np.float32)
     assert distance([value], [other]) == pytest.approx(distance([value * 1e6], [other * 1e6]), rel=1e-4)
     assert distance([value], [other], extreme=True) == np.inf
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i1"])
+def test_blocks_change_no_result(monkeypatch, dtype):
+    first = np.arange(90).astype(dtype).reshape(9, 10)
+    second = first.copy()
+    second[4, 3], second[8, 9] = 100, 88
+    whole = diff(first, second), distance([first], [second])
+    monkeypatch.setattr(bytediff, "_BLOCK", 7)
+    assert (diff(first, second), distance([first], [second])) == whole
+    assert not equal_in_value([first[5:]], [second[5:]])
