@@ -53,8 +53,7 @@ class LanePairs:
         for backend in sorted(backends, key=lambda backend: backend.name != REFERENCE):
             if not options.backends and not takes(backend, format):
                 continue
-            usable = [name for name, path in backend.paths.items() if format in (path.formats or [format])]
-            paths = usable if "all" in options.paths else options.paths
+            paths, usable = _paths_of(backend, options, format)
             self.groups[backend.name] = [pool.lane(backend, path) for path in paths if path in usable]
             for path in paths:
                 if path not in usable:
@@ -116,6 +115,23 @@ class LanePairs:
                 yield Pair(leader.name, lane.name, Relation.KERNELS)
                 if lane.name not in refusing:
                     firsts[lane.kernels] = lane
+
+
+def _paths_of(backend: BackendSpec, options: Options, format: str) -> tuple[Sequence[str], list[str]]:
+    """Returns the import paths that are asked for, and those that it has for this format."""
+    usable = [name for name, path in backend.paths.items() if format in (path.formats or [format])]
+    return usable if "all" in options.paths else options.paths, usable
+
+
+def lanes_reading(format: str, backends: Sequence[BackendSpec], options: Options, pool: Pool) -> list[Lane]:
+    """Returns the lanes that will load a model of this format."""
+    choices = ((item, *_paths_of(item, options, format)) for item in backends if takes(item, format))
+    return [
+        pool.lane(item, path)
+        for item, paths, usable in choices
+        for path in dict.fromkeys(paths)
+        if path in usable
+    ]
 
 
 def takes(backend: BackendSpec, format: str) -> bool:

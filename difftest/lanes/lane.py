@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import shutil
+import sys
 import tempfile
 import threading
 import zlib
@@ -26,6 +27,7 @@ from .staging import stage
 
 T = TypeVar("T")
 
+_WORKER = "difftest.lanes.worker"
 _keys = itertools.count()
 
 
@@ -52,15 +54,27 @@ class Lane:
     def open(self, model: Model, timeout: float | None = None) -> Loaded:
         return Loaded(self, model, self.limits if timeout is None else replace(self.limits, seconds=timeout))
 
+    @staticmethod
+    def spawn_all(lanes: Sequence[Lane]) -> None:
+        """Starts their workers side by side, without waiting for them."""
+        idle = [lane for lane in lanes if lane._child is None and lane.backend.python == sys.executable]
+        children = Child.several(_WORKER, idle[0].scratch, len(idle)) if idle else []
+        for lane, child in zip(idle, children, strict=True):
+            lane._adopt(child)
+        for lane in lanes:
+            lane.spawn()
+
+    def _adopt(self, child: Child) -> Child:
+        self._child = child
+        child.request("start", self.backend.target, True)
+        return child
+
     def spawn(self) -> Child:
-        """Does not wait, so that several workers can start at once."""
+        """Does not wait for the worker."""
         with self._spawning:
             if self._ended:
                 raise InterruptedError
-            if self._child is None:
-                self._child = Child("difftest.lanes.worker", self.scratch, self.backend.python)
-                self._child.request("start", self.backend.target, True)
-            return self._child
+            return self._child or self._adopt(Child(_WORKER, self.scratch, self.backend.python))
 
     def call(self, limits: Limits, method: str, *arguments: Any) -> Any:
         """Raises Death, or OutOfTime once the deadline is past."""

@@ -1,14 +1,17 @@
 """Starts a child process: `python boot.py MODULE DESCRIPTORS... PACKAGE=FOLDER...`.
 
 The Python may be another environment's, so the named packages are imported from their folders, and
-nothing else of the parent's environment comes along.
+nothing else of the parent's environment comes along. DESCRIPTORS are one child's, joined by commas.
+Several of them make this process a launcher; see forking.py.
 """
 
+import contextlib
 import gc
 import importlib
 import importlib.util
 import os
 import resource
+import signal
 import sys
 
 
@@ -24,12 +27,41 @@ def main(module: str, *arguments: str) -> None:
         assert spec is not None and spec.loader is not None
         sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
-    descriptors = [int(argument) for argument in arguments if "=" not in argument]
+    children = [list(map(int, argument.split(","))) for argument in arguments if "=" not in argument]
+    if len(children) > 1:
+        importlib.import_module(module)
+    descriptors = _fork(children) if len(children) > 1 else children[0]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     wire = importlib.import_module("difftest.processes.wire")
     wire.die_with_parent(descriptors[0])
     importlib.import_module(module).serve(wire.Channel(*descriptors[1:]))
+
+
+def _fork(children: "list[list[int]]") -> "list[int]":
+    """Returns in each child, with its descriptors. The launcher stays to report how they end."""
+    wire = importlib.import_module("difftest.processes.wire")
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, no exit status is kept
+    gc.freeze()  # a collection would copy every page that holds an object
+    pipes: dict[int, int] = {}  # by process id
+    while children:
+        pipe, log, *own = children.pop()
+        if not (pid := os.fork()):
+            os.setsid()
+            os.dup2(log, 1)
+            os.dup2(log, 2)
+            wire.send(pipe, os.getpid())
+            for descriptor in (pipe, log, *pipes.values(), *(item for other in children for item in other)):
+                os.close(descriptor)
+            return own
+        pipes[pid] = pipe
+        for descriptor in (log, *own):
+            os.close(descriptor)
+    while pipes:
+        pid, status = os.wait()
+        with contextlib.suppress(BrokenPipeError):
+            wire.send(pipes.pop(pid), os.waitstatus_to_exitcode(status))
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -16,14 +16,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from . import wire
+from .forking import Forked, Launcher
 from .wire import FailureKind
 
+_PACKAGES = ("difftest", "difftest_interpreters")
 _POLL_MILLISECONDS = 50
 _LOG_TAIL_BYTES = 2000
 _LOG_LIMIT_BYTES = 2**26
@@ -62,6 +65,33 @@ def without_our_packages(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
 
 
+def _boot(
+    module: str,
+    scratch: Path,
+    descriptors: Sequence[Sequence[int]],
+    log: int,
+    python: str = sys.executable,
+    packages: Sequence[str] = _PACKAGES,
+    environment: Mapping[str, str] = {},
+) -> subprocess.Popen[bytes]:
+    inherited = os.environ if python == sys.executable else without_our_packages(os.environ)
+    return subprocess.Popen(
+        [
+            python,
+            str(Path(__file__).with_name("boot.py")),
+            module,
+            *(",".join(map(str, own)) for own in descriptors),
+            *(f"{name}={_package_folder(name)}" for name in packages),
+        ],
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        pass_fds=[descriptor for own in descriptors for descriptor in own],
+        start_new_session=True,
+        env={**_SINGLE_THREAD, **inherited, **_ENVIRONMENT, "TMPDIR": str(scratch), **environment},
+    )
+
+
 class Child:
     """Runs `module.serve` in a process group of its own, which Ctrl-C does not reach and `kill` ends."""
 
@@ -70,8 +100,9 @@ class Child:
         module: str,
         scratch: Path,
         python: str = sys.executable,
-        packages: Sequence[str] = ("difftest", "difftest_interpreters"),
+        packages: Sequence[str] = _PACKAGES,
         environment: Mapping[str, str] = {},
+        launcher: Launcher | None = None,
     ) -> None:
         self.watch: Callable[[], None] = lambda: None  # may raise, to end the wait for a reply
         self._killed = False
@@ -85,22 +116,11 @@ class Child:
         self._requests, self._replies = self._own(requests[1]), self._own(replies[0])
         theirs = (lifeline[0], requests[0], replies[1])
         passed = (*theirs, self.buffer.descriptor)
-        inherited = os.environ if python == sys.executable else without_our_packages(os.environ)
         try:
-            self._process = subprocess.Popen(
-                [
-                    python,
-                    str(Path(__file__).with_name("boot.py")),
-                    module,
-                    *map(str, passed),
-                    *(f"{name}={_package_folder(name)}" for name in packages),
-                ],
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=passed,
-                start_new_session=True,
-                env={**_SINGLE_THREAD, **inherited, **_ENVIRONMENT, "TMPDIR": str(scratch), **environment},
+            self._process: subprocess.Popen[bytes] | Forked = (
+                launcher.add((self._log, *passed))
+                if launcher
+                else _boot(module, scratch, [passed], self._log, python, packages, environment)
             )
         except BaseException:
             self._files.close()
@@ -110,6 +130,20 @@ class Child:
                 os.close(descriptor)
         self._poller = select.poll()
         self._poller.register(self._replies, select.POLLIN)
+
+    @classmethod
+    def several(cls, module: str, scratch: Path, count: int) -> list[Child]:
+        """Starts children of this Python. Forking after NumPy's import is safe only on Linux."""
+        if count < 2 or sys.platform != "linux":
+            return [cls(module, scratch) for _ in range(count)]
+        launcher = Launcher()
+        try:
+            children = [cls(module, scratch, launcher=launcher) for _ in range(count)]
+            launcher.process = _boot(module, scratch, launcher.descriptors, children[0]._log)
+        finally:
+            for descriptor in chain(*launcher.descriptors):
+                os.close(descriptor)
+        return children
 
     def _own(self, descriptor: int) -> int:
         self._files.callback(os.close, descriptor)
@@ -171,7 +205,7 @@ class Child:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
         death = self._stopped(FailureKind.CRASH, "")
-        status = self._process.returncode
+        status = self._process.returncode or 0
         if status >= 0:
             death.cause = f"exited with status {status}"
         else:

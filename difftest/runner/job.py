@@ -89,10 +89,8 @@ def _bytes_of(tensor: Tensor) -> int:
         return 0
 
 
-def start(lanes: Iterable[Lane], options: Options, model_bytes: int) -> None:
-    """Sets their limits and starts their workers, without waiting for them."""
+def set_limits(lanes: Iterable[Lane], options: Options, model_bytes: int) -> None:
     for lane in lanes:
         lane.limits = limits_for(options, model_bytes)
         if lane.backend.name == REFERENCE:  # a short timeout is meant for the runtimes under test
             lane.limits = replace(lane.limits, seconds=max(lane.limits.seconds, Options.timeout))
-        lane.spawn()

@@ -21,12 +21,13 @@ from ..judge.lane_pairs import LanePairs
 from ..judge.triage import Triage
 from ..judge.verdicts import Verdicts
 from ..lanes.discovery import REFERENCE
+from ..lanes.lane import Lane
 from ..lanes.outcome import FailureKind
 from ..lanes.pool import Pool
 from ..options import DEFAULT_BUDGET_SECONDS
 from ..reproducer.folder import save_reproducer
 from ..results import Comparison, Finding, ModelResult, Verdict, backend_of, worst
-from .job import Job, require_room, start
+from .job import Job, require_room, set_limits
 from .rewrites import RewriteProof
 
 
@@ -40,7 +41,8 @@ class ModelCheck:
         self._pool = pool
         if options.against:
             add_other_model(lanes, other_model_path(str(options.against), job.path), job.backends, pool)
-            start(lanes.other_lanes, options, self._model.size)
+            Lane.spawn_all(list(lanes.other_lanes))
+        set_limits(lanes.lanes.values(), options, self._model.size)
         _require_comparable(self._model.graph)
         require_room(self._model, options)
         self._schedule = Schedule(

@@ -13,13 +13,15 @@ from pathlib import Path
 
 from ..deadline import Deadline
 from ..errors import InternalError, ModelError, UnsupportedError, UsageError
+from ..formats.files import apparent_format
 from ..formats.model import open_model
-from ..judge.lane_pairs import LanePairs
+from ..judge.lane_pairs import LanePairs, lanes_reading
+from ..lanes.lane import Lane
 from ..lanes.pool import Pool
 from ..processes import wire
 from ..processes.child import Child, Death, Limits
 from ..results import ModelResult, Verdict
-from .job import Job, Observer, start
+from .job import Job, Observer
 
 Unfinished = Callable[[ModelResult], None]
 
@@ -75,6 +77,8 @@ def _tell(unfinished: Unfinished, result: ModelResult) -> None:
 
 
 def _check_model(job: Job, pool: Pool, observer: Observer) -> ModelResult:
+    if format := apparent_format(job.path):  # the workers start while the model is read
+        Lane.spawn_all(lanes_reading(format, job.backends, job.options, pool))
     try:
         model = open_model(job.path, job.options.ptd)
     except ModelError as error:
@@ -91,7 +95,7 @@ def _check_model(job: Job, pool: Pool, observer: Observer) -> ModelResult:
     try:
         with pool.deadline.keeping_results():
             lanes = LanePairs(job.backends, job.options, model, pool)
-            start(lanes.lanes.values(), job.options, model.size)
+            Lane.spawn_all(lanes_reading(model.graph.format, job.backends, job.options, pool))
             from .model import ModelCheck  # with Hypothesis and the judge, while the workers start
 
             return ModelCheck(job, facts, lanes, pool).run(observer.advanced)
