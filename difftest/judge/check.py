@@ -207,6 +207,8 @@ class Counterexample:
     on_any_model: bool = False
     reproduces: bool = True
     cause: str = ""  # if the model itself is at fault
+    last: Site | None = None  # of the smallest failing part. The fingerprint names it, whichever is blamed.
+    hides: bool = False  # the fault goes when a tensor inside the part is made an output
 
     @property
     def part(self) -> list[Site]:

@@ -9,19 +9,20 @@ import numpy as np
 
 from ..cases.case import Case
 from ..errors import UndefinedError, UnsupportedError
-from ..formats.graph import Array, Graph, Operator, Site, Subgraph
-from ..formats.storage import holds_floats, is_float
+from ..formats.graph import Array, Graph, Site
+from ..formats.storage import holds_floats
 from ..ops.arithmetic import OF_DTYPE
 from ..ops.interpreter import Interpreter
-from ..ops.rounding import Expectation
+from ..ops.rounding import Expectation, is_quantized
 from ..ops.step import Step
-from ..ops.table import traits_of
-from ..ops.traits import Trait
+from .bytediff import equal_in_value
+from .fusions import foldable_sites, folded, is_short, recast_sites, requantized, requantizing_sites
 from .tolerance import Tolerance
-from .violation import Violation, find_violation
+from .violation import Violation, find_violation, largest_share
 
 # A few runs see only part of the range. Real errors are mostly far inside their bounds besides.
 _MARGIN = 4.0
+_MARGIN_IN_STEPS = 2.0  # for a few quantised operators, where each push is as large as a real error gets
 _PAIRS = 8
 _PAIRS_IF_COSTLY = 3
 _COSTLY_ELEMENTS = 2_000_000
@@ -33,23 +34,39 @@ _STRENGTHS = (1, 1 / 4, 1, 1 / 16, 1, 1 / 64)
 Choice = Callable[[Step, Expectation], Array]
 # Gives a lane's result for an operator that the reference lacks.
 StandIn = Callable[[Step, Case], list[Array]]
+Watch = Callable[[Step, Sequence[Array]], None]  # sees each operator with its results, in every run
 
 
 class Spread:
     """Raises UndefinedError if the cases have no defined result, and UnsupportedError without a stand-in."""
 
     def __init__(
-        self, graph: Graph, cases: Sequence[Case], tolerance: Tolerance, stand_in: StandIn | None = None
+        self,
+        graph: Graph,
+        cases: Sequence[Case],
+        tolerance: Tolerance,
+        stand_in: StandIn | None = None,
+        watch: Watch = lambda step, outputs: None,
+        rounded_inputs: bool = False,
     ):
+        """With `rounded_inputs`, the lane may have had its half-precision inputs with more digits."""
         self._graph = graph
         self._cases = cases
         self._tolerance = tolerance
         self._stand_in = stand_in
+        self._watch = watch
+        self._rounded_inputs = rounded_inputs
         self._requantizing = requantizing_sites(graph)
         self._foldable = foldable_sites(graph)
+        self._recast = recast_sites(graph)
+        self._is_short = is_short(graph)
+        # Their operands are the same in every run, and the first is mostly the costly one.
+        self._steady = _steady_sites(graph) if self._is_short and not rounded_inputs else set()
+        self._kept: dict[tuple[Site, Case], list[Expectation]] = {}
         self.runs = 0
+        self.share = 0.0  # the largest error among the outputs that were explained, as a share of the spread
         self._elements = 0
-        self._meets_undefined = self._rounds = self._needs_unrounded_run = False
+        self.meets_undefined = self._rounds = self._needs_unrounded_run = False
         self._centre = self._run(self._plain)
         self._reach = [[np.zeros(value.shape) for value in outputs] for outputs in self._centre]
         self._pushes = 0
@@ -62,7 +79,7 @@ class Spread:
             ]
             for case, outputs in zip(cases, self._centre, strict=True)
         ]
-        if self._meets_undefined:
+        if self.meets_undefined:
             self._trace_undefined()
 
     @property
@@ -72,9 +89,11 @@ class Spread:
     def unexplained(self, outputs: Sequence[Sequence[Array]], tolerant: bool = False) -> Violation | None:
         """The first case whose outputs stay outside the spread. `tolerant` adds `--atol` and `--rtol`."""
         for place, actual in enumerate(outputs):
-            while violation := find_violation(
-                self._expectations(place, tolerant), actual, self._cases[: place + 1]
-            ):
+            if self._rounds and not self._pushes and not equal_in_value(self._centre[place], actual):
+                self._widen()
+            while (share := largest_share(expectations := self._expectations(place, tolerant), actual)) > 1:
+                violation = find_violation(expectations, actual, self._cases[: place + 1])
+                assert violation is not None
                 if self._pushes < 2 * self._pairs_for(violation, place):
                     self._widen()
                 elif self._needs_unrounded_run:
@@ -82,6 +101,7 @@ class Spread:
                     self._reach_for(_unrounded)
                 else:
                     return violation
+            self.share = max(self.share, share)
         return None
 
     def _pairs_for(self, violation: Violation, place: int) -> int:
@@ -102,7 +122,8 @@ class Spread:
         for value, reach, undefined, tensor in zip(
             self._centre[place], self._reach[place], self._undefined[place], tensors, strict=True
         ):
-            allowed = _MARGIN * reach
+            in_steps = self._is_short and (is_quantized(tensor) or bool(self._requantizing))
+            allowed = (_MARGIN_IN_STEPS if in_steps else _MARGIN) * reach
             if holds_floats(value):
                 storage = OF_DTYPE[tensor.dtype]
                 size = np.nan_to_num(np.abs(value.astype(np.float64)), posinf=0.0)
@@ -117,10 +138,19 @@ class Spread:
 
     def _run(self, choose: Choice) -> list[list[Array]]:
         def execute(step: Step, case: Case) -> list[Array]:
-            return [choose(step, expected) for expected in self._expect(step, case)]
+            expectations = self._kept.get((step.site, case)) or self._expect(step, case)
+            if step.site in self._steady:
+                self._kept[step.site, case] = expectations
+            is_fixed = step.site in self._recast and not any(item.undefined.any() for item in expectations)
+            outputs = [item.stored if is_fixed else choose(step, item) for item in expectations]
+            self._watch(step, outputs)
+            return outputs
 
         self.runs += 1
-        return list(Interpreter(self._graph).run_each(self._cases, execute))
+        cases = self._cases
+        if self._rounded_inputs and isinstance(choose, _Push):
+            cases = [replace(case, inputs=tuple(map(choose.of_rounded, case.inputs))) for case in cases]
+        return list(Interpreter(self._graph).run_each(cases, execute))
 
     def _expect(self, step: Step, case: Case) -> list[Expectation]:
         try:
@@ -141,7 +171,7 @@ class Spread:
         self._elements += expected.stored.size
         self._rounds = self._rounds or bool(expected.allowed.any())
         self._needs_unrounded_run |= _is_half(expected.stored)
-        self._meets_undefined |= bool(_open(step, expected).any())
+        self.meets_undefined |= bool(open_elements(step, expected).any())
         return expected.stored
 
     def _trace_undefined(self) -> None:
@@ -149,7 +179,7 @@ class Spread:
         for filler in (np.nan, np.inf, -np.inf, 0.0, 1.0):
 
             def fill(step: Step, expected: Expectation, filler: float = filler) -> Array:
-                return _filled(expected.stored, _open(step, expected), filler)
+                return _filled(expected.stored, open_elements(step, expected), filler)
 
             try:
                 moved = self._gaps(self._run(fill))
@@ -167,8 +197,8 @@ class Spread:
         """One more run. They come in opposite pairs, so that one pushes an element over a step beside it."""
         pair, is_second = divmod(self._pushes, 2)
         self._pushes += 1
-        # The second pair moves all elements one way, as a biased kernel does.
-        random = None if pair == 1 else np.random.default_rng(pair)
+        # The first pair moves all elements one way, as a biased kernel does.
+        random = np.random.default_rng(pair) if pair else None
         strength = 1.0 if pair < _PAIRS else _STRENGTHS[pair % len(_STRENGTHS)]
         self._reach_for(_Push(-1.0 if is_second else 1.0, random, strength))
 
@@ -187,12 +217,23 @@ class _Push:
         self._sign = sign
         self._random = random
 
+    def _signs(self, shape: tuple[int, ...]) -> Array | float:
+        return self._sign * (1.0 if self._random is None else self._random.choice((-1.0, 1.0), shape))
+
+    def of_rounded(self, value: Array) -> Array:
+        """Returns a half-precision input as it may have been before it was rounded, in float32."""
+        if not _is_half(value):
+            return value
+        storage, wide = OF_DTYPE[value.dtype.name], value.astype(np.float32)
+        error = np.maximum(np.abs(np.nan_to_num(wide)), storage.tiny) * storage.unit
+        return (wide + self._signs(value.shape) * self._strength * error).astype(np.float32)
+
     def __call__(self, step: Step, expected: Expectation) -> Array:
         stored, exact = expected.stored, expected.exact
         if exact.dtype.kind != "f":
             return stored
         allowed = np.where(np.isfinite(expected.allowed), expected.allowed, 0.0)
-        signs = self._sign * (1.0 if self._random is None else self._random.choice((-1.0, 1.0), exact.shape))
+        signs = self._signs(exact.shape)
         if holds_floats(stored):
             storage = OF_DTYPE[stored.dtype.name]
             # A result that needs no rounding gets none from a kernel that only rounds.
@@ -206,6 +247,15 @@ class _Push:
             )
             pushed = pushed.clip(*limits)
         return np.where(expected.undefined, stored, pushed.astype(stored.dtype))
+
+
+def _steady_sites(graph: Graph) -> set[Site]:
+    """Returns the operators that read only inputs and constants."""
+    body = graph.subgraphs[0]
+    if len(graph.subgraphs) > 1 or graph.is_stateful or any(item.is_jump for item in body.operators):
+        return set()
+    written = {index for operator in body.operators for index in operator.outputs}
+    return {site for site, operator in graph.operators() if written.isdisjoint(operator.operands)}
 
 
 def _is_half(value: Array) -> bool:
@@ -230,8 +280,11 @@ def _arbitrary(step: Step, expected: Expectation) -> Array:
     return arbitrary
 
 
-def _open(step: Step, expected: Expectation) -> Array:
-    """Also where a result overflows its type, since a fused kernel may pass it on in a wider one."""
+def open_elements(step: Step, expected: Expectation) -> Array:
+    """Returns where a correct kernel may give anything, or where a result overflows its type.
+
+    A fused kernel may pass such a result on in a wider type.
+    """
     arbitrary = _arbitrary(step, expected)
     if not holds_floats(expected.stored) or not (infinite := np.isinf(expected.stored)).any():
         return arbitrary
@@ -275,61 +328,3 @@ def is_valid(graph: Graph, cases: Sequence[Case]) -> bool | None:
     except UnsupportedError:
         return None
     return True
-
-
-def requantizing_sites(graph: Graph) -> set[Site]:
-    """ONNX writes an integer kernel as DequantizeLinear, a float operator, and these QuantizeLinear."""
-    sites = set()
-    for number, body in enumerate(graph.subgraphs):
-        dequantized: set[int] = set()
-        results: set[int] = set()
-        for position, operator in enumerate(body.operators):
-            source = operator.inputs[0] if operator.inputs else None
-            traits = traits_of(graph.format, operator)
-            if Trait.DEQUANTIZES in traits:
-                dequantized.update(operator.outputs)
-            elif Trait.QUANTIZES in traits:
-                if source in results or source in dequantized:
-                    sites.add(Site(number, position))
-            elif source in dequantized or (source in results and Trait.CLAMPS in traits):
-                results.update(operator.outputs)
-    return sites
-
-
-def requantized(expected: Expectation) -> Expectation:
-    """An integer kernel may be a step off anywhere, not just at a tie."""
-    return replace(
-        expected, exact=expected.exact.astype(np.float64), allowed=np.maximum(expected.allowed, 1.0)
-    )
-
-
-def foldable_sites(graph: Graph) -> set[Site]:
-    """Float sums with a constant that an optimiser may fold into the constant of their reader."""
-    sites = set()
-    for number, body in enumerate(graph.subgraphs):
-        weighted = [operator for operator in body.operators if _has_float_constant(body, operator)]
-        read = {index for operator in weighted for index in operator.operands}
-        for position, operator in enumerate(body.operators):
-            if (
-                Trait.ADDS in traits_of(graph.format, operator)
-                and _has_float_constant(body, operator)
-                and operator.outputs[0] in read
-            ):
-                sites.add(Site(number, position))
-    return sites
-
-
-def _has_float_constant(body: Subgraph, operator: Operator) -> bool:
-    tensors = (body.tensors[index] for index in operator.operands)
-    return any(tensor.constant is not None and is_float(tensor.dtype) for tensor in tensors)
-
-
-def folded(expected: Expectation, operands: Sequence[Array | None]) -> Expectation:
-    """(x + c) * d may become x * d + c * d, which rounds each term, unless it is 0 or a power of two."""
-    if (storage := OF_DTYPE.get(expected.stored.dtype.name)) is None:
-        return expected
-    allowed = expected.allowed
-    for term in (np.abs(value.astype(np.float64)) for value in operands if value is not None):
-        is_rounded = np.isfinite(term) & (np.frexp(term)[0] > 0.5)
-        allowed = allowed + np.where(is_rounded, term * storage.unit, 0.0)
-    return replace(expected, allowed=np.asarray(allowed))

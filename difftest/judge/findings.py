@@ -48,7 +48,7 @@ def name_unjudged(graph: Graph, unjudged: Mapping[Site, str]) -> str:
 
 def fingerprint(graph: Graph, found: Counterexample, baselines: Iterable[str]) -> str:
     """Nothing in it depends on the seed, the model's name or an operator's place."""
-    lane, site = found.lanes[0], None if found.on_any_model else found.site
+    lane, site = found.lanes[0], None if found.on_any_model else found.last or found.site
     path = ":" + lane.rpartition(":")[2] if lane not in baselines or found.check.blames_path else ""
     parts = (
         backend_of(lane).partition("@")[0] + path,  # without the environment, so that it outlasts upgrades
@@ -105,6 +105,10 @@ def _summary(found: Counterexample, operator: OperatorRef | None) -> str:
     text = f"{found.lanes[0]} {found.check.describe(found.violation, at)}"
     if operator and len(found.part) > 1:
         text += f", only together with {len(found.part) - 1} more"
+    if found.hides and not found.cause:
+        text += (
+            "; it is right once a tensor inside is an output, which points to a fusion or to the memory plan"
+        )
     if found.cause:
         text += f": {found.cause}"
     if found.on_any_model:

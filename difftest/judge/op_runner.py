@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from ..cases.case import Case
@@ -40,7 +40,6 @@ class Mounted:
 class OpRunner:
     def __init__(self, graph: Graph, lane: Lane, timeout: float | None = None) -> None:
         self.lane = lane
-        self.loads = 0
         self._graph = graph
         self._timeout = timeout
         self._derived = [derived_constants(graph.format, subgraph) for subgraph in graph.subgraphs]
@@ -56,39 +55,28 @@ class OpRunner:
         return bool(step.operator.outputs) and step.operator.outputs[0] in self._derived[step.site.subgraph]
 
     def run(
-        self,
-        step: Step,
-        output_shapes: Sequence[tuple[int, ...]] | None,
-        extreme: bool,
-        inputs: Sequence[Array | None] | None = None,
+        self, step: Step, output_shapes: Sequence[tuple[int, ...]] | None, extreme: bool
     ) -> tuple[Mounted, Outcome]:
         """Without `output_shapes`, the declared ones stand."""
-        operands = zip(step.operator.inputs, step.inputs if inputs is None else inputs, strict=True)
-        values = {index: value for index, value in operands if value is not None}
-        shapes = {index: value.shape for index, value in values.items()}
-        shapes.update(zip(step.operator.outputs, output_shapes or (), strict=False))
-        mounted = self._mount(step, shapes, values)
+        values = _by_tensor(step, step.inputs)
+        mounted = self._mount(step, output_shapes or (), values)
         if not mounted.is_stateful:
             mounted.history.clear()
         fed = tuple(values[index] for index in mounted.part.inputs)
         mounted.history.append(Case(fed, fresh=not mounted.history, extreme=extreme))
         return mounted, mounted.loaded.run(mounted.history[-1:])[0]
 
-    def _mount(self, step: Step, shapes: dict[int, tuple[int, ...]], values: dict[int, Array]) -> Mounted:
-        subgraph, position = step.site
-        tensors = self._graph.subgraphs[subgraph].tensors
+    def _mount(
+        self, step: Step, output_shapes: Sequence[tuple[int, ...]], values: dict[int, Array]
+    ) -> Mounted:
+        tensors = self._graph.subgraphs[step.site.subgraph].tensors
         scalars = (value.tobytes() for index, value in values.items() if tensors[index].is_primitive)
-        key = (step.site, (*shapes.values(), *scalars))
+        key = (step.site, (*(value.shape for value in values.values()), *output_shapes, *scalars))
         if key in self._mounted:
             return self._mounted[key]
-        derived = self._derived[subgraph]
-        frozen = {
-            index: value for index, value in values.items() if is_frozen(tensors[index], index, derived)
-        }
-        part = cut(self._graph, subgraph, [position], shapes, frozen, step.operator.outputs)
+        part = cut_step(self._graph, step, output_shapes, self._derived[step.site.subgraph])
         nbytes = sum(value.nbytes for value in values.values())
         self._make_room(nbytes)
-        self.loads += 1
         self._bytes += nbytes
         loaded = self.lane.open(Model(part.graph), self._timeout)
         self._mounted[key] = Mounted(part, loaded, part.graph.is_stateful, nbytes)
@@ -110,3 +98,19 @@ class OpRunner:
     def close(self) -> None:
         for key in list(self._mounted):
             self._unmount(key)
+
+
+def _by_tensor(step: Step, operands: Sequence[Array | None]) -> dict[int, Array]:
+    pairs = zip(step.operator.inputs, operands, strict=True)
+    return {index: value for index, value in pairs if value is not None}
+
+
+def cut_step(
+    graph: Graph, step: Step, output_shapes: Sequence[tuple[int, ...]], derived: Collection[int]
+) -> Part:
+    """Returns the operator as a model of its own, for the shapes that it has now."""
+    tensors, values = graph.subgraphs[step.site.subgraph].tensors, _by_tensor(step, step.inputs)
+    shapes = {index: value.shape for index, value in values.items()}
+    shapes.update(zip(step.operator.outputs, output_shapes, strict=False))
+    frozen = {index: value for index, value in values.items() if is_frozen(tensors[index], index, derived)}
+    return cut(graph, step.site.subgraph, [step.site.position], shapes, frozen, step.operator.outputs)

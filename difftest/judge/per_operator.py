@@ -1,4 +1,4 @@
-"""Runs a model on a lane one operator at a time, holding each result against its bound.
+"""Runs a model on a lane one operator at a time, each cut out, for what taps cannot show.
 
 Each operator gets the lane's own earlier results. So an allowed error upstream is never held against
 it, even if it is a step function, and the last results are what the whole model should give.
@@ -6,6 +6,7 @@ it, even if it is a step function, and the last results are what the whole model
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,21 +21,17 @@ from ..lanes.outcome import FailureKind, Outcome
 from ..ops.interpreter import Interpreter
 from ..ops.rounding import Expectation
 from ..ops.step import Step
-from ..ops.traits import Trait
-from .bytediff import same_layouts
+from .bytediff import equal_in_value, same_layouts
 from .check import Check, Counterexample
-from .checks.bias import Bias, BiasTally
+from .checks.bias import Bias
 from .checks.peer import Peer
+from .direction import BiasTally
+from .error_propagation import Watch
 from .op_runner import Mounted, OpRunner
-from .probes import products_per_element, sparse_probes
 from .tolerance import follows_lane
-from .violation import find_violation
+from .violation import find_violation, largest_share
 
 _VISITS_A_CASE = 200  # of one operator in a loop; later ones are left to the reference
-
-# Rough costs in seconds. Work is counted, not timed, so that a seed always gives the same verdict.
-_STEP_COST, _ELEMENT_COST, _PRODUCT_COST = 4e-4, 2.5e-8, 1.5e-10
-_RECURRENT_STEPS = 5  # what one time step costs, in plain operators
 
 
 @dataclass
@@ -44,11 +41,12 @@ class Chain:
     outputs: list[list[Array]]  # of each case, up to one that has no defined result
     meets_undefined: bool = False
     undefined_because: str = ""
-    work: float = 0.0
 
 
 class OperatorWalk:
-    def __init__(self, graph: Graph, check: Check, peer: Lane | None = None) -> None:
+    def __init__(
+        self, graph: Graph, check: Check, peer: Lane | None = None, watch: Watch = lambda *_: None
+    ) -> None:
         """An operator that the reference lacks is compared with `peer`."""
         self.wrong: dict[Site, Counterexample] = {}  # of operators outside their bounds
         self.disputes: dict[Site, Counterexample] = {}  # of operators that differ from the peer's
@@ -56,6 +54,7 @@ class OperatorWalk:
         self.margins: dict[Site, float] = {}
         self._graph = graph
         self._check = check
+        self._watch = watch
         self._tolerance = check.tolerance
         self._interpreter = Interpreter(graph)
         self._runner = OpRunner(graph, check.lane)
@@ -110,7 +109,7 @@ class OperatorWalk:
             outputs = self._compare_with_peer(step, case)
         if self._runner.is_weights(step):
             self._weights[step.site] = outputs
-        self._chain.work += _cost(step, outputs)
+        self._watch(step, outputs)
         return outputs
 
     def _judge(self, step: Step, case: Case) -> list[Array]:
@@ -134,14 +133,11 @@ class OperatorWalk:
                 self._given_up.add(step.site)
                 self.unjudged.setdefault(step.site, f"on its own, {_why_not(self._runner.lane, outcome)}")
             return right
-        if fits and not mounted.is_stateful and max(map(_margin, expectations, actual), default=0.0) > 1:
+        if fits and not mounted.is_stateful and largest_share(expectations, actual) > 1:
             # A result that is wrong only now and then is no kernel's fault; the whole model will show it.
             again = self._runner.run(step, [value.shape for value in right], case.extreme)[1].outputs
             actual = list(again) if same_layouts(again, right) and not waits else actual
-        first_time = step.site not in self.margins
-        self._hold(step, step.inputs, mounted, expectations, actual, fits)
-        if first_time and right and step.site not in self.wrong:
-            self._probe(step, mounted.part.inputs, right)
+        self._hold(step, mounted, expectations, actual, fits)
         return actual if fits else right
 
     def _expect(self, step: Step, case: Case, observed: list[Array] | None = None) -> list[Expectation]:
@@ -150,33 +146,19 @@ class OperatorWalk:
         return expectations
 
     def _hold(
-        self,
-        step: Step,
-        operands: Sequence[Array | None],
-        mounted: Mounted,
-        expectations: list[Expectation],
-        actual: list[Array],
-        fits: bool,
+        self, step: Step, mounted: Mounted, expectations: list[Expectation], actual: list[Array], fits: bool
     ) -> None:
-        margin = max(map(_margin, expectations, actual), default=0.0) if fits else np.inf
+        margin = largest_share(expectations, actual) if fits else np.inf
         self.margins[step.site] = max(margin, self.margins.get(step.site, 0.0))
         if margin > 1:
-            violation = find_violation(expectations, actual, mounted.history, operands)
+            violation = find_violation(expectations, actual, mounted.history, step.inputs)
             known = self.wrong.get(step.site)
             if violation and (known is None or violation.clarity > known.violation.clarity):
                 self.wrong[step.site] = mounted.counterexample(self._check, violation)
         elif expectations and expectations[0].unbiased and not mounted.is_stateful:
-            if mounted not in self._tallies:
-                self._tallies[mounted] = BiasTally(mounted.part.graph)
-            self._tallies[mounted].add(mounted.history[-1], expectations, actual)
-
-    def _probe(self, step: Step, fed: Sequence[int], right: list[Array]) -> None:
-        for operands in sparse_probes(step, fed, right[0]):
-            mounted, outcome = self._runner.run(step, [value.shape for value in right], False, operands)
-            actual = list(outcome.outputs)
-            if not outcome.failure and same_layouts(actual, right):
-                expectations = self._tolerance.expect(step, False, inputs=operands)
-                self._hold(step, operands, mounted, expectations, actual, fits=True)
+            self._tallies.setdefault(mounted, BiasTally()).add(
+                mounted.history[-1], expectations[0], actual[0]
+            )
 
     def _unbounded(self, step: Step, case: Case) -> tuple[Mounted, list[Array]]:
         mounted, outcome = self._runner.run(step, None, case.extreme)
@@ -208,10 +190,6 @@ def _has_undefined(expectations: Sequence[Expectation]) -> bool:
     return any(item.undefined.any() or np.isinf(item.allowed).any() for item in expectations)
 
 
-def _margin(expected: Expectation, actual: Array) -> float:
-    return float(np.max(expected.excess(actual), where=~expected.undefined, initial=0.0))
-
-
 def _why_not(lane: Lane, outcome: Outcome) -> str:
     if outcome.failure is None:
         return f"{lane.name} gave {len(outcome.outputs)} outputs for it"
@@ -220,12 +198,16 @@ def _why_not(lane: Lane, outcome: Outcome) -> str:
     return f"{lane.name} did not run it: {outcome.failure.message}"
 
 
-def _cost(step: Step, outputs: Sequence[Array]) -> float:
-    operands = [value for value in step.inputs if value is not None]
-    elements = sum(value.size for value in (*operands, *outputs))
-    products = sum(output.size * products_per_element(step, output) for output in outputs[:1])
-    if Trait.RECURRENT in step.traits and len(operands) > 1 and outputs and outputs[0].size:
-        products = operands[1].size * (outputs[0].size // outputs[0].shape[-1])
-    times = max(operands[0].shape[:2]) if operands and operands[0].ndim == 3 else 1
-    steps = 1 + _RECURRENT_STEPS * times * (Trait.RECURRENT in step.traits)
-    return _STEP_COST * steps + _ELEMENT_COST * elements + _PRODUCT_COST * products
+def is_explained_by_operators(part: Counterexample) -> bool:
+    """Whether the lane's result is just what its own operators give in turn, each within its bound."""
+    cases = part.violation.cases
+    with contextlib.closing(OperatorWalk(part.model.graph, part.check)) as walk:
+        try:
+            outputs = walk.run(cases).outputs
+        except UnsupportedError:
+            return False
+        return (
+            not walk.wrong
+            and len(outputs) == len(cases)
+            and equal_in_value(outputs[-1], part.violation.actual)
+        )

@@ -6,41 +6,116 @@ With all but a few terms zero, it is tight again.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..formats.graph import Array
+from ..cases.case import Case
+from ..formats.graph import Array, Graph, Site
+from ..formats.model import Model
 from ..formats.storage import holds_floats
+from ..lanes.pool import Pool
+from ..ops.cutting import Part, derived_constants, side_by_side
 from ..ops.step import Step
+from .check import Check, Counterexample
+from .op_runner import cut_step
+from .stretches import whole_model
 
+_BATCH_BYTES = 2**27  # of the operands and results of the operators that share one model
 _SHORT_SUM = 64  # up to here the worst case is tight enough
 
 
-def sparse_probes(step: Step, fed: Collection[int], output: Array) -> Iterator[list[Array | None]]:
-    """Other operands for the same operator. `fed` holds the tensors that it takes as inputs when alone."""
-    indices = step.operator.inputs
-    sums = step.definition.sums
-    position = next((at for at in (sums.operands if sums else ()) if indices[at] in fed), None)
-    value = None if position is None else step.inputs[position]
-    if position is None or value is None or not (holds_floats(value) and value.ndim and output.size):
-        return
-    terms = products_per_element(step, output) or value.size // output.size
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """One operator cut out, with a sparse case for it."""
+
+    site: Site  # in the user's model
+    part: Part
+    case: Case
+    nbytes: int
+
+    @property
+    def kind(self) -> object:
+        """Equal for probes that would test the same thing. One with weights of its own is like no other."""
+        (operator,), tensors = self.part.graph.subgraphs[0].operators, self.part.graph.subgraphs[0].tensors
+        if any(tensor.constant is not None and len(tensor.shape) > 1 for tensor in tensors):
+            return self.site
+        return operator.name, repr(operator.options), *(tensor.describe() for tensor in tensors)
+
+
+def sparse_probe(graph: Graph, step: Step, outputs: Sequence[Array], site: Site) -> Probe | None:
+    """Returns None unless the operator is a long sum of floats."""
+    sums, indices = step.definition.sums, step.operator.inputs
+    if sums is None or not outputs or not outputs[0].size:
+        return None
+    derived = derived_constants(graph.format, graph.subgraphs[step.site.subgraph])
+    part = cut_step(graph, step, [value.shape for value in outputs], derived)
+    values = dict(zip(indices, step.inputs, strict=True))
+    index = next((indices[at] for at in sums.operands if indices[at] in part.inputs), None)
+    if index is None or (value := values[index]) is None or not (holds_floats(value) and value.ndim):
+        return None
+    terms = products_per_element(step, outputs[0]) or value.size // outputs[0].size
     if terms <= _SHORT_SUM or not value.size:
-        return
-    random = np.random.default_rng(0)
-    for last_only in (False, True):
-        chosen = random.random(value.shape) < (0 if last_only else 2 / terms)
-        # Tails are where vector loops go wrong.
-        chosen[..., -1] |= random.random(value.shape[:-1]) < (value.shape[-1] / terms if last_only else 0)
-        chosen.reshape(-1)[-1] = True
-        # Large enough to outweigh a bias, with every bit of the significand in use.
-        numbers = random.uniform(16, 32, value.shape) * random.choice((-1, 1), value.shape)
-        probe = np.where(chosen, numbers, 0).astype(value.dtype)
-        # One tensor may be several operands.
-        yield [
-            probe if at == indices[position] else old for at, old in zip(indices, step.inputs, strict=True)
-        ]
+        return None
+    values[index] = _sparse_like(value, terms)
+    inputs = tuple(np.array(values[at]) for at in part.inputs)
+    nbytes = sum(item.nbytes for item in (*step.inputs, *outputs) if item is not None)
+    return Probe(site, part, Case(inputs), nbytes)
+
+
+def _sparse_like(value: Array, terms: int) -> Array:
+    """About three terms of each sum are not zero."""
+    random, row = np.random.default_rng(0), value.shape[-1]
+    anywhere = random.integers(value.size, size=2 * value.size // terms + 1)
+    # Tails are where vector loops go wrong.
+    tails = np.flatnonzero(random.random(value.size // row) < row / terms) * row + row - 1
+    chosen, probe = np.concatenate([anywhere, tails, [value.size - 1]]), np.zeros(value.shape, value.dtype)
+    # Large enough to outweigh a bias, with every bit of the significand in use.
+    probe.flat[chosen] = random.uniform(16, 32, len(chosen)) * random.choice((-1, 1), len(chosen))
+    return probe
+
+
+def run_probes(probes: Sequence[Probe], check: Check, pool: Pool) -> Iterator[Counterexample]:
+    """Runs them side by side, so that a device compiles once. Yields those that also fail alone."""
+    distinct = {probe.kind: probe for probe in reversed(probes)}
+    for batch in _batches(sorted(distinct.values(), key=lambda probe: probe.site)):
+        for probe in _suspects(batch, check, pool):
+            model = Model(probe.part.graph)
+            if violation := check.violation(model, [probe.case]):
+                origin: Callable[[Site], Site] = dict.fromkeys([Site(0, 0)], probe.site).__getitem__
+                yield Counterexample(check, model, violation, site=probe.site, origin=origin, is_cut=True)
+
+
+def _batches(probes: Sequence[Probe]) -> Iterator[list[Probe]]:
+    batch: list[Probe] = []
+    for probe in probes:
+        if batch and sum(item.nbytes for item in (*batch, probe)) > _BATCH_BYTES:
+            yield batch
+            batch = []
+        batch.append(probe)
+    if batch:
+        yield batch
+
+
+def _suspects(batch: list[Probe], check: Check, pool: Pool) -> list[Probe]:
+    """Returns them all if the lane does not run them together."""
+    if len(batch) == 1:
+        return batch
+    graph = side_by_side([probe.part.graph for probe in batch])
+    with check.lane.open(Model(graph)) as loaded:
+        (outcome,) = loaded.run([Case(tuple(value for probe in batch for value in probe.case.inputs))])
+    if len(outcome.outputs) != len(graph.subgraphs[0].outputs):
+        return batch
+    remaining = iter(outcome.outputs)
+    results = {probe: [next(remaining) for _ in probe.part.outputs] for probe in batch}
+
+    def is_wrong(probe: Probe) -> bool:
+        check.lane.deadline.check()
+        stretch = whole_model(probe.part.graph)
+        return stretch.read_directly(check.tolerance, [probe.case], [results[probe]]).violation is not None
+
+    return [probe for probe, wrong in zip(batch, pool.map(is_wrong, batch), strict=True) if wrong]
 
 
 def products_per_element(step: Step, output: Array) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -16,6 +16,7 @@ from ..ops.planned import Overlap, first_overlap
 from ..results import Kind
 from .check import Counterexample
 from .error_propagation import is_valid
+from .fusions import Neighbours
 from .parts import smallest_part
 from .violation import Violation
 
@@ -27,6 +28,7 @@ LONGEST_HISTORY = 500  # runs before the failing one
 _SHRINK_CALLS = {Kind.CRASH: 8, Kind.HANG: 0, Kind.MEMORY: 0, Kind.BIASED_ROUNDING: 0}
 _DEFAULT_SHRINK_CALLS = 120
 _CLEARLY_WRONG = 4.0  # shrinking never brings an error nearer its bound than this
+_OF_VALUES = (Kind.WRONG_VALUE, Kind.BIASED_ROUNDING, Kind.PATH_MISMATCH)
 _LARGE_MODEL = 20  # operators; beyond this, shrinking waits until the graph is cut down
 
 
@@ -59,21 +61,34 @@ class _SameFault:
 
 
 def reduce(found: Counterexample, by_recipe: RecipeShrinker) -> Counterexample:
+    """If time runs out, the counterexample is as small as it had got."""
+    found, deadline = replace(found, lanes=(found.check.lane.name,)), found.check.lane.deadline
+    deadline.report(f"reducing a fault of {found.check.lane.name}")
+    with deadline.keeping_results():
+        deadline.check()
+        for smaller in _reductions(found, by_recipe):
+            found = smaller
+    return found
+
+
+def _reductions(found: Counterexample, by_recipe: RecipeShrinker) -> Iterator[Counterexample]:
     check, same = found.check, _SameFault(found)
-    found = replace(found, lanes=(check.lane.name,))
     if (again := _reproduced(found, same)) is None:
-        return replace(found, reproduces=False)
-    found, is_whole = replace(found, violation=again), found.site is None
-    if is_whole and check.sees_memory_plan and (overlap := _overlap_at_fault(found)):
+        yield replace(found, reproduces=False)
+        return
+    yield (found := replace(found, violation=again))
+    if found.site is None and check.sees_memory_plan and (overlap := _overlap_at_fault(found)):
         # A part would get a new memory plan, so the whole program is the reproducer.
-        return replace(found, site=overlap.site, cause=overlap.description)
+        yield replace(found, site=overlap.site, cause=overlap.description)
+        return
     calls = shrink_calls(again.kind) if check.shrinks else 0
-    if is_whole and check.cuts:
+    if check.cuts and (found.site is None or len(found.part) > 1):
         found = _shrunk_by_recipe(found, same, by_recipe, calls // 4)
         part = smallest_part(found, same)
         found = part if check.trusts(part) else found
-    found = _shrunk(found, same, calls // 10 if _is_large(found) else calls)
-    return check.concluded(replace(found, site=_last_operator(found)))
+    yield (found := _blamed(found) if check.cuts or found.site is None else found)
+    yield (found := _shrunk(found, same, calls // 10 if _is_large(found) else calls))
+    yield check.concluded(found)
 
 
 def _overlap_at_fault(found: Counterexample) -> Overlap | None:
@@ -146,11 +161,20 @@ def _is_as_clear(original: Violation, simpler: Violation | None) -> bool:
     return not same_inputs or shapes(simpler.expected) == shapes(original.expected)
 
 
-def _last_operator(found: Counterexample) -> Site | None:
-    """Returns None for a model of several operators that could not be cut down."""
-    subgraph = found.violation.cases[-1].subgraph
-    count = len(found.model.graph.subgraphs[subgraph].operators)
-    return found.origin(Site(subgraph, count - 1)) if count == 1 or (count and found.is_cut) else None
+def _blamed(found: Counterexample) -> Counterexample:
+    """Blames no operator in a model of several that could not be cut down."""
+    graph, subgraph = found.model.graph, found.violation.cases[-1].subgraph
+    count = len(graph.subgraphs[subgraph].operators)
+    if not (count == 1 or (count and found.is_cut)):
+        return replace(found, site=None)
+    neighbours = Neighbours(graph, subgraph)
+    # A wrong value may have been made anywhere in the part, but a failure is where the run stops.
+    is_last = found.violation.kind not in _OF_VALUES and not neighbours.ends_a_group(count - 1)
+    site, last = (
+        found.origin(Site(subgraph, at))
+        for at in (count - 1 if is_last else neighbours.worker(found.hides), count - 1)
+    )
+    return replace(found, site=site, last=last, hides=found.hides and count > 1)
 
 
 def copying_test(

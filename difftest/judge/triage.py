@@ -62,10 +62,7 @@ class Triage:
         return [tally for tally in self.comparer.pairs if tally.pair.relation is relation and tally.differing]
 
     def reduced(self, found: Counterexample) -> Counterexample:
-        with self.deadline.keeping_results():
-            self.deadline.check()
-            return reduce(found, self.comparer.schedule.shrink)
-        return replace(found, lanes=(found.check.lane.name,))
+        return reduce(found, self.comparer.schedule.shrink)
 
     def confirmed(self, check: Check, violation: Violation, trial: Trial) -> Counterexample:
         """Reproduces and reduces what the check's lane did on the whole of its model."""

@@ -14,6 +14,7 @@ from ..formats.storage import dtype_name
 from ..lanes.outcome import Failure
 from ..ops.rounding import Expectation
 from ..results import Evidence, Kind
+from .bytediff import same_layouts
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +54,17 @@ class Violation:
     def clarity(self) -> tuple[bool, float]:
         """Orders violations: the greatest makes the best reproducer."""
         return not self.is_mended_by_zeros, self.severity
+
+
+def largest_share(expectations: Sequence[Expectation], actual: Sequence[Array]) -> float:
+    """Returns the largest error as a share of what is allowed, or infinity for another shape or type."""
+    if not same_layouts([item.stored for item in expectations], actual):
+        return np.inf
+    shares = (
+        np.max(item.excess(given), where=~item.undefined if item.undefined.any() else True, initial=0.0)
+        for item, given in zip(expectations, actual, strict=True)
+    )
+    return float(max(shares, default=0.0))
 
 
 def find_violation(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..formats.graph import ABSENT, Array, Graph, Operator, Site, Subgraph, Tensor
@@ -78,8 +78,6 @@ def cut(
         and index not in frozen
         and (index in body.inputs or (index not in state and _needs_feeding(graph, body.tensors[index])))
     ]
-    extras = (index for operator in operators for index in operator.intermediates if index != ABSENT)
-    numbers = {index: number for number, index in enumerate(dict.fromkeys([*read, *written, *extras]))}
 
     def tensor(index: int) -> Tensor:
         original = body.tensors[index]
@@ -98,27 +96,70 @@ def cut(
             made = replace(made, shape=shapes[index], shape_signature=None, is_ranked=True)
         return made
 
-    def renumbered(indices: Iterable[int]) -> tuple[int, ...]:
-        return tuple(ABSENT if index == ABSENT else numbers[index] for index in indices)
+    unnumbered = [replace(operator, number=None) for operator in operators]
+    whole, kept = with_callees(graph, _subgraph_of(unnumbered, tensor, inputs, outputs))
+    return Part(whole, subgraph, chosen, tuple(inputs), tuple(outputs), (subgraph, *kept))
 
-    first = Subgraph(
+
+def excerpt(
+    graph: Graph, subgraph: int, positions: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]
+) -> Part:
+    """Returns some operators with their tensors and numbers unchanged, for the reference alone to run."""
+    body = graph.subgraphs[subgraph]
+    operators = [replace(body.operators[at], number=graph.number(Site(subgraph, at))) for at in positions]
+    whole, kept = with_callees(graph, _subgraph_of(operators, body.tensors.__getitem__, inputs, outputs))
+    return Part(whole, subgraph, tuple(positions), tuple(inputs), tuple(outputs), (subgraph, *kept))
+
+
+def side_by_side(graphs: Sequence[Graph]) -> Graph:
+    """Joins models of one subgraph each. Their inputs follow each other, and so do their outputs."""
+    tensors: list[Tensor] = []
+    operators: list[Operator] = []
+    inputs: list[int] = []
+    outputs: list[int] = []
+    for place, (body,) in enumerate(graph.subgraphs for graph in graphs):
+        numbers = {index: len(tensors) + index for index in range(len(body.tensors))}
+        tensors += [replace(tensor, name=f"{tensor.name}_{place}") for tensor in body.tensors]
+        operators += [_renumbered(operator, numbers) for operator in body.operators]
+        inputs += [numbers[index] for index in body.inputs]
+        outputs += [numbers[index] for index in body.outputs]
+    joined = Subgraph("main", tuple(tensors), tuple(operators), tuple(inputs), tuple(outputs))
+    return replace(graphs[0], subgraphs=(joined,))
+
+
+def _subgraph_of(
+    operators: Sequence[Operator],
+    tensor: Callable[[int], Tensor],
+    inputs: Sequence[int],
+    outputs: Sequence[int],
+) -> Subgraph:
+    used = dict.fromkeys(
+        index
+        for role in ("inputs", "outputs", "intermediates")
+        for operator in operators
+        for index in getattr(operator, role)
+        if index != ABSENT
+    )
+    numbers = {index: number for number, index in enumerate(used)}
+    return Subgraph(
         "main",
         tuple(map(tensor, numbers)),
-        tuple(
-            replace(
-                operator,
-                inputs=renumbered(operator.inputs),
-                outputs=renumbered(operator.outputs),
-                intermediates=renumbered(operator.intermediates),
-                number=None,
-            )
-            for operator in operators
-        ),
-        renumbered(inputs),
-        renumbered(outputs),
+        tuple(_renumbered(operator, numbers) for operator in operators),
+        tuple(numbers[index] for index in inputs),
+        tuple(numbers[index] for index in outputs),
     )
-    whole, kept = with_callees(graph, first)
-    return Part(whole, subgraph, chosen, tuple(inputs), tuple(outputs), (subgraph, *kept))
+
+
+def _renumbered(operator: Operator, numbers: Mapping[int, int]) -> Operator:
+    def each(indices: Iterable[int]) -> tuple[int, ...]:
+        return tuple(ABSENT if index == ABSENT else numbers[index] for index in indices)
+
+    return replace(
+        operator,
+        inputs=each(operator.inputs),
+        outputs=each(operator.outputs),
+        intermediates=each(operator.intermediates),
+    )
 
 
 def is_frozen(tensor: Tensor, index: int, derived: Collection[int]) -> bool:

@@ -31,6 +31,8 @@ class Exact:
     unbiased: bool = False  # the operator is specified to round a quantised output to nearest
     # Where an intermediate may overflow. Unlike an infinite bound, this frees an exact infinity or NaN too.
     overflows: Callable[[Arithmetic], Array] | None = None
+    # For a quantiser to plain integers: the result in steps before it is rounded, and the zero point.
+    unrounded: Callable[[], tuple[Array, Array]] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,8 @@ class Expectation:
     allowed: Array  # how far from `exact` a correct kernel may be; inf where any value may come out
     undefined: Array  # elements that have no right answer
     unbiased: bool = False  # a quantised result that is rounded to nearest, so errors average out
+    zero_point: Array | float = 0.0  # of such a result
+    unrounded: Callable[[], tuple[Array, Array]] | None = None  # see `Exact`
 
     def violations(self, actual: Array) -> Array:
         """The elements of `actual`, of the right shape and type, that no correct kernel gives."""
@@ -124,9 +127,8 @@ def expectation(output: Output, tensor: Tensor, arithmetic: Arithmetic) -> Expec
         carried = np.where(np.isinf(value), 0.0, np.maximum(error / scale - beyond, 0.0))
         allowed = output.steps + np.where(np.isnan(carried), np.inf, carried)
         undefined = undefined | np.isnan(exact)
-        return Expectation(
-            _nearest(exact, tensor), exact, np.broadcast_to(allowed, value.shape), undefined, output.unbiased
-        )
+        allowed = np.broadcast_to(allowed, value.shape)
+        return Expectation(_nearest(exact, tensor), exact, allowed, undefined, output.unbiased, zero)
     stored = to_stored(output, tensor)
     if is_float(tensor.dtype):
         storage = OF_DTYPE[tensor.dtype]
@@ -145,4 +147,6 @@ def expectation(output: Output, tensor: Tensor, arithmetic: Arithmetic) -> Expec
     # Integers and booleans are exact, but where the bound is infinite. A finite bound counts in units.
     finite = np.isfinite(error) & (error > 0)
     exact = stored.astype(np.float64) if finite.any() else stored
-    return Expectation(stored, exact, np.broadcast_to(error, value.shape), undefined)
+    return Expectation(
+        stored, exact, np.broadcast_to(error, value.shape), undefined, unrounded=output.unrounded
+    )

@@ -60,6 +60,12 @@ class Step:
                 )
             return list(map(to_stored, outputs, self.output_tensors))
 
+    def gives(self, actual: Sequence[Array]) -> bool:
+        """Whether `actual` is the reference's own result, all defined and finite, and so needs no bound."""
+        with self._explaining():
+            call, outputs = self._evaluate(self.inputs, None)
+            return not call.new_state and all(map(_is_stored_as, outputs, self.output_tensors, actual))
+
     def expect(
         self,
         arithmetic: Arithmetic | None = None,
@@ -157,6 +163,14 @@ class Step:
             if is_quantized(tensor):
                 error = error * scale_and_zero(tensor, error.ndim)[0]
             self.new_states[self.operator.inputs[position]] = State(expected.stored, error)
+
+
+def _is_stored_as(output: Output, tensor: Tensor, actual: Array) -> bool:
+    if np.any(output.undefined) or (isinstance(output, Exact) and output.unbiased and is_quantized(tensor)):
+        return False  # the caller counts undefined elements, and tallies the direction of rounding
+    stored = to_stored(output, tensor)
+    is_same = stored.dtype == actual.dtype and np.array_equal(stored, actual)
+    return is_same and (not is_float(tensor.dtype) or bool(np.isfinite(actual).all()))
 
 
 def _flushed(operands: Sequence[Array | None], lowered: Arithmetic | None) -> list[Array | None]:

@@ -17,13 +17,16 @@ class Trait(Flag):
     INDEXES = auto()  # its kernel marks what an index out of range reads as undefined, and raises nothing
     READS_SHAPE = auto()  # its operands' values do not matter
     UNPACKS = auto()  # runtimes take its result for weights if its operands are constant
-    POINTWISE = auto()  # a memory plan may let it write over an operand of the same size
+    POINTWISE = auto()  # an element of its result needs only that element of each broadcast operand
+    ROWWISE = auto()  # likewise a row, if its `axis` is the last; a product needs all of operand 1
+    MOVES = auto()  # it only copies elements
     BATCHWISE = auto()  # it takes any batch, if its constant operands do
     RESHAPES = auto()  # to the shape in operand 1
     ALIASES = auto()  # its result is the memory of its first operand
     # These tell which neighbours an optimiser may fuse or fold.
     QUANTIZES = auto()  # to plain integers, by a scale that is an operand
     DEQUANTIZES = auto()
+    CASTS = auto()  # to another element type
     CLAMPS = auto()
     ADDS = auto()
     MULTIPLIES = auto()
@@ -33,12 +36,20 @@ class Trait(Flag):
 Products = Callable[[Operator, Sequence[Array | None], Array], int]
 
 
+def _no_products(operator: Operator, operands: Sequence[Array | None], result: Array) -> int:
+    return 0
+
+
 @dataclass(frozen=True)
 class Sums:
     """Describes an operator that adds many terms, so that the judge can probe it with few."""
 
     operands: tuple[int, ...] = (0,)  # those that may be made sparse, best first
-    products: Products = lambda operator, operands, result: 0
+    products: Products = _no_products
+
+    @property
+    def has_products(self) -> bool:
+        return self.products is not _no_products
 
 
 def matrix_product(left: int = 0, transposed: str = "") -> Sums:

@@ -139,10 +139,10 @@ class ModelCheck:
             finding = finding_for(self._lanes.model_of(found.check.lane).graph, found, baselines)
             if finding.fingerprint in findings:
                 earlier, check = findings[finding.fingerprint]
-                findings[finding.fingerprint] = (
-                    replace(earlier, lanes=tuple(dict.fromkeys(earlier.lanes + finding.lanes))),
-                    check,
-                )
+                lanes = tuple(dict.fromkeys(earlier.lanes + finding.lanes))
+                places = dict.fromkeys([*earlier.also_at, finding.operator, *finding.also_at])
+                also_at = tuple(item for item in places if item and item != earlier.operator)
+                findings[finding.fingerprint] = replace(earlier, lanes=lanes, also_at=also_at), check
                 continue
             finding = replace(finding, known=self._options.known.get(finding.fingerprint, ""))
             try:

@@ -5,6 +5,7 @@ from .bias import Bias
 from .bounds import Bounds
 from .changed_input import ChangedInput
 from .changed_model import ChangedModel
+from .context import Context
 from .failure import Failures
 from .methods import METHOD_CHECKS
 from .other_model import OtherModel
@@ -16,7 +17,7 @@ from .stability import Stability
 # In the order in which they detect, since an earlier one's fault may explain what a later one sees.
 CHECKS: tuple[type[Check], ...] = (
     *(Failures, ChangedModel, ChangedInput, Stability),
-    *(Bounds, Bias, Peer, Paths, OtherModel, Recorded),
+    *(Bounds, Bias, Context, Peer, Paths, OtherModel, Recorded),
     *METHOD_CHECKS,
 )
 BY_NAME = {check.name: check for check in CHECKS}

@@ -68,7 +68,8 @@ def quantize_to_integers(x: Array, scale: Array, zero: Array, low: int, high: in
         return np.asarray(np.nan_to_num(reach + np.floor(FP32.unit * np.abs(value))))
 
     undefined = ~(FP32.round(value) < 2**31) | ~(scale > 0)  # NaN, or too much for an int32
-    return Exact(np.where(undefined, 0, value).astype(np.int64), bound, undefined)
+    levels = np.where(undefined, 0, value).astype(np.int64)
+    return Exact(levels, bound, undefined, unrounded=lambda: (np.clip(steps + zero, low, high), zero))
 
 
 def computed_in(result: Exact, coarse: Arithmetic) -> Exact:

@@ -225,3 +225,6 @@ def _generate_where(graph: GraphBuilder, name: str) -> None:
     operands = _pair(graph)
     shape = np.broadcast_shapes(*(operand.shape for operand in operands))
     graph.op(name, [graph.operand(narrowed(graph, shape), "bool"), *operands])
+
+
+OPERATORS.declare(*_ARITHMETIC, *_EXACT, "Pow", "PRelu", "Max", "Min", "Where", traits=Trait.POINTWISE)

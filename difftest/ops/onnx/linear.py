@@ -21,7 +21,7 @@ from ..kernels.convolution import convolution, transposed_convolution, transpose
 from ..kernels.integers import checked, is_integer
 from ..kernels.products import Weights, matmul, scaled_matmul
 from ..kernels.rearranged import rearranged
-from ..traits import Sums, matrix_product, weighted_sum
+from ..traits import Sums, Trait, matrix_product, weighted_sum
 from . import OPERATORS
 from .generating import FLOATS, WIDE, image, narrowed, stated, window
 from .sliding import (
@@ -58,7 +58,7 @@ def multiply(left: Array, right: Array) -> Exact:
     return rearranged(result, lambda values: values.squeeze(added))
 
 
-@OPERATORS.define("MatMul", inputs=values.GROWS, sums=matrix_product())
+@OPERATORS.define("MatMul", traits=Trait.ROWWISE, inputs=values.GROWS, sums=matrix_product())
 def _matmul(call: Call) -> Exact:
     return multiply(call.real(0), call.stored(1))
 

@@ -340,3 +340,10 @@ def _generate_triangle(graph: GraphBuilder, name: str) -> None:
     diagonal = graph.option("diagonal", (None, 0, 1, -2, 70))
     operands = [graph.take(range(2, 5)), *([] if diagonal is None else [int64(diagonal)])]
     graph.op(name, operands, **stated(graph, upper=(0,)))
+
+
+OPERATORS.declare(
+    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split", "Slice"),
+    *("Expand", "Tile", "Pad", "DepthToSpace", "SpaceToDepth"),
+    traits=Trait.MOVES,
+)

@@ -21,6 +21,7 @@ from ..kernels import normalization, norms
 from ..kernels.conversion import computed_in, either
 from ..kernels.rearranged import rearranged
 from ..kernels.softmax import log_softmax, softmax
+from ..traits import Trait
 from . import OPERATORS
 from .generating import FLOATS, stated
 
@@ -55,7 +56,7 @@ def _in_stash_type(call: Call, compute: Callable[[Array], list[Exact]]) -> list[
     return [either(computed_in(first, stash), computed_in(second, stash)) for first, second in pairs]
 
 
-@OPERATORS.define("Softmax", "LogSoftmax", since=1)
+@OPERATORS.define("Softmax", "LogSoftmax", traits=Trait.ROWWISE, since=1)
 def _softmax(call: Call) -> Exact:
     x, function = call.real(0), softmax if call.operator.name == "Softmax" else log_softmax
     if call.operator.version < 13:
@@ -136,7 +137,7 @@ def _generate_channel_norm(graph: GraphBuilder, name: str) -> None:
     graph.op(name, [value, graph.operand([channels]), graph.operand([channels])], **options)
 
 
-@OPERATORS.define("LayerNormalization")
+@OPERATORS.define("LayerNormalization", traits=Trait.ROWWISE)
 def _layer_norm(call: Call) -> list[Exact]:
     axes, count = tuple(range(_axis(call, -1), call.stored(0).ndim)), len(call.operator.outputs)
     gamma, beta = call.real(1), call.real(2) if call.has(2) else np.zeros(())
@@ -159,7 +160,7 @@ def _generate_layer_norm(graph: GraphBuilder, name: str) -> None:
     graph.emit(name, [value, *factors], outs, axis=axis, **stated(graph, epsilon=_EPSILONS))
 
 
-@OPERATORS.define("RMSNormalization")
+@OPERATORS.define("RMSNormalization", traits=Trait.ROWWISE)
 def _rms_norm(call: Call) -> list[Exact]:
     axis = _axis(call, -1)
     with OPERANDS_MUST_FIT:

@@ -67,7 +67,7 @@ def _plain(kernel: Callable[[Array], Exact], call: Call) -> Exact:
 
 
 for _name, _kernel in _PLAIN.items():
-    OPERATORS.define(_name)(partial(_plain, _kernel))
+    OPERATORS.define(_name, traits=Trait.POINTWISE)(partial(_plain, _kernel))
 
 
 OPERATORS.declare("Abs", inputs=values.GROWS)
@@ -127,7 +127,7 @@ def _generate_inverse(graph: GraphBuilder, name: str) -> None:
     graph.op(name, [graph.operand(graph.shape(RANKS), low=low, high=high, constant=False)])
 
 
-@OPERATORS.define("Clip", traits=Trait.CLAMPS)
+@OPERATORS.define("Clip", traits=Trait.CLAMPS | Trait.POINTWISE)
 def _clip(call: Call) -> Exact:
     """The upper limit wins over the lower. Those left out are the type's largest finite values."""
     x = call.real(0)
@@ -141,7 +141,7 @@ def _clip(call: Call) -> Exact:
     return replace(result, undefined=result.undefined | np.isnan(result.value))
 
 
-@OPERATORS.define("LeakyRelu")
+@OPERATORS.define("LeakyRelu", traits=Trait.POINTWISE)
 def _leaky_relu(call: Call) -> Exact:
     return _with_factors(call, activations.leaky_relu, alpha=0.01)
 
@@ -175,34 +175,34 @@ def _scaled_elu(x: Array, alpha: float, scale: float = 1, input_scale: float = 1
     return activations.scaled_elu(x, np.array(alpha), np.array(scale), np.array(input_scale))
 
 
-@OPERATORS.define("Elu")
+@OPERATORS.define("Elu", traits=Trait.POINTWISE)
 def _elu(call: Call) -> Exact:
     return _with_factors(call, _scaled_elu, alpha=1)
 
 
-@OPERATORS.define("Selu")
+@OPERATORS.define("Selu", traits=Trait.POINTWISE)
 def _selu(call: Call) -> Exact:
     return _with_factors(call, _scaled_elu, alpha=1.67326319, gamma=1.05070102)
 
 
-@OPERATORS.define("Celu")
+@OPERATORS.define("Celu", traits=Trait.POINTWISE)
 def _celu(call: Call) -> Exact:
     """It is defined by a minimum and a maximum, which may drop a NaN."""
     result = _with_factors(call, lambda x, alpha: _scaled_elu(x, alpha, 1, 1 / alpha), alpha=1)
     return replace(result, undefined=np.isnan(call.real(0)))
 
 
-@OPERATORS.define("HardSigmoid")
+@OPERATORS.define("HardSigmoid", traits=Trait.POINTWISE)
 def _hard_sigmoid(call: Call) -> Exact:
     return _with_factors(call, activations.hard_sigmoid, alpha=0.2, beta=0.5)
 
 
-@OPERATORS.define("Swish")
+@OPERATORS.define("Swish", traits=Trait.POINTWISE)
 def _swish(call: Call) -> Exact:
     return _with_factors(call, activations.swish, alpha=1)
 
 
-@OPERATORS.define("Gelu")
+@OPERATORS.define("Gelu", traits=Trait.POINTWISE)
 def _gelu(call: Call) -> Exact:
     x, approximate = call.real(0), call.option("approximate") == "tanh"
     result = activations.gelu(x, approximate)
@@ -272,7 +272,7 @@ def _unknown_approximation(_: Subgraph, operator: Operator) -> str | None:
     return None if form in ("none", "tanh") else f'it has the unknown approximation "{form}"'
 
 
-@OPERATORS.define("Cast", "CastLike", inputs=values.CONVERSION)
+@OPERATORS.define("Cast", "CastLike", traits=Trait.CASTS, inputs=values.CONVERSION)
 def _cast(call: Call) -> Exact:
     x, dtype = call.real(0), call.output().dtype
     result = conversion.cast(x, dtype)
@@ -281,7 +281,7 @@ def _cast(call: Call) -> Exact:
     return result
 
 
-OPERATORS.declare("Cast", traits=Trait.UNPACKS, since=6)
+OPERATORS.declare("Cast", traits=Trait.UNPACKS | Trait.POINTWISE, since=6)
 
 
 @OPERATORS.generator("Cast", schemes=(*NUMBERS, "bool"))

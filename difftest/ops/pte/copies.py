@@ -197,3 +197,6 @@ def _arange(call: Call, start: Scalar, end: Scalar, step: Scalar = 1) -> Exact:
         return Exact(int(start) + positions * int(step), undefined=bool(start % 1 or step % 1))
     offsets = positions * float(step)
     return Exact(start + offsets, lambda arithmetic: 2 * arithmetic.unit * (abs(start) + np.abs(offsets)))
+
+
+OPERATORS.declare("aten::_to_copy", "dim_order_ops::_to_dim_order_copy", traits=Trait.CASTS)

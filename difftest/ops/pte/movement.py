@@ -356,3 +356,9 @@ def _generate_pixel_shuffle(graph: GraphBuilder, name: str) -> None:
     batch = [graph.size(most=2) for _ in range(graph.option("batch axes", (1, 0, 2)))]
     x = graph.operand([*batch, factor**2 * graph.size(most=3), graph.size(most=5), graph.size(most=9)])
     graph.op(f"{name}.out", [x, factor])
+
+
+_COPIES = ("view", "squeeze", "unsqueeze", "permute", "transpose", "t", "expand", "select", "slice", "split")
+OPERATORS.declare(
+    *(f"aten::{name}_copy" for name in _COPIES), "aten::cat", "aten::constant_pad_nd", traits=Trait.MOVES
+)

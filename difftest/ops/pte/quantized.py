@@ -111,3 +111,7 @@ def _generate_dequantize(graph: GraphBuilder, name: str) -> None:
     kernel, arguments = _parameters(graph, name, graph.take(), graph.scheme)
     dtype = graph.option("to", (None, *FLOATS))
     graph.op(kernel, [*arguments, dtype and TYPE_CODES[dtype]], dtype or "float32")
+
+
+OPERATORS.declare(*_names("quantize"), traits=Trait.QUANTIZES)
+OPERATORS.declare(*_names("dequantize"), traits=Trait.DEQUANTIZES)

@@ -213,3 +213,6 @@ def _hardtanh(call: Call, x: Operand, low: Scalar = -1, high: Scalar = 1) -> Exa
 @OPERATORS.generator("aten::hardtanh", schemes=NUMBERS)
 def _generate_hardtanh(graph: GraphBuilder, name: str) -> None:
     _apply(graph, name, graph.scheme, *sorted([scalar(graph), scalar(graph)]))
+
+
+OPERATORS.declare("aten::relu", "aten::clamp", "aten::hardtanh", traits=Trait.CLAMPS)

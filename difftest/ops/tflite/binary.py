@@ -201,3 +201,7 @@ def _generate_comparison(graph: GraphBuilder, name: str) -> None:
 
 
 OPERATORS.declare("ADD", "MUL", traits=Trait.BATCHWISE)
+OPERATORS.declare(
+    *("ADD", "SUB", "MUL", "DIV", "SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM", *_PLAIN, *_RELATIONS),
+    traits=Trait.POINTWISE,
+)

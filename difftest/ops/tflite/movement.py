@@ -487,3 +487,9 @@ def _generate_batch_to_space(graph: GraphBuilder, name: str) -> None:
 
 
 OPERATORS.declare("PAD", traits=Trait.BATCHWISE)
+OPERATORS.declare(
+    *("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "BROADCAST_TO", "TILE", "PAD", "PADV2", "MIRROR_PAD"),
+    *("CONCATENATION", "PACK", "UNPACK", "SPLIT", "SPLIT_V", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"),
+    *("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"),
+    traits=Trait.MOVES,
+)

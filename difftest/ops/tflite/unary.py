@@ -229,3 +229,6 @@ def _generate_dequantize(graph: GraphBuilder, name: str) -> None:
 OPERATORS.declare(
     "LOGISTIC", "TANH", "RELU", "RELU6", "HARD_SWISH", "QUANTIZE", "DEQUANTIZE", traits=Trait.BATCHWISE
 )
+OPERATORS.declare("CAST", "QUANTIZE", "DEQUANTIZE", traits=Trait.CASTS | Trait.POINTWISE)
+OPERATORS.declare(*CLAMPS, "RELU_0_TO_1", traits=Trait.CLAMPS)
+OPERATORS.declare(*_PIECEWISE, *_SMOOTH, "LOGISTIC", "TANH", "HARD_SWISH", "GELU", traits=Trait.POINTWISE)

@@ -1,0 +1,306 @@
+"""Divides a run into stretches between known tensors, and holds each against the reference."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..cases.case import Case
+from ..errors import UndefinedError
+from ..formats.graph import Array, Graph, Operator, Site, Subgraph, Tensor
+from ..formats.storage import holds_floats
+from ..ops.cutting import Part, derived_constants, excerpt
+from ..ops.interpreter import Interpreter
+from ..ops.rounding import Expectation
+from ..ops.step import Step
+from ..ops.table import definition_of, traits_of
+from ..ops.traits import Trait
+from .blocks import Block, blocks
+from .bytediff import equal_in_value, same_layouts
+from .direction import looks_biased
+from .error_propagation import Spread, Watch, open_elements
+from .fusions import is_short, requantized, requantizing_sites
+from .taps import Outputs, Values
+from .tolerance import Tolerance, follows_lane
+from .violation import Violation, find_violation, largest_share
+
+_RESOURCES = -1  # stands for every resource variable, since their handles do not say which they are
+
+
+@dataclass
+class Reading:
+    """How a stretch's results compare with the reference's."""
+
+    violation: Violation | None = None
+    share: float = 0.0  # the largest error, as a share of what is allowed
+    meets_undefined: bool = False
+    rounded: list[tuple[Case, Expectation, Array]] = field(default_factory=list)  # to nearest, if right
+
+
+@dataclass(eq=False)
+class Stretch:
+    """One operator whose results are known, and those before it back to tensors that are known."""
+
+    part: Part
+    end: Site  # of the operator whose results are known, in the model
+    is_whole: bool = False  # the model itself, which takes its cases as they are
+    _is_exact: bool = True  # whether the lane has given the reference's own result so far
+
+    @property
+    def graph(self) -> Graph:
+        return self.part.graph
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        """Where its operators stand in the model, those of its callees too."""
+        return [self.origin(site) for site, _ in self.graph.operators()]
+
+    def origin(self, site: Site) -> Site:
+        return site if self.is_whole else self.part.origin(site)
+
+    @cached_property
+    def working(self) -> list[int]:
+        """The positions of its operators, but for those that only hand weights, views or sizes over."""
+        body = self.graph.subgraphs[0]
+        derived = derived_constants(self.graph.format, body) - set(body.outputs)
+        return [
+            position
+            for position, operator in enumerate(body.operators)
+            if not derived.intersection(operator.outputs) and Trait.STRUCTURAL not in self._traits[position]
+        ]
+
+    @cached_property
+    def needs_cutting(self) -> bool:
+        """Whether only running its operators one by one on the lane can show that it is right."""
+        is_plain = not self.is_whole and len(self.graph.subgraphs) == 1 and is_short(self.graph)
+        return not is_plain or bool(Interpreter(self.graph).missing())
+
+    @cached_property
+    def _traits(self) -> list[Trait]:
+        return [traits_of(self.graph.format, operator) for operator in self.graph.subgraphs[0].operators]
+
+    @cached_property
+    def _requantizing(self) -> set[Site]:
+        return requantizing_sites(self.graph)
+
+    @cached_property
+    def _carries_errors(self) -> bool:
+        """Whether every operator after the first passes an error on without making it larger."""
+        return all(self._traits[at] & (Trait.ADDS | Trait.CLAMPS) for at in self.working[1:])
+
+    @cached_property
+    def _shows_rounding(self) -> bool:
+        """Whether its last rounding can be told from earlier ones, which a sum of products would magnify."""
+        operators, rounds = self.graph.subgraphs[0].operators, False
+        for position in self.working:
+            if rounds and definition_of(self.graph.format, operators[position]).sums:
+                return False
+            rounds |= not self._traits[position] & (Trait.MOVES | Trait.DEQUANTIZES)
+        return True
+
+    def select(self, cases: Sequence[Case], values: Sequence[Values]) -> tuple[list[Case], Outputs]:
+        """Returns its own cases and the lane's results for them."""
+        own = [
+            replace(case, inputs=tuple(known[at] for at in self.part.inputs), subgraph=0, expected=None)
+            for case, known in zip(cases, values, strict=True)
+        ]
+        return own, [[known[at] for at in self.part.outputs] for known in values]
+
+    def read(
+        self, tolerance: Tolerance, cases: Sequence[Case], actual: Outputs, watch: Watch = lambda *_: None
+    ) -> Reading:
+        """Raises UndefinedError if the cases have no defined result."""
+        if (parts := blocks(self.graph, cases, actual)) is not None:
+            with contextlib.suppress(UndefinedError):
+                if reading := self._read_blocks(tolerance, cases[0], parts, watch):
+                    return reading
+        return self._read(tolerance, cases, actual, watch)
+
+    def _read_blocks(
+        self, tolerance: Tolerance, case: Case, parts: Iterable[Block], watch: Watch
+    ) -> Reading | None:
+        """Returns None if a block looks wrong, since the evidence must be about the whole tensor."""
+        total = Reading()
+        for inputs, result in parts:
+            reading = self._read(tolerance, [replace(case, inputs=inputs)], [[result]], watch)
+            if reading.violation or any(looks_biased(*item) for item in reading.rounded):
+                return None
+            total.share = max(total.share, reading.share)
+            total.meets_undefined |= reading.meets_undefined
+        return total
+
+    def _read(self, tolerance: Tolerance, cases: Sequence[Case], actual: Outputs, watch: Watch) -> Reading:
+        reading = Reading()
+        is_quantized = all(value.dtype.kind in "iu" for value in actual[-1])
+        if self._carries_errors or is_quantized:
+            reading = self.read_directly(tolerance, cases, actual, watch)
+            if len(self.working) < 2 or not reading.violation:
+                return reading
+        spread = Spread(self.graph, cases, tolerance, watch=watch)
+        return Reading(spread.unexplained(actual), spread.share, spread.meets_undefined, reading.rounded)
+
+    def read_directly(
+        self, tolerance: Tolerance, cases: Sequence[Case], actual: Outputs, watch: Watch = lambda *_: None
+    ) -> Reading:
+        """Holds the results against their own operator's bound, with the reference's results before it."""
+        reading, interpreter = Reading(), Interpreter(self.graph)
+        outputs = self.graph.subgraphs[0].outputs
+        for place, (case, results) in enumerate(zip(cases, actual, strict=True)):
+            run = _DirectRun(self, tolerance, dict(zip(outputs, results, strict=True)), watch)
+            (right,) = interpreter.run_each([case], run.execute)
+            reading.meets_undefined |= run.meets_undefined
+            if not run.expected and equal_in_value(right, results):
+                continue
+            expectations = [
+                run.expected.get(index) or _exactly(value)
+                for index, value in zip(outputs, right, strict=True)
+            ]
+            share = largest_share(expectations, results)
+            reading.share = max(reading.share, share)
+            if share > 1 and not reading.violation:
+                reading.violation = find_violation(expectations, results, cases[: place + 1], run.operands)
+            is_telling = self._shows_rounding and not self.graph.is_stateful and np.isfinite(share)
+            if is_telling and len(results) == 1 and expectations[0].unbiased:
+                reading.rounded.append((case, expectations[0], results[0]))
+        return reading
+
+
+def _exactly(value: Array) -> Expectation:
+    exact = value.astype(np.float64) if holds_floats(value) else value
+    return Expectation(value, exact, np.zeros(value.shape), np.zeros(value.shape, bool))
+
+
+class _DirectRun:
+    """Runs a stretch on one case, and keeps what each of its results may be."""
+
+    def __init__(self, stretch: Stretch, tolerance: Tolerance, actual: Values, watch: Watch) -> None:
+        self.expected: dict[int, Expectation] = {}  # by tensor
+        self.operands: Sequence[Array | None] = ()  # of the last operator
+        self.meets_undefined = False
+        self._stretch = stretch
+        self._tolerance = tolerance
+        self._actual = actual
+        self._watch = watch
+
+    def execute(self, step: Step, case: Case) -> list[Array]:
+        outputs = self._execute(step, case)
+        self._watch(step, outputs)
+        return outputs
+
+    def _execute(self, step: Step, case: Case) -> list[Array]:
+        stretch, indices = self._stretch, step.operator.outputs
+        observed = [self._actual[index] for index in indices if index in self._actual]
+        if not observed and not (stretch._carries_errors and step.site.position in stretch.working):
+            return step.compute()
+        is_complete = len(observed) == len(indices)
+        if is_complete and stretch._is_exact and len(stretch.working) == 1 and not step.definition.sums:
+            stretch._is_exact = not follows_lane(step) and step.gives(observed)
+            if stretch._is_exact:
+                return observed
+        expectations = self._tolerance.expect(step, case.extreme)
+        right = [item.stored for item in expectations]
+        if follows_lane(step) and is_complete and same_layouts(observed, right):
+            expectations = self._tolerance.expect(step, case.extreme, observed)
+        if step.site in stretch._requantizing:
+            expectations = list(map(requantized, expectations))
+        self.meets_undefined |= any(open_elements(step, item).any() for item in expectations)
+        self.expected |= {
+            index: self._with_earlier_errors(step, item)
+            for index, item in zip(indices, expectations, strict=True)
+        }
+        self.operands = step.inputs
+        return right
+
+    def _with_earlier_errors(self, step: Step, own: Expectation) -> Expectation:
+        tensors = self._stretch.graph.subgraphs[0].tensors
+        for index in step.operator.operands:
+            if (earlier := self.expected.get(index)) is None:
+                continue
+            if holds_floats(own.stored) and holds_floats(earlier.stored):
+                # The reference rounded the earlier result once, and the lane need not have.
+                slack = earlier.allowed + np.abs(earlier.exact - earlier.stored)
+                own = replace(own, allowed=own.allowed + np.where(np.isfinite(slack), slack, 0.0))
+            elif Trait.CLAMPS in step.traits and earlier.unbiased and _same_steps(step, tensors[index]):
+                # A fused clamp leaves the rounding of the operator before it to be seen.
+                kept = own.stored == earlier.stored
+                own = replace(earlier, stored=own.stored, exact=np.where(kept, earlier.exact, own.exact))
+        return own
+
+
+def _same_steps(step: Step, operand: Tensor) -> bool:
+    before, after = operand.quantization, step.output_tensors[0].quantization
+    return bool(
+        before
+        and after
+        and np.array_equal(before.scales, after.scales)
+        and np.array_equal(before.zero_points, after.zero_points)
+    )
+
+
+def whole_model(graph: Graph) -> Stretch:
+    return Stretch(Part(graph, 0, (), (), (), ()), Site(0, 0), is_whole=True)
+
+
+def can_be_divided(graph: Graph, entry: int) -> bool:
+    """A jump runs operators many times, and state that several entries share outlives any stretch."""
+    body = graph.subgraphs[entry]
+    written = {index for operator in body.operators for index in operator.outputs}
+    return (
+        not any(operator.is_jump for operator in body.operators)
+        and not (graph.is_stateful and len(graph.entries) > 1)
+        and written.isdisjoint(body.inputs)
+        and all(index in written or index in body.inputs for index in body.outputs)
+    )
+
+
+class Stretches:
+    """The stretches of one entry, given the tensors whose values on the lane are known."""
+
+    def __init__(self, graph: Graph, entry: int) -> None:
+        self._graph = graph
+        self._entry = entry
+        self._body = body = graph.subgraphs[entry]
+        self._uses_resources = any(tensor.dtype == "resource" for tensor in graph.tensors())
+        self._writers: dict[int, list[int]] = {}
+        for position, operator in enumerate(body.operators):
+            for index in (*operator.outputs, *self._state_of(body, operator)):
+                self._writers.setdefault(index, []).append(position)
+        self._made: dict[tuple[tuple[int, ...], ...], Stretch] = {}
+        self._between: dict[frozenset[int], list[Stretch]] = {}
+
+    def _state_of(self, body: Subgraph, operator: Operator) -> list[int]:
+        tensors = [body.tensors[index] for index in operator.operands]
+        if self._uses_resources and (operator.callees or any(item.dtype == "resource" for item in tensors)):
+            return [_RESOURCES]
+        is_recurrent = Trait.RECURRENT in traits_of(self._graph.format, operator)
+        return [index for index in operator.operands if is_recurrent and body.tensors[index].is_variable]
+
+    def between(self, known: Collection[int]) -> list[Stretch]:
+        """Returns them in the order of the model."""
+        key = frozenset(known)
+        if key not in self._between:
+            ends = sorted({self._writers[index][-1] for index in key if index in self._writers})
+            self._between[key] = [self.ending_at(position, key) for position in ends]
+        return self._between[key]
+
+    def ending_at(self, end: int, known: Collection[int]) -> Stretch:
+        body, positions = self._body, [end]
+        inputs: dict[int, None] = {}
+        for position in positions:  # grows as writers are found
+            operator = body.operators[position]
+            for index in (*operator.operands, *self._state_of(body, operator)):
+                # A tensor that is written more than once is known only as it was last.
+                if index in known and len(self._writers.get(index, ())) < 2:
+                    inputs[index] = None
+                else:
+                    positions += [at for at in self._writers.get(index, ()) if at not in positions]
+        written = {index for position in positions for index in body.operators[position].outputs}
+        outputs = tuple(index for index in body.operators[end].outputs if index in known)
+        key = tuple(sorted(positions)), tuple(index for index in inputs if index not in written), outputs
+        if key not in self._made:
+            self._made[key] = Stretch(excerpt(self._graph, self._entry, *key), Site(self._entry, end))
+        return self._made[key]

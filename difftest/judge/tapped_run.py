@@ -1,0 +1,155 @@
+"""Judges one run with taps: reads each stretch, and tells a wrong result from a tap that misleads."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+
+from ..cases.case import Case
+from ..deadline import Deadline
+from ..errors import UndefinedError, UnsupportedError
+from ..formats.graph import Graph
+from ..formats.storage import holds_floats
+from ..lanes.pool import Pool
+from ..results import Kind
+from .error_propagation import Spread, Watch
+from .fusions import recast_sites
+from .stretches import Reading, Stretch, Stretches
+from .taps import Outputs, Values
+from .tolerance import Tolerance
+
+_THREADED_ELEMENTS = 20_000  # of the mean tap. NumPy lets other threads run only in calls on large arrays.
+
+
+@dataclass(frozen=True, eq=False)
+class Judged:
+    stretch: Stretch
+    cases: Sequence[Case]  # its own
+    actual: Outputs
+    reading: Reading | None  # None: it needs cutting
+    # A violation stands however the lane may have fused the stretch. If not, only the kernel alone can tell.
+    is_firm: bool = False
+
+
+class RunJudge:
+    """Judges the runs of one entry."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        entry: int,
+        tolerance: Tolerance,
+        deadline: Deadline,
+        pool: Pool | None = None,
+        watch: Callable[[Stretch], Watch] = lambda stretch: lambda *_: None,
+    ) -> None:
+        self.stretches = Stretches(graph, entry)
+        self._tolerance = tolerance
+        self._deadline = deadline
+        self._pool = pool
+        self._watch = watch
+        body = graph.subgraphs[entry]
+        self._ends = {*body.inputs, *body.outputs}
+        self._recast = {
+            graph.operator(site).outputs[0] for site in recast_sites(graph) if site.subgraph == entry
+        }
+        self._misleading: set[int] = set()  # taps that hold something else than their readers got
+
+    def judge(
+        self,
+        cases: Sequence[Case],
+        values: Sequence[Values],
+        wanted: Callable[[Stretch], bool] = lambda _: True,
+    ) -> Iterator[Judged]:
+        """Yields the stretches in order. Raises UndefinedError at one that has no defined result."""
+        done: set[Stretch] = set()
+        while True:
+            known = values[0].keys() - self._misleading
+            pending = [item for item in self.stretches.between(known) if item not in done and wanted(item)]
+            with contextlib.closing(self._readings(pending, cases, values)) as readings:
+                for stretch, reading in zip(pending, readings, strict=True):
+                    done.add(stretch)
+                    violation = reading and reading.violation
+                    misleads = bool(violation) and self._misleads(stretch, reading, known, cases, values)
+                    is_firm = (
+                        bool(violation) and not misleads and self._is_firm(stretch, known, cases, values)
+                    )
+                    yield Judged(stretch, *stretch.select(cases, values), reading, is_firm)
+                    if misleads:
+                        self._misleading.update(stretch.part.outputs)
+                        break
+                    if violation and violation.kind is not Kind.WRONG_VALUE:
+                        return  # later operators got what they were not made for
+                else:
+                    return
+
+    def _readings(
+        self, stretches: Sequence[Stretch], cases: Sequence[Case], values: Sequence[Values]
+    ) -> Generator[Reading | None, None, None]:
+        def read(stretch: Stretch) -> Reading | None:
+            self._deadline.check()
+            if stretch.needs_cutting:
+                return None
+            return stretch.read(self._tolerance, *stretch.select(cases, values), self._watch(stretch))
+
+        elements = sum(value.size for value in values[0].values())
+        if self._pool is None or self._pool.jobs < 2 or elements < _THREADED_ELEMENTS * len(stretches):
+            yield from map(read, stretches)
+            return
+        futures: list[Future[Reading | None]] = self._pool.start(read, stretches)[::-1]
+        try:
+            while futures:
+                yield futures.pop().result()
+        finally:
+            for future in futures:
+                future.cancel()
+            wait(futures)
+
+    def _passes(self, stretch: Stretch, cases: Sequence[Case], values: Sequence[Values]) -> bool:
+        try:
+            return (
+                not stretch.needs_cutting
+                and not stretch.read(self._tolerance, *stretch.select(cases, values)).violation
+            )
+        except (UndefinedError, UnsupportedError):
+            return False
+
+    def _misleads(
+        self,
+        stretch: Stretch,
+        reading: Reading | None,
+        known: set[int],
+        cases: Sequence[Case],
+        values: Sequence[Values],
+    ) -> bool:
+        """Whether only the tap is wrong: its readers' results fit the right value, and not the tap."""
+        taps = set(stretch.part.outputs)
+        readers = [item for item in self.stretches.between(known) if taps & set(item.part.inputs)]
+        if taps & self._ends or not readers or not reading or not reading.violation:
+            return False
+        if reading.violation.kind is Kind.WRONG_VALUE and all(
+            self._passes(item, cases, values) for item in readers
+        ):
+            return False
+        longer = (self.stretches.ending_at(item.end.position, known - taps) for item in readers)
+        return all(self._passes(item, cases, values) for item in longer)
+
+    def _is_firm(
+        self, stretch: Stretch, known: set[int], cases: Sequence[Case], values: Sequence[Values]
+    ) -> bool:
+        """A float tap may be a rounded copy of what a fused kernel passes on, or be computed apart."""
+        own, actual = stretch.select(cases, values)
+        floats = {index for index in stretch.part.inputs if holds_floats(values[0][index])}
+        unsure = floats - self._ends - self._recast
+        if not unsure and len(stretch.graph.subgraphs[0].operators) == 1:
+            return True
+        longer = self.stretches.ending_at(stretch.end.position, known - unsure)
+        is_whole = longer is stretch or longer.needs_cutting
+        own, actual = (own, actual) if is_whole else longer.select(cases, values)
+        with contextlib.suppress(UndefinedError):
+            graph = stretch.graph if is_whole else longer.graph
+            spread = Spread(graph, own, self._tolerance, rounded_inputs=bool(unsure))
+            return spread.unexplained(actual) is not None
+        return True
