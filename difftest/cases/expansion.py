@@ -86,13 +86,17 @@ class Slot:
             stop = min(recipe.stop, count)
             kept, values = values, elements.blank(count)
             values[max(stop - recipe.width, 0) : stop] = kept[max(stop - recipe.width, 0) : stop]
+        if count <= _BLOCK:
+            return elements.confine(values, noise).reshape(self.tensor.shape)
         confined = self._in_blocks(
             count, lambda part: elements.confine(values[part.start : part.stop], noise)
         )
         return confined.reshape(self.tensor.shape)
 
     def _spread(self, elements: Elements, recipe: Recipe, count: int, noise: Noise) -> Array:
-        is_constant = recipe.fill is Fill.CONSTANT and count > _BLOCK  # each block must draw the same
+        if count <= _BLOCK:
+            return elements.spread(recipe, count, noise)
+        is_constant = recipe.fill is Fill.CONSTANT  # each block must draw the same
         return self._in_blocks(
             count, lambda part: elements.spread(recipe, len(part), copy(noise) if is_constant else noise)
         )

@@ -129,7 +129,9 @@ class CaseSource:
         passes, step = divmod(visit, len(self._styles))
         count, random = len(space.layouts[0]), Random(f"{self._seed} {space.subgraph} {visit}")
         own = min(count, _OUTLINED_INPUTS)
-        numbers = [divmod(self._seed + passes * own + at % own, _OUTLINES_AT_ONCE) for at in range(count)]
+        # Counting only the passes that draw leaves no outline of a batch unused.
+        draws = min(passes, _FRESH_PASSES) + max(passes - _FRESH_PASSES, 0) // _PASSES_PER_EXAMPLE
+        numbers = [divmod(self._seed + draws * own + at % own, _OUTLINES_AT_ONCE) for at in range(count)]
         drawn = (_outlines(self._styles, batch)[place][step] for batch, place in numbers)
         return tuple(completed(recipe, self._styles[step], turn, random) for recipe in drawn)
 

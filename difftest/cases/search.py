@@ -6,7 +6,8 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Generator, Sequence
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from queue import SimpleQueue
 from random import Random
 from typing import Any, TypeVar
@@ -67,8 +68,14 @@ def examples(strategy: st.SearchStrategy[T], seed: int, count: int) -> list[T]:
         found.append(example)
 
     # The caller may be inside the user's own `@given` test, and Hypothesis does not nest in one thread.
-    list(_in_thread(lambda ask: collect(), SimpleQueue()))
+    _drawing_thread(os.getpid()).submit(collect).result()
     return found[-count:]  # the first is always the simplest
+
+
+@cache
+def _drawing_thread(process: int) -> ThreadPoolExecutor:
+    """One for each process, since Hypothesis collects all garbage when it first runs in a thread."""
+    return ThreadPoolExecutor(1, "difftest-hypothesis")
 
 
 def minimise(start: Sequence[int], fails: Callable[[list[int]], bool]) -> list[int]:
