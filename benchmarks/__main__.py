@@ -29,7 +29,7 @@ def main(arguments: list[str]) -> int:
                 verdict = (
                     f"target {ratio.target}: {'met' if ratio.is_met else 'MISSED'}" if ratio.target else ""
                 )
-                print(f"  {ratio.name:<44}{ratio.value:8.3f}  {verdict}".rstrip(), flush=True)
+                print(f"  {ratio.name:<56}{ratio.value:8.3f}  {verdict}".rstrip(), flush=True)
                 missed |= not ratio.is_met
         except NotRunError as error:
             print(f"  DID NOT RUN: {error}")

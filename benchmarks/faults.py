@@ -1,6 +1,8 @@
 """planted faults that are found and rightly blamed, and false alarms, beside two fixed tolerances"""
 
 # DIFFTEST_FAULTS chooses faults and healthy models by name: a list of patterns, as in `fused-*,mlp.int8`.
+# The basic set has TFLite kernels and small graphs. The advanced set has `graph-*`, which need a whole deep
+# graph in TFLite, ONNX or ExecuTorch, and `kernel-*`, in hybrid and recurrent kernels.
 # DIFFTEST_FAULTS_OUT names a new folder in which to keep their models, scripts and reproducers.
 
 from __future__ import annotations
@@ -11,7 +13,7 @@ import tempfile
 import traceback
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
@@ -22,13 +24,16 @@ from difftest.results import ModelResult, Verdict, worst
 
 from . import NotRunError, Ratio
 from .planted import direct
-from .planted.catalogue import FAULTS
+from .planted.catalogue import BASIC, FAULTS
+from .planted.engines import BACKENDS, is_installed
 from .planted.examination import (
+    BASIC_MODELS,
     HEALTHY_MODELS,
     SEED,
     accused,
     examine,
     examine_healthy,
+    format_of,
     reproducer_flaws,
     saved,
 )
@@ -52,18 +57,23 @@ class Mark:
 
 def measure() -> Iterator[Ratio]:
     names = _chosen([*FAULTS, *HEALTHY_MODELS], os.environ.get("DIFFTEST_FAULTS") or "*")
-    marks = []
+    formats = {name: format_of(FAULTS[name].model if name in FAULTS else name) for name in names}
+    names = [name for name in names if is_installed(formats[name])]
+    sets: dict[str, list[Mark]] = {"basic": [], "advanced": []}
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(Options().job_count, context) as pool:
         folder = Path(os.environ.get("DIFFTEST_FAULTS_OUT") or scratch).absolute()
         if taken := [name for name in names if (folder / name).exists()]:
             raise NotRunError(f"{folder / taken[0]} exists, and its remembered cases would help the judge")
-        print(f"  {'':<36}{'alarm':<7}{'blamed':<8}{'findings':<10}{'fixed rules':<13}shows in, or verdict")
-        for batch in pool.map(partial(_marks, folder), names):
+        print(f"  {'':<52}{'alarm':<7}{'blamed':<8}{'findings':<10}{'fixed rules':<13}shows in, or verdict")
+        for name, batch in zip(names, pool.map(partial(_marks, folder), names), strict=True):
             for mark in batch:
                 print(_row(mark), flush=True)
-            marks += batch
-    yield from totals(marks)
+            sets["basic" if name in BASIC or name in BASIC_MODELS else "advanced"] += batch
+    for title, marks in sets.items():
+        yield from (replace(ratio, name=f"{title}: {ratio.name}") for ratio in totals(marks))
+    if missing := sorted({BACKENDS[format] for name, format in formats.items() if name not in names}):
+        raise NotRunError(f"{len(formats) - len(names)} faults and models need {' and '.join(missing)}")
 
 
 def _chosen(names: list[str], patterns: str) -> list[str]:
@@ -172,5 +182,5 @@ def _row(mark: Mark) -> str:
         alarm, blamed = ("yes", "yes" if mark.blamed else "WRONG") if mark.alarm else ("MISS", "-")
     else:
         alarm, blamed = "FALSE" if mark.alarm else "no", "-"
-    row = f"  {mark.name:<36}{alarm:<7}{blamed:<8}{mark.findings:<10}{' '.join(mark.rules) or '-':<13}"
+    row = f"  {mark.name:<52}{alarm:<7}{blamed:<8}{mark.findings:<10}{' '.join(mark.rules) or '-':<13}"
     return "\n      ".join([row + mark.outcome, *mark.remarks])

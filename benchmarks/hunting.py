@@ -22,7 +22,8 @@ from difftest.results import Kind, ModelResult, Verdict
 from difftest.runner.job import Observer
 
 from . import NotRunError, Ratio
-from .planted.catalogue import FAULTS, Fault, write_script
+from .planted.catalogue import BASIC, write_script
+from .planted.fault import Fault
 from .planted.node import nodes
 from .planted.runtime import Several
 from .planted.subjects import build
@@ -35,7 +36,7 @@ def measure() -> Iterator[Ratio]:
     patterns = (os.environ.get("DIFFTEST_FAULTS") or "*").split(",")
     faults = [
         fault
-        for name, fault in FAULTS.items()
+        for name, fault in BASIC.items()
         if fault.is_kernel and fault.path == "copy" and any(fnmatch(name, pattern) for pattern in patterns)
     ]
     if not faults:
@@ -86,7 +87,7 @@ class _Scorer(Observer):
     def __init__(self, names: Sequence[str]) -> None:
         self.seconds: dict[str, float] = {}
         self._names = names
-        self._backend = Several.of([FAULTS[name] for name in names])
+        self._backend = Several.of([BASIC[name] for name in names])
         self._began = time.monotonic()
 
     def finished(self, result: ModelResult) -> None:

@@ -1,19 +1,19 @@
-"""The planted faults, and the backends that differ from LiteRT but are correct."""
+"""The planted faults, and the backends that differ from the real runtimes but are correct."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from difftest.formats.graph import Graph, Site
-
 from . import effects as e
 from .effects import at, bf16, constant, fp16, fused, options
-from .node import OUTPUT, Node, nodes
+from .engines import litert
+from .fault import Fault
+from .graph_faults import FUSING, GRAPH_FAULTS
+from .node import OUTPUT, Node
 from .runtime import Twist
 
 CONV, DEPTHWISE, DENSE = "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"
@@ -21,25 +21,8 @@ LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 F32 = "float32"
 
 
-@dataclass(frozen=True)
-class Fault(Twist):
-    name: str
-    model: str  # one that it shows in
-    # A kernel fault shows in a model of one operator.
-    is_kernel: bool = True
-    # The operators to blame, given one that triggers it: the last of the smallest failing part.
-    blames: Callable[[Node], list[Node]] = lambda node: [node]
-    path: str = "copy"  # the import path at fault
-    is_fatal: bool = False
-    timeout: float | None = None
-    witness: float | None = None  # an input value that triggers it, where few do
-
-    def culprits(self, graph: Graph) -> set[Site]:
-        """Empty where no operator is to blame."""
-        return {blamed.site for node in nodes(graph) if self.when(node) for blamed in self.blames(node)}
-
-
-Fusion = partial(Fault, is_kernel=False, blames=Node.readers)
+Fusion = partial(Fault, is_kernel=False)
+FusionIntoNext = partial(Fusion, blames=Node.readers)  # the second operator does the work
 Systemic = partial(Fault, is_kernel=False)
 no_bias = constant(2, np.zeros_like)
 no_activation = options(fused_activation_function="NONE")
@@ -158,24 +141,25 @@ _FAULTS = (
     # Fusions.
     Fusion("fused-scale-skips-bias", "fusable.float32", when=fused(CONV, "MUL", F32),
            rewrite=e.unscaled_bias),
-    Fusion("fused-pad-max-pool", "fusable.float32", when=fused("PAD", "MAX_POOL_2D", F32),
-           result=e.padded_with(-3e38)),
-    Fusion("fused-pad-conv-int8", "fusable.int8", when=fused("PAD", CONV, "int8"), result=e.padded_with(0)),
+    FusionIntoNext("fused-pad-max-pool", "fusable.float32", when=fused("PAD", "MAX_POOL_2D", F32),
+                   result=e.padded_with(-3e38)),
+    FusionIntoNext("fused-pad-conv-int8", "fusable.int8", when=fused("PAD", CONV, "int8"),
+                   result=e.padded_with(0)),
     Fusion("fused-add-relu6-int8", "fusable.int8", when=fused("ADD", "RELU6", "int8"),
            rewrite=options(fused_activation_function="RELU_N1_TO_1")),
-    Fusion("fused-transpose-lost", "attention.float32", when=fused("TRANSPOSE", "BATCH_MATMUL", F32),
-           result=lambda c: c.x.reshape(c.y.shape)),
+    FusionIntoNext("fused-transpose-lost", "attention.float32",
+                   when=fused("TRANSPOSE", "BATCH_MATMUL", F32), result=lambda c: c.x.reshape(c.y.shape)),
     Fusion("fused-add-mul-fp16", "arithmetic.float32", when=fused("ADD", "MUL", F32),
-           result=lambda c: fp16(c.y)),
+           result=lambda c: fp16(c.y), blames=lambda n: [n, *n.readers()]),
     Fusion("deep-fused-residual", "saturated.float32", when=fused(CONV, "ADD", F32), rewrite=no_bias),
     Fusion("deep-fused-residual-int8", "saturated.int8", when=fused(CONV, "ADD", "int8"), rewrite=no_bias),
     # Memory and sessions.
     Systemic("in-place-while-live", "branches.float32",
-             result=e.over_its_input, blames=lambda n: n.readers(0),
+             result=e.over_its_input, blames=lambda n: [n, *n.readers(0)],
              when=at("TANH", "", lambda n: n.is_inner(0) and n.readers(0))),
     Systemic("arena-overlap-int8", "saturated.int8", when=at(DEPTHWISE, "int8", e.waiting),
              result=e.over_a_live_tensor,
-             blames=lambda n: [other.readers()[-1] for other in e.waiting(n)]),
+             blames=lambda n: [n, *(other.readers()[-1] for other in e.waiting(n))]),
     Systemic("weight-cache-by-shape", "mlp.float32", when=at(DENSE, F32, e.twins), rewrite=e.stale_weights),
     Fault("sum-not-cleared", "reductions.float32", when=at("SUM", F32), result=e.uncleared),
     Systemic("stale-outputs", "convs.float32", session=e.stale_every(1)),
@@ -196,8 +180,30 @@ _FAULTS = (
     Fault("hang", "branches.float32", is_fatal=True, timeout=3, when=at("TANH"), result=e.hang),
     Fault("error", "attention.float32", is_fatal=True, when=at("TRANSPOSE"), result=e.fail),
 )
+_HYBRID_AND_RECURRENT = (
+    Fault("kernel-hybrid-conv-bias", "pointwise.hybrid", when=at(CONV, "hybrid"), rewrite=no_bias),
+    Fault("kernel-hybrid-conv-activation", "pointwise.hybrid", rewrite=no_activation,
+          when=at(CONV, "hybrid", lambda n: n.operator.options["fused_activation_function"] != "NONE")),
+    Fault("kernel-hybrid-first-row-range", "mlp.hybrid", when=at(DENSE, "hybrid"),
+          feed=e.in_first_rows_range),
+    Fault("kernel-hybrid-signed-range", "mlp.hybrid", when=at(DENSE, "hybrid"), feed=e.in_positive_range),
+    Fault("kernel-lstm-gate-order", "lstm.float32", when=at(LSTM, F32), rewrite=e.swapped(5, 6)),
+    Fault("kernel-lstm-peephole", "projecting.float32", when=at(LSTM, F32, lambda n: n.has_constant(11)),
+          rewrite=constant(11, np.zeros_like)),
+    Fault("kernel-lstm-projection-clip-hybrid", "projecting.hybrid", rewrite=options(proj_clip=0.0),
+          when=at(LSTM, "hybrid", lambda n: n.operator.options["proj_clip"])),
+    Fault("kernel-lstm-forgets-state", "lstm.float32", when=at(LSTM, F32),
+          runtime=lambda graph: lambda inputs: litert(graph)(inputs)),
+    Fault("kernel-svdf-time-reversed", "svdf.float32", when=at("SVDF", F32),
+          rewrite=constant(2, lambda taps: taps[:, ::-1])),
+    Fault("kernel-svdf-newest-tap-hybrid", "svdf.hybrid", when=at("SVDF", "hybrid"),
+          rewrite=constant(2, e.zero_tail)),
+)
 # fmt: on
-FAULTS = {fault.name: fault for fault in _FAULTS}
+# Each set has its own totals, so that a gain in one hides no loss in the other.
+BASIC = {fault.name: fault for fault in _FAULTS}
+ADVANCED = {fault.name: fault for fault in (*GRAPH_FAULTS, *_HYBRID_AND_RECURRENT)}
+FAULTS = BASIC | ADVANCED
 
 
 def _half_constants(node: Node) -> Node:
@@ -212,7 +218,7 @@ CORRECT = {
     "half": Twist(when=lambda node: True, rewrite=_half_constants, feed=fp16, result=lambda c: fp16(c.y)),
 }
 PRECISIONS = {"half": "fp16"}
-TWISTS: dict[str, Twist] = {**FAULTS, **CORRECT}
+TWISTS: dict[str, Twist] = {**FAULTS, **CORRECT, **FUSING}
 
 _SCRIPT = """\
 import sys

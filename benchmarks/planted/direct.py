@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from multiprocessing.synchronize import Event
 from pathlib import Path
@@ -23,10 +24,15 @@ from difftest.formats.graph import Array, Graph
 from difftest.lanes.backend import Source
 from difftest.lanes.staging import interfaces
 
-from .catalogue import FAULTS, TWISTS, Fault
-from .runtime import HEALTHY, Run
+from .catalogue import FAULTS, TWISTS
+from .engines import BACKENDS, Run
+from .export import PREFIX
+from .fault import Fault
+from .node import Node
+from .runtime import HEALTHY, Twist
 
 KERNEL_SETS = {"litert": LITERT, "litert-builtin": LITERT_BUILTIN, "litert-ref": LITERT_REF}
+_BEYOND_ROUNDING = 1e-4  # a thousand times float32's precision
 RULES = {"tight": {"atol": 1e-5, "rtol": 1e-5}, "loose": {"atol": 1e-3, "rtol": 1e-2}}
 
 
@@ -41,6 +47,8 @@ def alarmed_rules(backend: str, model: Path, cases: list[Case]) -> tuple[str, ..
     def load(name: str) -> Run:
         if name in TWISTS:
             return TWISTS[name].open(graph)
+        if name in BACKENDS.values():
+            return HEALTHY.open(graph)
         chosen = KERNEL_SETS.get(name, REFERENCE)
         run: Run = chosen.paths["copy"].load(Source(str(model), interfaces(graph))).run
         return run
@@ -60,8 +68,14 @@ def effect_of(fault: Fault, model: Path, seed: int, count: int) -> str:
         return "fatal" if _is_fatal(fault, model, seed, count) else ""
     graph = read_model(model)
     cases, body = cases_of(graph, seed, count), graph.subgraphs[0]
-    blamed = [graph.operator(site) for site in sorted(fault.culprits(graph)) if site.subgraph == 0]
-    written = tuple(index for operator in blamed for index in operator.outputs) or body.outputs
+    if fault.name.startswith(PREFIX):
+        return "outputs" if output_error(fault, graph, cases) > _BEYOND_ROUNDING else ""
+    blamed = [Node(graph, site) for site in sorted(fault.culprits(graph)) if site.subgraph == 0]
+    if not fault.is_kernel:  # an output ends a fusion, so look just behind it
+        blamed = [reader for node in blamed for reader in node.readers() or [node]]
+    written = (
+        tuple(dict.fromkeys(index for node in blamed for index in node.operator.outputs)) or body.outputs
+    )
     exposed = replace(graph, subgraphs=(replace(body, outputs=written), *graph.subgraphs[1:]))
     trials = [
         ("outputs", graph, cases, False),
@@ -72,6 +86,15 @@ def effect_of(fault: Fault, model: Path, seed: int, count: int) -> str:
         witness = Case(tuple(np.full_like(value, fault.witness) for value in cases[0].inputs))
         trials.append(("witness", exposed, [witness], False))
     return next((name for name, *trial in trials if _differs(fault, *trial)), "")  # type: ignore[arg-type]
+
+
+def output_error(fault: Twist, graph: Graph, cases: list[Case]) -> float:
+    """Returns the largest change that the fault makes to an output, as a share of that output's range."""
+    # Cutting a model changes what the runtime fuses, so the healthy run is cut in the same places.
+    healthy = HEALTHY if fault.imports else Twist(when=fault.when)
+    runs = (_outputs(partial(twist.open, graph), graph, cases) for twist in (fault, healthy))
+    pairs = ((a.astype(np.float64), b.astype(np.float64)) for a, b in zip(*runs, strict=True))
+    return max(float(np.abs(a - b).max() / (np.ptp(b) or 1)) for a, b in pairs)
 
 
 def _differs(fault: Fault, graph: Graph, cases: list[Case], with_inputs: bool) -> bool:

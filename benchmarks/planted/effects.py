@@ -13,8 +13,9 @@ import numpy as np
 
 from difftest.formats.graph import Array
 
+from .engines import Run
 from .node import OUTPUT, Node
-from .runtime import Call, Run
+from .runtime import Call
 
 Rewrite = Callable[[Node], Node]
 
@@ -51,6 +52,27 @@ def zero_tail(value: Array) -> Array:
 
 def first_for_all(value: Array) -> Array:
     return np.full_like(value, value.flat[0])
+
+
+def in_first_rows_range(x: Array) -> Array:
+    """Every row is quantised with the first one's scale."""
+    reach = np.abs(x[:1]).max(initial=0)
+    return np.asarray(np.clip(x, -reach, reach))
+
+
+def in_positive_range(x: Array) -> Array:
+    """A row's scale comes from its largest value, and not from its largest magnitude."""
+    return np.asarray(np.maximum(x, -np.abs(x.max(axis=-1, keepdims=True, initial=-np.inf))))
+
+
+def swapped(first: int, second: int) -> Rewrite:
+    def rewrite(node: Node) -> Node:
+        inputs = list(node.operator.inputs)
+        if min(inputs[first], inputs[second]) >= 0:
+            inputs[first], inputs[second] = inputs[second], inputs[first]
+        return node.with_operator(inputs=tuple(inputs))
+
+    return rewrite
 
 
 def flip_bit(bit: int) -> Callable[[Array], Array]:
@@ -168,12 +190,12 @@ def over_a_live_tensor(call: Call) -> Array:
     return call.y
 
 
-def waiting(node: Node) -> list[Node]:
+def waiting(node: Node, outputs_too: bool = False) -> list[Node]:
     """Earlier operators whose output is not read by this one, but after it."""
     return [
         other
         for other in node.siblings()[: node.site.position]
-        if other.is_inner() and other.index(OUTPUT) not in node.operator.inputs
+        if (outputs_too or other.is_inner()) and other.index(OUTPUT) not in node.operator.inputs
         if any(reader.site > node.site for reader in other.readers())
     ]
 

@@ -9,17 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import difftest
-from difftest.formats.files import read_model
+from difftest.formats.files import read_model, write_model
 from difftest.formats.graph import Site
 from difftest.results import Finding, ModelResult, backend_of
 
-from .catalogue import CORRECT, FAULTS, PRECISIONS, Fault, write_script
+from .catalogue import BASIC, CORRECT, FAULTS, PRECISIONS, write_script
 from .direct import KERNEL_SETS
+from .engines import BACKENDS
+from .export import PREFIX, exported
+from .fault import Fault
+from .graph_faults import FUSING
 from .node import nodes
 from .subjects import build
 
 SEED = 1
-HEALTHY_MODELS = tuple(sorted({fault.model for fault in FAULTS.values()} | {"steps.float32", "ranking.int8"}))
+BASIC_MODELS = {fault.model for fault in BASIC.values()} | {"steps.float32", "ranking.int8"}
+HEALTHY_MODELS = tuple(sorted(BASIC_MODELS | {fault.model for fault in FAULTS.values()}))
 
 
 @dataclass(frozen=True)
@@ -44,8 +49,15 @@ class Answer:
         return Site(operator.subgraph, operator.index) in self.culprits if operator else not self.culprits
 
 
+def format_of(model: str) -> str:
+    return model.rpartition(".")[2] if model.startswith(PREFIX) else "tflite"
+
+
 def saved(model: str, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
+    if model.startswith(PREFIX):
+        write_model(exported(model), folder / model)
+        return folder / model
     return build(model).save(folder / f"{model}.tflite")
 
 
@@ -61,12 +73,14 @@ def examine_healthy(model: Path, folder: Path, **options: Any) -> tuple[list[str
     graph = read_model(model)
     is_float = all(node.scheme in ("float32", "int32") for node in nodes(graph) if node.name != "DEQUANTIZE")
     is_float &= graph.subgraphs[0].input_tensors[0].dtype == "float32"
-    names = [name for name, twist in CORRECT.items() if any(map(twist.when, nodes(graph)))]
+    twists = FUSING if model.name.startswith(PREFIX) else CORRECT
+    real = [BACKENDS[graph.format]] if graph.format in BACKENDS else list(KERNEL_SETS)
+    names = [name for name, twist in twists.items() if any(map(twist.when, nodes(graph)))]
     names = [name for name in names if is_float or name not in PRECISIONS]
     scripts = [str(write_script(name, folder)) for name in names]
     precision = {name: PRECISIONS[name] for name in names if name in PRECISIONS}
-    result = _check(model, [*KERNEL_SETS, *scripts], folder, precision=precision, **options)
-    return [*KERNEL_SETS, *names], result
+    result = _check(model, [*real, *scripts], folder, precision=precision, **options)
+    return [*real, *names], result
 
 
 def _check(model: Path, backends: list[str], folder: Path, **options: Any) -> ModelResult:

@@ -1,22 +1,23 @@
-"""LiteRT with a twist. A model that triggers the twist is run operator by operator; any other as a whole."""
+"""A real runtime with a twist. Operators that trigger it run alone, and those between them together."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from difftest.formats.files import model_bytes, read_model
+from difftest.formats.files import read_model
 from difftest.formats.graph import Array, Graph
 from difftest.formats.storage import constant_value
 from difftest.ops.cutting import cut
 
+from .engines import Run, real_runtime
 from .node import Node, nodes
 
-Run = Callable[[list[Array]], list[Array]]
 Memory = dict[int, Array]
+_CONTROL_FLOW = ("WHILE", "IF")
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ class Call:
 class Twist:
     when: Callable[[Node], bool] = lambda node: False
     # What happens at the operators that `when` picks:
-    rewrite: Callable[[Node], Node] = lambda node: node  # before LiteRT loads it
+    imports: Callable[[Node], Node] | None = None  # to the model, which then runs as a whole; or else:
+    rewrite: Callable[[Node], Node] = lambda node: node  # before it is loaded
+    runtime: Callable[[Graph], Run] = real_runtime  # loads it
     feed: Callable[[Array], Array] = lambda value: value  # to each input that is no constant
     result: Callable[[Call], Array] | None = None  # gives its first output
     # What happens to every loaded model:
@@ -59,15 +62,23 @@ class Twist:
         return self.open(read_model(path))
 
     def open(self, graph: Graph) -> Run:
-        if not any(map(self.when, nodes(graph))):
-            return self.session(litert(graph))
+        picked = [node.site for node in nodes(graph) if self.when(node)]
+        if self.imports:
+            for site in picked:
+                graph = self.imports(Node(graph, site)).graph
+        if self.imports or not picked:
+            return self.session(real_runtime(graph))
         if any(tensor.dtype == "resource" for tensor in graph.tensors()):
             raise NotImplementedError("resource variables are not supported")
         return self.session(self._subgraph(graph, 0))
 
     def _subgraph(self, graph: Graph, number: int) -> Run:
         body = graph.subgraphs[number]
-        steps = [self._step(node) for node in nodes(graph) if node.site.subgraph == number]
+        own = (node for node in nodes(graph) if node.site.subgraph == number)
+        steps: list[Callable[[Memory], None]] = []
+        for is_apart, group in groupby(own, lambda node: node.name in _CONTROL_FLOW or self.when(node)):
+            members = list(group)
+            steps += map(self._step, members) if is_apart else [_together(members)]
 
         def run(inputs: list[Array]) -> list[Array]:
             memory = dict(zip(body.inputs, inputs, strict=True))
@@ -78,11 +89,11 @@ class Twist:
         return run
 
     def _step(self, node: Node) -> Callable[[Memory], None]:
-        if node.name in ("WHILE", "IF"):
+        if node.name in _CONTROL_FLOW:
             return self._control_flow(node)
         twist = self.twist_at(node)
         part = cut(twist.rewrite(node).graph, node.site.subgraph, [node.site.position])
-        kernel = litert(part.graph)
+        kernel = twist.runtime(part.graph)
         previous = None
 
         def step(memory: Memory) -> None:
@@ -133,32 +144,21 @@ class Several(Twist):
         return next((twist for twist in self.twists if twist.when(node)), HEALTHY)
 
 
+def _together(group: list[Node]) -> Callable[[Memory], None]:
+    """Runs consecutive operators as one model, within which the runtime fuses as it likes."""
+    last = group[-1]
+    later = last.body.operators[last.site.position + 1 :]
+    needed = {*last.body.outputs, *(index for operator in later for index in operator.operands)}
+    outputs = [index for node in group for index in node.operator.outputs if index in needed]
+    part = cut(
+        last.graph, last.site.subgraph, [node.site.position for node in group], outputs=outputs or None
+    )
+    run = real_runtime(part.graph)
+    return lambda memory: memory.update(
+        zip(part.outputs, run([memory[at] for at in part.inputs]), strict=True)
+    )
+
+
 def _read(graph: Graph, number: int, indices: Sequence[int], memory: Memory) -> list[Array]:
     tensors = graph.subgraphs[number].tensors
     return [np.array(memory[at] if at in memory else constant_value(tensors[at])) for at in indices]
-
-
-def litert(graph: Graph) -> Run:
-    interpreter = Interpreter(
-        model_content=model_bytes(graph, "tflite"),
-        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-        num_threads=1,
-    )
-    interpreter.allocate_tensors()
-    body = graph.subgraphs[0]
-    shapes = [tensor.shape for tensor in body.input_tensors]
-
-    def run(inputs: list[Array]) -> list[Array]:
-        if shapes != [value.shape for value in inputs]:
-            shapes.clear()
-            for index, value in zip(body.inputs, inputs, strict=True):
-                interpreter.resize_tensor_input(index, value.shape)
-            interpreter.allocate_tensors()
-            shapes.extend(value.shape for value in inputs)
-        for index, value in zip(body.inputs, inputs, strict=True):
-            if value.size:
-                interpreter.set_tensor(index, value)
-        interpreter.invoke()
-        return [interpreter.get_tensor(index) for index in body.outputs]
-
-    return run

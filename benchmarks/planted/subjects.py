@@ -100,6 +100,29 @@ def lstm(net: Net) -> list[int]:
     return [net.layer(name, operands, [2, 6, cells], fused_activation_function="TANH", cell_clip=1.5)]
 
 
+def projecting(net: Net) -> list[int]:
+    """An LSTM with peepholes and a projection."""
+    x, cells, width = net.data(2, 6, 5), 8, 6
+    fed, held = ([net.weights(x, [cells, size]) for _ in range(4)] for size in (5, width))
+    kernels, biases = [pair[0] for pair in fed + held], [pair[1] for pair in fed]
+    peepholes = [net.weights(x, [cells], gain=0.5)[0] for _ in range(3)]
+    states = [net.tensor([2, size], variable=True) for size in (width, cells)]
+    operands = [x, *kernels, *peepholes, *biases, *net.weights(x, [width, cells]), *states, *[None] * 4]
+    name = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+    return [net.layer(name, operands, [2, 6, width], fused_activation_function="TANH", proj_clip=0.5)]
+
+
+def svdf(net: Net) -> list[int]:
+    x, units, rank, memory = net.data(2, 12), 6, 2, 4
+    features, taps = (net.weights(x, [units * rank, size])[0] for size in (12, memory))
+    state = net.tensor([2, units * rank * memory], variable=True)
+    return [net.layer("SVDF", [x, features, taps, net.uniform([units]), state], [2, units], rank=rank)]
+
+
+def pointwise(net: Net) -> list[int]:
+    return [net.conv(net.conv(net.data(1, 6, 6, 8), 12, 1, fused_activation_function="RELU"), 8, 1)]
+
+
 def loop(net: Net) -> list[int]:
     condition, body = net.subgraph("condition"), net.subgraph("body")
     count, _ = condition.input([], "int32"), condition.input([1, 8])
@@ -178,6 +201,7 @@ def ranking(net: Net) -> list[int]:
 _FAMILIES: tuple[Callable[[Net], list[int]], ...] = (
     *(arithmetic, integers, curves, convs, mlp, long_dot, attention, long_matmul, reductions, decoder),
     *(movement, lstm, loop, fusable, branches, saturated, classifier, steps, quantiser, ranking),
+    *(projecting, svdf, pointwise),
 )
 
 

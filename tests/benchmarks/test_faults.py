@@ -28,6 +28,7 @@ CASES = 8
         "deep-conv-fp16",
         "fused-scale-skips-bias",
         "fused-pad-conv-int8",
+        "kernel-lstm-peephole",
         "inputs-overwritten",
         "keep-dims-shape",
         "crash",
@@ -59,7 +60,9 @@ def test_correct_backends_raise_no_alarm(name, tmp_path):
 
 
 def test_every_fault_changes_something(tmp_path):
-    faults = [fault for fault in FAULTS.values() if not fault.is_fatal]
+    faults = [
+        fault for fault in FAULTS.values() if not fault.is_fatal and not fault.name.startswith("graph-")
+    ]
     models = {name: saved(name, tmp_path) for name in {fault.model for fault in faults}}
     assert [
         fault.name for fault in faults if not direct.effect_of(fault, models[fault.model], SEED, 20)
@@ -99,6 +102,13 @@ def test_a_miss_and_a_false_alarm_fail_the_benchmark():
     marks = [Mark("missed", is_fault=True, is_valid=True), Mark("healthy", False, alarm=True, is_valid=True)]
     missed = [ratio.name for ratio in totals(marks) if not ratio.is_met]
     assert missed == ["found (0 of 1)", "rightly blamed (0 of 1)", "no false alarm (0 of 1)"]
+
+
+def test_basic_and_advanced_faults_have_totals_of_their_own(monkeypatch, capsys):
+    monkeypatch.setenv("DIFFTEST_FAULTS", "long-dot-tail,kernel-svdf-time-reversed")
+    assert main(["faults"]) == 0
+    printed = capsys.readouterr().out
+    assert "basic: found (1 of 1)" in printed and "advanced: found (1 of 1)" in printed
 
 
 def test_an_unknown_fault_is_no_pass(monkeypatch, capsys):
