@@ -156,8 +156,8 @@ class OnnxRuntime:
             raise (MemoryError if "bad_alloc" in str(error) else RuntimeError)(_reason(error)) from None
         if constants == "copied":
             self._held.clear()
-        elif len(data) > _LARGE and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-            libc.malloc_trim(0)  # the runtime has parsed the lent weights, and glibc keeps what they took
+        if len(data) > _LARGE and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+            libc.malloc_trim(0)  # the runtime has parsed the weights, and glibc keeps what they took
         if provider not in self._session.get_providers():
             raise RuntimeError(f"{provider} did not start")
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()

@@ -71,7 +71,8 @@ class Comparer:
         with self.deadline.keeping_results():
             for check in self.checks:
                 check.before_cases(self)
-            loads = self.pool.start(_load, self.tallies.values())
+            # The slow loads first, so that no core waits for the last one.
+            loads = self.pool.start(_load, sorted(self.tallies.values(), key=lambda item: item.is_reference))
             batch = next(batches, [])
             self.pool.wait(loads)
             for load in loads:

@@ -50,20 +50,26 @@ class Neighbours:
         """Returns the operators whose results runtimes often keep to themselves, with other rounding."""
         found, sizes = set(), [1] * len(self._readers)
         for position, readers in enumerate(self._readers):
-            if sizes[position] < _LARGEST_GROUP and self._fuses(position):
+            if sizes[position] < _LARGEST_GROUP and self._fuses(position, sizes[position] > 1):
                 found.add(position)
                 for reader in readers:  # readers that meet again must not count their source twice
                     sizes[reader] = max(sizes[reader], sizes[position] + 1)
         return found
 
-    def _fuses(self, position: int) -> bool:
+    def _fuses(self, position: int, ends_a_chain: bool) -> bool:
         readers, traits = self._readers[position], self._traits[position]
         if not readers or len(self._body.operators[position].outputs) != 1 or Trait.QUANTIZES in traits:
             return False
         if Trait.DEQUANTIZES in traits or self._is_quantized_next(position):
             return True
         if all(self._multiplies[reader] for reader in readers):  # a transposition or a scale
-            return len(readers) == 1 and bool(traits & Trait.MOVES or self._scales(position))
+            return (
+                len(readers) == 1
+                and not ends_a_chain
+                and bool(traits & Trait.MOVES or self._scales(position))
+            )
+        if Trait.ADDS in traits and len(readers) == 1 and self._normalizes(readers[0]):
+            return True
         if not (Trait.POINTWISE in traits or self._sums[position]) or Trait.CLAMPS in traits:
             return False
         return all(
@@ -83,6 +89,10 @@ class Neighbours:
             or (Trait.CLAMPS in self._traits[reader] and self._is_quantized_next(reader))
             for reader in readers
         )
+
+    def _normalizes(self, position: int) -> bool:
+        has_weights = len(self._body.operators[position].operands) > 1
+        return Trait.ROWWISE in self._traits[position] and has_weights and not self._multiplies[position]
 
     def _scales(self, position: int) -> bool:
         tensors = (self._body.tensors[index] for index in self._body.operators[position].operands)

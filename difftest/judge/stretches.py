@@ -88,9 +88,18 @@ class Stretch:
         return requantizing_sites(self.graph)
 
     @cached_property
-    def _carries_errors(self) -> bool:
-        """Whether every operator after the first passes an error on without making it larger."""
-        return all(self._traits[at] & (Trait.ADDS | Trait.CLAMPS) for at in self.working[1:])
+    def _error_carriers(self) -> set[int] | None:
+        """The operators whose results may be off, or None unless each passes errors on no larger."""
+        operators, found = self.graph.subgraphs[0].operators, set()
+        inexact: set[int] = set()
+        for position in self.working:
+            traits, reads_errors = self._traits[position], inexact.intersection(operators[position].operands)
+            if reads_errors and not traits & (Trait.ADDS | Trait.CLAMPS):
+                return None
+            if Trait.MOVES not in traits:
+                found.add(position)
+                inexact.update(operators[position].outputs)
+        return found
 
     @cached_property
     def _shows_rounding(self) -> bool:
@@ -136,7 +145,7 @@ class Stretch:
     def _read(self, tolerance: Tolerance, cases: Sequence[Case], actual: Outputs, watch: Watch) -> Reading:
         reading = Reading()
         is_quantized = all(value.dtype.kind in "iu" for value in actual[-1])
-        if self._carries_errors or is_quantized:
+        if self._error_carriers is not None or is_quantized:
             reading = self.read_directly(tolerance, cases, actual, watch)
             if len(self.working) < 2 or not reading.violation:
                 return reading
@@ -194,7 +203,7 @@ class _DirectRun:
     def _execute(self, step: Step, case: Case) -> list[Array]:
         stretch, indices = self._stretch, step.operator.outputs
         observed = [self._actual[index] for index in indices if index in self._actual]
-        if not observed and not (stretch._carries_errors and step.site.position in stretch.working):
+        if not observed and step.site.position not in (stretch._error_carriers or ()):
             return step.compute()
         is_complete = len(observed) == len(indices)
         if is_complete and stretch._is_exact and len(stretch.working) == 1 and not step.definition.sums:

@@ -82,6 +82,8 @@ class Tapper:
         size = sum(tensor.constant.raw.nbytes for tensor in graph.tensors() if tensor.constant is not None)
         self._loads_left = max(_LEAST_LOADS, min(_MOST_LOADS, _LOADED_BYTES // max(size, 1)))
         self._loads_are_cheap = size <= _SMALL_MODEL and not lane.backend.is_command
+        if size > _SMALL_MODEL and graph.format == "onnx":  # whose runtimes hardly ever keep every tap
+            self._chosen -= Neighbours(graph, entry).usually_fused()
 
     @property
     def taps(self) -> tuple[int, ...]:

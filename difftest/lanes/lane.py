@@ -28,6 +28,9 @@ from .staging import stage
 T = TypeVar("T")
 
 _WORKER = "difftest.lanes.worker"
+_SLOW_IMPORTS = {
+    "onnx": ("onnx", "difftest.formats.onnx.reader", "difftest.ops.interpreter")
+}  # of the reference
 _keys = itertools.count()
 
 
@@ -55,12 +58,17 @@ class Lane:
         return Loaded(self, model, self.limits if timeout is None else replace(self.limits, seconds=timeout))
 
     @staticmethod
-    def spawn_all(lanes: Sequence[Lane]) -> None:
-        """Starts their workers side by side, without waiting for them."""
-        idle = [lane for lane in lanes if lane._child is None and lane.backend.python == sys.executable]
-        children = Child.several(_WORKER, idle[0].scratch, len(idle)) if idle else []
-        for lane, child in zip(idle, children, strict=True):
-            lane._adopt(child)
+    def spawn_all(lanes: Sequence[Lane], format: str = "") -> None:
+        """Starts their workers side by side, without waiting for them. They are about to read `format`."""
+        groups: dict[tuple[str, ...], list[Lane]] = {}
+        for lane in lanes:
+            if lane._child is None and lane.backend.python == sys.executable:
+                imports = _SLOW_IMPORTS.get(format, ()) if lane.backend.name == REFERENCE else ()
+                groups.setdefault(imports, []).append(lane)
+        for imports, idle in groups.items():
+            children = Child.several(_WORKER, idle[0].scratch, len(idle), imports)
+            for lane, child in zip(idle, children, strict=True):
+                lane._adopt(child)
         for lane in lanes:
             lane.spawn()
 

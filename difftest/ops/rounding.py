@@ -39,11 +39,12 @@ def error_shares(actual: Array, stored: Array, exact: Array, allowed: Array) -> 
     with np.errstate(all="ignore"):
         if exact.dtype.kind != "f":
             return np.where((actual == exact) | np.isinf(allowed), 0.0, np.inf)
-        wide = actual.astype(np.float64)
-        share = np.abs(wide - exact) / allowed
-        odd = ~(share <= 1)
-        if not odd.any():
-            return np.asarray(share)
+        share = np.asarray(actual.astype(np.float64) - exact)
+        np.abs(share, out=share)
+        share /= allowed
+        if share.max(initial=0.0) <= 1:
+            return share
+        wide, odd = actual.astype(np.float64), ~(share <= 1)
         agrees = (wide == exact) | (actual == stored) | np.isinf(allowed)
         agrees |= np.isnan(wide) & np.isnan(exact)
         if actual.dtype.kind not in "iub":
@@ -133,12 +134,13 @@ def expectation(output: Output, tensor: Tensor, arithmetic: Arithmetic) -> Expec
     if is_float(tensor.dtype):
         storage = OF_DTYPE[tensor.dtype]
         exact = value.astype(np.float64, copy=False)
-        allowed = (
-            error + np.abs(exact) * max(storage.unit, arithmetic.unit) + max(storage.tiny, arithmetic.tiny)
-        )
+        allowed = np.abs(exact)
+        allowed *= max(storage.unit, arithmetic.unit)
+        allowed += error
+        allowed += max(storage.tiny, arithmetic.tiny)
         if arithmetic is FP64 and output.bound is not None:
             allowed = 2 * allowed  # our own result is computed in float64 too, and may err as much
-        if not np.isfinite(allowed).all():
+        if not np.isfinite(allowed.max(initial=0.0)):
             # An exact infinity or NaN must come out as such, whatever the formula makes of it.
             allowed = np.where(np.isfinite(exact), np.where(np.isnan(allowed), np.inf, allowed), 0.0)
         if output.overflows is not None:

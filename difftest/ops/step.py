@@ -179,8 +179,8 @@ def _flushed(operands: Sequence[Array | None], lowered: Arithmetic | None) -> li
     for position, value in enumerate(operands):
         if value is not None and value.dtype.name in OF_DTYPE:
             tiny = max(OF_DTYPE[value.dtype.name].tiny, lowered.tiny if lowered else 0.0)
-            subnormal = (np.abs(value) < tiny) & (value != 0)
-            if subnormal.any():
+            subnormal = np.abs(value) < tiny
+            if subnormal.any() and (subnormal := subnormal & (value != 0)).any():
                 flushed[position] = np.where(subnormal, np.copysign(np.zeros_like(value), value), value)
     return flushed
 

@@ -28,8 +28,12 @@ def main(module: str, *arguments: str) -> None:
         sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
     children = [list(map(int, argument.split(","))) for argument in arguments if "=" not in argument]
+    module, *imports = module.split(",")
     if len(children) > 1:
         importlib.import_module(module)
+    for name in imports:
+        with contextlib.suppress(ImportError):  # the child reports it, if it needs the module
+            importlib.import_module(name)
     descriptors = _fork(children) if len(children) > 1 else children[0]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)

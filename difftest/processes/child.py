@@ -23,7 +23,7 @@ from typing import Any
 import psutil
 
 from . import wire
-from .forking import Forked, Launcher
+from .forking import Clone, Forked, Launcher, can_clone
 from .wire import FailureKind
 
 _PACKAGES = ("difftest", "difftest_interpreters")
@@ -103,6 +103,7 @@ class Child:
         packages: Sequence[str] = _PACKAGES,
         environment: Mapping[str, str] = {},
         launcher: Launcher | None = None,
+        clones: bool = False,
     ) -> None:
         self.watch: Callable[[], None] = lambda: None  # may raise, to end the wait for a reply
         self._killed = False
@@ -117,11 +118,12 @@ class Child:
         theirs = (lifeline[0], requests[0], replies[1])
         passed = (*theirs, self.buffer.descriptor)
         try:
-            self._process: subprocess.Popen[bytes] | Forked = (
-                launcher.add((self._log, *passed))
-                if launcher
-                else _boot(module, scratch, [passed], self._log, python, packages, environment)
-            )
+            if launcher:
+                self._process: subprocess.Popen[bytes] | Forked | Clone = launcher.add((self._log, *passed))
+            elif clones and can_clone():
+                self._process = Clone(sys.modules[module].serve, passed, self._log)
+            else:
+                self._process = _boot(module, scratch, [passed], self._log, python, packages, environment)
         except BaseException:
             self._files.close()
             raise
@@ -132,14 +134,19 @@ class Child:
         self._poller.register(self._replies, select.POLLIN)
 
     @classmethod
-    def several(cls, module: str, scratch: Path, count: int) -> list[Child]:
-        """Starts children of this Python. Forking after NumPy's import is safe only on Linux."""
+    def several(cls, module: str, scratch: Path, count: int, imports: Sequence[str] = ()) -> list[Child]:
+        """Starts children of this Python, which import NumPy and `imports` once for all.
+
+        Forking after NumPy's import is safe only on Linux.
+        """
         if count < 2 or sys.platform != "linux":
             return [cls(module, scratch) for _ in range(count)]
         launcher = Launcher()
         try:
             children = [cls(module, scratch, launcher=launcher) for _ in range(count)]
-            launcher.process = _boot(module, scratch, launcher.descriptors, children[0]._log)
+            launcher.process = _boot(
+                ",".join([module, *imports]), scratch, launcher.descriptors, children[0]._log
+            )
         finally:
             for descriptor in chain(*launcher.descriptors):
                 os.close(descriptor)
@@ -257,8 +264,9 @@ def _nameless_file(scratch: Path) -> int:
 class Service:
     """A child that is started when first needed and kept for later requests, from any thread."""
 
-    def __init__(self, module: str, environment: Mapping[str, str] = {}) -> None:
-        self._module, self._environment = module, environment
+    def __init__(self, module: str, environment: Mapping[str, str] = {}, clones: bool = False) -> None:
+        """If it `clones`, the child is a fork of this process where that is safe."""
+        self._module, self._environment, self._clones = module, environment, clones
         self._forget()
         atexit.register(self.close)
         os.register_at_fork(after_in_child=self._forget)
@@ -272,12 +280,18 @@ class Service:
         with self._lock:
             if self.child is None or self.child.has_ended:
                 self.close()
-                self.child = Child(self._module, Path(tempfile.gettempdir()), environment=self._environment)
+                scratch = Path(tempfile.gettempdir())
+                self.child = Child(self._module, scratch, environment=self._environment, clones=self._clones)
             try:
                 yield self.child
             except BaseException:  # also Ctrl-C, which may leave it in the middle of a request
                 self.close()
                 raise
+
+    def release(self) -> None:
+        """Ends the child once no request is under way."""
+        with self._lock:
+            self.close()
 
     def close(self) -> None:
         child, self.child = self.child, None

@@ -1,16 +1,19 @@
-"""Children that are forked from one launcher, so that Python starts and imports NumPy once for them all.
-
-They are the launcher's children, so each has a pipe that brings its process id and then its exit status.
-"""
+"""Children that are forked, from a launcher or from this process, so that they need not import again."""
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import os
 import select
+import signal
 import subprocess
+import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+import psutil
 
 from . import wire
 
@@ -32,7 +35,10 @@ class Launcher:
 
 
 class Forked:
-    """As much of `subprocess.Popen` as `Child` uses."""
+    """A launcher's child, with as much of `subprocess.Popen` as `Child` uses.
+
+    A pipe brings its process id and then its exit status.
+    """
 
     def __init__(self, launcher: Launcher, pipe: int) -> None:
         self.returncode: int | None = None
@@ -70,3 +76,44 @@ class Forked:
             return int(wire.receive(self._pipe))
         except EOFError:
             return None
+
+
+def can_clone() -> bool:
+    """Another thread may hold a lock that would never be released in the fork."""
+    return sys.platform == "linux" and psutil.Process().num_threads() == 1
+
+
+class Clone:
+    """A fork of this process, with as much of `subprocess.Popen` as `Child` uses."""
+
+    def __init__(self, serve: Callable[[wire.Channel], None], descriptors: Sequence[int], log: int) -> None:
+        self.returncode: int | None = None
+        self.pid = os.fork()
+        with contextlib.suppress(OSError):  # in both processes, so that it holds whichever runs first
+            os.setpgid(self.pid, self.pid)
+        if self.pid:
+            return
+        try:
+            gc.freeze()  # the parent's garbage must not close descriptors or delete files from here
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                signal.signal(number, signal.SIG_DFL)
+            os.dup2(log, 1)
+            os.dup2(log, 2)
+            for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {1, 2, *descriptors}:
+                os.closerange(descriptor, descriptor + 1)
+            wire.die_with_parent(descriptors[0])
+            serve(wire.Channel(*descriptors[1:]))
+        finally:
+            os._exit(1)
+
+    def poll(self, flags: int = os.WNOHANG) -> int | None:
+        if self.returncode is None:
+            try:
+                ended, status = os.waitpid(self.pid, flags)
+            except ChildProcessError:  # SIGCHLD is ignored
+                ended, status = self.pid, 0
+            self.returncode = os.waitstatus_to_exitcode(status) if ended else None
+        return self.returncode
+
+    def wait(self, timeout: float | None = None) -> None:
+        self.poll(0 if timeout is None else os.WNOHANG)

@@ -17,7 +17,7 @@ from ..judge.checks.other_model import add_other_model, input_guide, other_model
 from ..judge.checks.table import CHECKS
 from ..judge.compare import FIRST_CASES, Comparer
 from ..judge.findings import finding_for, merged, name_operator, operator_ref
-from ..judge.lane_pairs import LanePairs
+from ..judge.lane_pairs import LanePairs, Relation
 from ..judge.triage import Triage
 from ..judge.verdicts import Verdicts
 from ..lanes.discovery import REFERENCE
@@ -29,6 +29,8 @@ from ..reproducer.folder import save_reproducer
 from ..results import Comparison, Finding, ModelResult, Verdict, backend_of, worst
 from .job import Job, require_room, set_limits
 from .rewrites import RewriteProof
+
+_LARGE_MODEL = 2**26  # bytes. Checking it takes much longer than starting its workers again.
 
 
 class ModelCheck:
@@ -120,6 +122,13 @@ class ModelCheck:
         comparer.run(until, least, options.cases is None, advance)
         with deadline.keeping_results():
             comparer.close()
+        if self._model.size > _LARGE_MODEL:  # the judge needs the memory, and mostly none of these
+            for tally in comparer.pairs:
+                if tally.pair.relation is Relation.PATHS and not tally.differing:
+                    self._lanes.lanes[tally.pair.candidate].retire()
+            for lane in self._lanes.lanes.values():
+                if lane.backend.name == REFERENCE:
+                    lane.retire()
         deaths = (tally.death for name, tally in comparer.tallies.items() if name in used)
         if deadline.remaining and any(death and death.kind is not FailureKind.HANG for death in deaths):
             # An earlier model may have corrupted or filled that worker, so this one gets new workers.

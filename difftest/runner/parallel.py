@@ -78,7 +78,7 @@ def _tell(unfinished: Unfinished, result: ModelResult) -> None:
 
 def _check_model(job: Job, pool: Pool, observer: Observer) -> ModelResult:
     if format := apparent_format(job.path):  # the workers start while the model is read
-        Lane.spawn_all(lanes_reading(format, job.backends, job.options, pool))
+        Lane.spawn_all(lanes_reading(format, job.backends, job.options, pool), format)
     try:
         model = open_model(job.path, job.options.ptd)
     except ModelError as error:

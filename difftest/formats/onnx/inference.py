@@ -7,6 +7,8 @@ import resource
 import sys
 from typing import Any
 
+import psutil
+
 from ...processes import wire
 from ...processes.child import Death, Limits, Service
 
@@ -17,7 +19,7 @@ _MEMORY_BYTES = 2**30  # and `_GROWTH` times the model's
 _RESULT_BYTES = 2**25  # likewise: functions that call each other can unfold without bound
 _GROWTH = 16
 
-_SERVICE = Service(__name__)
+_SERVICE = Service(__name__, clones=True)  # importing `onnx` again would take a second
 
 
 def with_types(model: Any) -> Any:
@@ -30,6 +32,11 @@ def with_types(model: Any) -> Any:
             answer = child.call(Limits(_SECONDS + len(request) // 2**23), "infer", request, sys.path)
             return type(model).FromString(answer) if answer else model
     return model
+
+
+def release() -> None:
+    """Ends the child, to free its memory. The next model starts another."""
+    _SERVICE.release()
 
 
 def _inferred(model: Any) -> Any:
@@ -63,6 +70,9 @@ def _guess_types(graph: Any) -> bool:
 
 
 class _Server:
+    def __init__(self) -> None:
+        self._held = getattr(psutil.Process().memory_info(), "data", 0)  # a clone starts with its parent's
+
     def infer(self, model: bytes, module_path: list[str]) -> bytes:
         """Returns nothing if the result is absurdly large."""
         sys.path[:] = module_path
@@ -70,7 +80,9 @@ class _Server:
 
         with contextlib.suppress(ValueError, OSError):  # a lower limit stays
             most = resource.getrlimit(resource.RLIMIT_DATA)[1]
-            resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES + _GROWTH * len(model), most))
+            resource.setrlimit(
+                resource.RLIMIT_DATA, (self._held + _MEMORY_BYTES + _GROWTH * len(model), most)
+            )
         answer: bytes = _inferred(onnx.ModelProto.FromString(model)).SerializeToString()
         return answer if len(answer) <= _RESULT_BYTES + _GROWTH * len(model) else b""
 

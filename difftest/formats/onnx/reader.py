@@ -15,10 +15,11 @@ from ..storage import as_constant, dtype_name
 from ..validation import MAX_NESTING
 from . import wire
 from .constants import Constants
-from .inference import STANDARD, with_types
+from .inference import STANDARD, release, with_types
 from .terms import CAPTURES, DTYPES, SUBGRAPH, UNKNOWN, is_reserved, package
 
 LEFT_IN_PLACE = 256  # bytes. Shape inference reads smaller constants, such as shapes and axes.
+_LARGE = 2**24  # bytes of a file. Such a model is read once, and needs the memory.
 _RANDOM = (
     "Bernoulli",
     "Multinomial",
@@ -49,7 +50,10 @@ def read(data: memoryview, format: str, path: Path | None = None) -> Graph:
         stored[initializer.name] = Constant(np.frombuffer(data[start:end], np.uint8), start)
         if end - start < LEFT_IN_PLACE:
             initializer.raw_data = bytes(data[start:end])
-    return from_proto(model, stored, path)
+    graph = from_proto(model, stored, path)
+    if len(data) > _LARGE:
+        release()
+    return graph
 
 
 def from_proto(model: Any, stored: Mapping[str, Constant] = {}, path: Path | None = None) -> Graph:

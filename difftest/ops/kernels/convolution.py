@@ -66,8 +66,10 @@ def _scale_axes(x: Array, hybrid: bool) -> tuple[int, ...] | None:
 
 def _dense(window: Window, x: Array, weights: Array) -> Array:
     patches = window.slide(x)
-    matrix = weights.reshape(len(weights), -1).T
     shape = (*patches.shape[: x.ndim - 1], len(weights))
+    if weights.size > patches.size and (stored := np.moveaxis(weights, -1, 1)).flags.c_contiguous:
+        patches, weights = np.moveaxis(patches, -1, x.ndim - 1), stored  # reorders the smaller of the two
+    matrix = weights.reshape(len(weights), -1).T
     if patches.size <= BLOCK or patches.flags.c_contiguous:
         return np.asarray(patches.reshape(-1, len(matrix)) @ matrix).reshape(shape)
     result = np.empty(shape, x.dtype)

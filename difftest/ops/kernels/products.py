@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...formats.graph import Array
-from ..arithmetic import Arithmetic
+from ..arithmetic import FP64, Arithmetic
 from ..exact import OPERANDS_MUST_FIT, Exact, check_size
 
 BLOCK = 2**19  # elements of a temporary array, so that it stays in the cache
@@ -113,11 +113,18 @@ def sum_of_products(
 
     def bound(arithmetic: Arithmetic) -> Array:
         """Each non-zero product is rounded once and added once, in any order; zeros add no error."""
-        sizes = np.abs(x)
-        total = against(sizes, np.abs)
+        # A sum of magnitudes has no cancellation, so float32 gives it to more digits than a bound needs.
+        is_large = value.size * weights.shape[-1] > BLOCK and arithmetic is not FP64
+        sizes = np.abs(x, dtype=np.float32 if is_large and quantised_over is None else None)
+        total = against(sizes, np.abs).astype(x.dtype, copy=False)
         if bias is not None:
             along_rows(np.add, total, np.abs(bias))
-        roundings = against((x != 0).astype(np.float32), lambda block: (block != 0).astype(np.float32))
+        nonzero = (x != 0).astype(np.float32)
+        if is_large and channel_axis is not None and weights.zero is None and weights.stored.all():
+            one_channel = [1 if axis == channel_axis else size for axis, size in enumerate(weights.shape)]
+            roundings = product(nonzero, np.ones(one_channel, np.float32))
+        else:
+            roundings = against(nonzero, lambda block: (block != 0).astype(np.float32))
         roundings += 1 if quantised_over is None else 5  # the bias; then two scales, each rounded and applied
         error = total * arithmetic.unit
         error += 2 * arithmetic.tiny
