@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
@@ -68,7 +68,8 @@ class RunJudge:
         while True:
             known = values[0].keys() - self._misleading
             pending = [item for item in self.stretches.between(known) if item not in done and wanted(item)]
-            with contextlib.closing(self._readings(pending, cases, values)) as readings:
+            own = {stretch: stretch.select(cases, values) for stretch in pending}
+            with contextlib.closing(self._readings(own, values[0])) as readings:
                 for stretch, reading in zip(pending, readings, strict=True):
                     done.add(stretch)
                     violation = reading and reading.violation
@@ -76,7 +77,7 @@ class RunJudge:
                     is_firm = (
                         bool(violation) and not misleads and self._is_firm(stretch, known, cases, values)
                     )
-                    yield Judged(stretch, *stretch.select(cases, values), reading, is_firm)
+                    yield Judged(stretch, *own[stretch], reading, is_firm)
                     if misleads:
                         self._misleading.update(stretch.part.outputs)
                         break
@@ -86,15 +87,15 @@ class RunJudge:
                     return
 
     def _readings(
-        self, stretches: Sequence[Stretch], cases: Sequence[Case], values: Sequence[Values]
+        self, stretches: Mapping[Stretch, tuple[Sequence[Case], Outputs]], values: Values
     ) -> Generator[Reading | None, None, None]:
         def read(stretch: Stretch) -> Reading | None:
             self._deadline.check()
             if stretch.needs_cutting:
                 return None
-            return stretch.read(self._tolerance, *stretch.select(cases, values), self._watch(stretch))
+            return stretch.read(self._tolerance, *stretches[stretch], self._watch(stretch))
 
-        elements = sum(value.size for value in values[0].values())
+        elements = sum(value.size for value in values.values())
         if self._pool is None or self._pool.jobs < 2 or elements < _THREADED_ELEMENTS * len(stretches):
             yield from map(read, stretches)
             return

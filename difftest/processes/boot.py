@@ -2,6 +2,7 @@
 
 The Python may be another environment's, so the named packages are imported from their folders, and
 nothing else of the parent's environment comes along. DESCRIPTORS are one child's, joined by commas.
+MODULE may be followed, likewise, by modules to import in advance.
 Several of them make this process a launcher; see forking.py.
 """
 

@@ -67,7 +67,8 @@ def test_a_fault_is_wrong_first_at_its_culprit(name):
     fault = FAULTS[name]
     graph, cases = model_and_cases(fault.model)
     first = min(fault.culprits(graph)).position
-    before, after = (cut(graph, 0, range(end)).graph for end in (first, first + 9))
+    count = len(graph.subgraphs[0].operators)
+    before, after = (cut(graph, 0, range(end)).graph for end in (first, min(first + 9, count)))
     assert not fault.culprits(before)
     assert direct.output_error(fault, after, cases) > (5e-4 if "bf16" in name else 0.02)
 

@@ -71,7 +71,7 @@ def _guess_types(graph: Any) -> bool:
 
 class _Server:
     def __init__(self) -> None:
-        self._held = getattr(psutil.Process().memory_info(), "data", 0)  # a clone starts with its parent's
+        self._held = getattr(psutil.Process().memory_info(), "data", 0)  # a clone has its parent's
 
     def infer(self, model: bytes, module_path: list[str]) -> bytes:
         """Returns nothing if the result is absurdly large."""

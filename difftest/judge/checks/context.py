@@ -46,7 +46,8 @@ class Context(Check):
         with self.lane.open(model) as loaded:
             outputs = [outcome.outputs for outcome in loaded.run(cases)]
         with contextlib.suppress(UndefinedError):
-            return all(outputs), self._first_wrong(model.graph, cases, outputs, wanted)
+            has_all = all(len(given) == len(model.graph.subgraphs[0].outputs) for given in outputs)
+            return has_all, self._first_wrong(model.graph, cases, outputs, wanted)
         return False, None
 
     def _first_wrong(
