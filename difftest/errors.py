@@ -38,7 +38,7 @@ class InternalError(Exception):
             return error
         frame = traceback.extract_tb(error.__traceback__)[-1]
         place = f"{os.path.basename(frame.filename)}:{frame.lineno}"
-        return cls(f"difftest itself failed{during and ' '}{during}, at {place}: {error!r}")
+        return cls(f"difftest itself failed{during and ' '}{during}, at {place}: {error!r:.400}")
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

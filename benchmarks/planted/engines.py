@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
 import sys
 import tempfile
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -23,17 +23,30 @@ Run = Callable[[list[Array]], list[Array]]
 BACKENDS = {"onnx": "onnxruntime", "pte": "executorch"}  # by format. LiteRT runs the others.
 
 
-@cache
 def is_installed(format: str) -> bool:
-    """Also makes ExecuTorch importable where it has an environment of its own.
+    name = BACKENDS.get(format, "ai_edge_litert")
+    return bool(importlib.util.find_spec(name) or environments.default(name))
+
+
+def backend_for(format: str) -> str:
+    """Names the environment, since a runtime that was lent to this process would pass for installed."""
+    own = environments.default(BACKENDS[format])
+    return f"{BACKENDS[format]}@{own.version}" if own else BACKENDS[format]
+
+
+@contextlib.contextmanager
+def _importable(name: str) -> Iterator[None]:
+    """Lends this process a runtime that has an environment of its own.
 
     A script cannot run there instead, since it needs difftest's readers.
     """
-    name = BACKENDS.get(format, "ai_edge_litert")
-    if not importlib.util.find_spec(name) and (own := environments.default(name)):
-        version = "{}.{}".format(*sys.version_info)
-        sys.path.append(str(own.folder / "lib" / f"python{version}" / "site-packages"))
-    return importlib.util.find_spec(name) is not None
+    own, before = environments.default(name), list(sys.path)
+    if own:
+        sys.path.append(str(own.folder / "lib" / "python{}.{}".format(*sys.version_info) / "site-packages"))
+    try:
+        yield
+    finally:
+        sys.path[:] = before
 
 
 def real_runtime(graph: Graph) -> Run:
@@ -43,7 +56,7 @@ def real_runtime(graph: Graph) -> Run:
     if not is_installed(graph.format):
         raise NotImplementedError(f"{name} is not installed")
     backend = getattr(importlib.import_module(f"difftest_interpreters.{name}"), name.upper())
-    with tempfile.TemporaryDirectory() as folder:
+    with _importable(name), tempfile.TemporaryDirectory() as folder:
         write_model(graph, path := Path(folder, f"model.{graph.format}"))
         run: Run = backend.paths["copy"].load(Source(str(path), interfaces(graph))).run
     return run

@@ -15,7 +15,7 @@ from difftest.results import Finding, ModelResult, backend_of
 
 from .catalogue import BASIC, CORRECT, FAULTS, PRECISIONS, write_script
 from .direct import KERNEL_SETS
-from .engines import BACKENDS
+from .engines import BACKENDS, backend_for
 from .export import PREFIX, exported
 from .fault import Fault
 from .graph_faults import FUSING
@@ -74,7 +74,7 @@ def examine_healthy(model: Path, folder: Path, **options: Any) -> tuple[list[str
     is_float = all(node.scheme in ("float32", "int32") for node in nodes(graph) if node.name != "DEQUANTIZE")
     is_float &= graph.subgraphs[0].input_tensors[0].dtype == "float32"
     twists = FUSING if model.name.startswith(PREFIX) else CORRECT
-    real = [BACKENDS[graph.format]] if graph.format in BACKENDS else list(KERNEL_SETS)
+    real = [backend_for(graph.format)] if graph.format in BACKENDS else list(KERNEL_SETS)
     names = [name for name, twist in twists.items() if any(map(twist.when, nodes(graph)))]
     names = [name for name in names if is_float or name not in PRECISIONS]
     scripts = [str(write_script(name, folder)) for name in names]

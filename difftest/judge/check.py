@@ -209,6 +209,7 @@ class Counterexample:
     cause: str = ""  # if the model itself is at fault
     last: Site | None = None  # of the smallest failing part. The fingerprint names it, whichever is blamed.
     hides: bool = False  # the fault goes when a tensor inside the part is made an output
+    overwrites: bool = False  # the operator at `site` spoils a tensor of others
 
     @property
     def part(self) -> list[Site]:

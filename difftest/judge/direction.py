@@ -91,7 +91,7 @@ class BiasTally:
         )
         for name, mask in _telling(Expectation(stored, exact, allowed, undefined, True, zero_point)).items():
             group = self._groups.setdefault(name, _Group())
-            missed = int((given[mask] != stored[mask]).sum())
+            missed = int((np.less if name.endswith("down") else np.greater)(given[mask], stored[mask]).sum())
             group.elements += int(mask.sum())
             if not missed:
                 continue

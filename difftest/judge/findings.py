@@ -105,6 +105,8 @@ def _summary(found: Counterexample, operator: OperatorRef | None) -> str:
     text = f"{found.lanes[0]} {found.check.describe(found.violation, at)}"
     if operator and len(found.part) > 1:
         text += f", only together with {len(found.part) - 1} more"
+    if found.overwrites:
+        text += "; it spoils a tensor that other operators still need"
     if found.hides and not found.cause:
         text += (
             "; it is right once a tensor inside is an output, which points to a fusion or to the memory plan"

@@ -14,7 +14,7 @@ from ..errors import DifftestError, InternalError, UnsupportedError
 from ..formats.graph import Array, Graph, Site, Tensor
 from ..formats.model import Model
 from ..formats.storage import numpy_dtype
-from ..ops.cutting import cut, derived_constants, is_frozen
+from ..ops.cutting import Part, cut, derived_constants, is_frozen
 from ..ops.interpreter import Interpreter
 from ..ops.step import Step
 from .check import Counterexample
@@ -38,6 +38,7 @@ class Cutter:
         self._cases = [case for case in found.violation.cases if case.subgraph == self.entry]
         self._traces = traces(self._graph, found.violation.cases)
         self._tried: dict[tuple[int, tuple[int, ...]], Counterexample | None] = {}
+        self._untested: set[tuple[int, tuple[int, ...]]] = set()
 
     def attempt(self, subgraph: int, positions: Sequence[int]) -> Counterexample | None:
         key = (subgraph, tuple(positions))
@@ -46,7 +47,14 @@ class Cutter:
                 self._tried[key] = self._attempt(subgraph, positions) if positions else None
             except UnsupportedError:
                 self._tried[key] = None
+                self._untested.add(key)
         return self._tried[key]
+
+    def passes(self, subgraph: int, positions: Sequence[int]) -> bool:
+        """Whether the part was tested, and does not show the fault."""
+        return (
+            self.attempt(subgraph, positions) is None and (subgraph, tuple(positions)) not in self._untested
+        )
 
     def _attempt(self, subgraph: int, positions: Sequence[int]) -> Counterexample | None:
         body = self._graph.subgraphs[subgraph]
@@ -78,7 +86,7 @@ class Cutter:
 
         converted = {case: for_part(case) for case in self._cases}
         model = Model(part.graph)
-        violation = self._shows(model, [converted[case] for case in self._cases])
+        violation = self._test(part, model, [converted[case] for case in self._cases])
         outer = self._found.origin
 
         def origin(site: Site) -> Site:
@@ -89,6 +97,9 @@ class Cutter:
             if violation
             else None
         )
+
+    def _test(self, part: Part, model: Model, cases: Sequence[Case]) -> Violation | None:
+        return self._shows(model, cases)
 
     def smallest(self, subgraph: int) -> Counterexample | None:
         """Returns None if not even all of the subgraph shows it once it is cut out."""

@@ -18,6 +18,7 @@ from .check import Counterexample
 from .error_propagation import is_valid
 from .fusions import Neighbours
 from .parts import smallest_part
+from .taps import tappable, tapped
 from .violation import Violation
 
 # Shrinks a generated case by its recipe: the case's number, the test, and the most calls to make.
@@ -86,9 +87,19 @@ def _reductions(found: Counterexample, by_recipe: RecipeShrinker) -> Iterator[Co
         found = _shrunk_by_recipe(found, same, by_recipe, calls // 4)
         part = smallest_part(found, same)
         found = part if check.trusts(part) else found
+        if found.violation.kind in (Kind.UNSTABLE, Kind.PATH_MISMATCH) and len(found.part) > 1:
+            found = replace(found, hides=_hides(found))
     yield (found := _blamed(found) if check.cuts or found.site is None else found)
     yield (found := _shrunk(found, same, calls // 10 if _is_large(found) else calls))
     yield check.concluded(found)
+
+
+def _hides(found: Counterexample) -> bool:
+    """Whether the part passes once its inner tensors are outputs too."""
+    graph = found.model.graph
+    taps = [index for tensors in tappable(graph, 0).values() for index in tensors]
+    with found.check.on(Model(tapped(graph, 0, taps))) as test:
+        return bool(taps) and test(found.violation.cases) is None and test.obstacle is None
 
 
 def _overlap_at_fault(found: Counterexample) -> Overlap | None:
@@ -169,7 +180,9 @@ def _blamed(found: Counterexample) -> Counterexample:
         return replace(found, site=None)
     neighbours = Neighbours(graph, subgraph)
     # A wrong value may have been made anywhere in the part, but a failure is where the run stops.
-    is_last = found.violation.kind not in _OF_VALUES and not neighbours.ends_a_group(count - 1)
+    is_last = (
+        found.violation.kind not in _OF_VALUES and not found.hides and not neighbours.ends_a_group(count - 1)
+    )
     site, last = (
         found.origin(Site(subgraph, at))
         for at in (count - 1 if is_last else neighbours.worker(found.hides), count - 1)

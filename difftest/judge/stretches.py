@@ -278,6 +278,13 @@ class Stretches:
         for position, operator in enumerate(body.operators):
             for index in (*operator.outputs, *self._state_of(body, operator)):
                 self._writers.setdefault(index, []).append(position)
+        self._requantizing = {site.position for site in requantizing_sites(graph) if site.subgraph == entry}
+        self._dequantized = {
+            index
+            for operator in body.operators
+            if Trait.DEQUANTIZES in traits_of(graph.format, operator)
+            for index in operator.outputs
+        }
         self._made: dict[tuple[tuple[int, ...], ...], Stretch] = {}
         self._between: dict[frozenset[int], list[Stretch]] = {}
 
@@ -299,6 +306,8 @@ class Stretches:
     def ending_at(self, end: int, known: Collection[int]) -> Stretch:
         body, positions = self._body, [end]
         inputs: dict[int, None] = {}
+        if end in self._requantizing:  # an integer kernel reads what the dequantisers read
+            known = set(known) - self._dequantized
         for position in positions:  # grows as writers are found
             operator = body.operators[position]
             for index in (*operator.operands, *self._state_of(body, operator)):

@@ -109,9 +109,10 @@ def _examined(suspect: Suspect, model: Model, check: Check) -> list[Counterexamp
         whole = replace(whole, site=suspect.worker(hides=True), hides=True)
     if alone := Cutter(whole, whole.check.violation).attempt(0, range(len(stretch.part.positions))):
         return [alone]
-    return [
-        _elsewhere(suspect, model, check, cases) or _in_context(suspect, suspect.tapper, whole, model, cases)
-    ]
+    found = _in_context(suspect, suspect.tapper, whole, model, cases)
+    if isinstance(found.check, Context) and (spoilt := found.check.overwritten(found)):
+        return [spoilt]
+    return [_elsewhere(suspect, model, check, cases) or found]
 
 
 def _hides(stretch: Stretch, model: Model, check: Check, cases: Sequence[Case]) -> bool:

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +18,8 @@ def load(path):
     interpreter = Interpreter(path, experimental_op_resolver_type=plain)
     interpreter.allocate_tensors()
     ops = [op["op_name"] for op in interpreter._get_ops_details()]
+    makers = {{at: op["op_name"] for op in interpreter._get_ops_details() for at in op["outputs"]}}
+    made_by = [makers.get(detail["index"]) for detail in interpreter.get_output_details()]
     state = {{}}
 {on_load}
 
@@ -31,10 +34,19 @@ def load(path):
     return run
 """
 
+TWISTED = """\
+import sys
+sys.path.insert(0, {root!r})
+import numpy as np
+from benchmarks.planted import graph_effects as g
+from benchmarks.planted.runtime import Twist
+load = Twist({arguments}).load
+"""
+
 
 @pytest.fixture
 def tampering(tmp_path):
-    """Writes a script backend: LiteRT, then code that sees `ops`, inputs `x`, outputs `y` and `state`."""
+    """Writes a script backend: LiteRT, then code that sees `ops`, `x`, `y`, each y's `made_by`, `state`."""
 
     def write(on_run="", on_load="", name="npu"):
         path = tmp_path / f"{name}.py"
@@ -67,3 +79,15 @@ def standalone():
         return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd="/")
 
     return run
+
+
+@pytest.fixture
+def twisted(tmp_path):
+    """Writes a script backend from the arguments of a Twist, whose fault also reaches later operators."""
+
+    def write(arguments, name="npu"):
+        path = tmp_path / f"{name}.py"
+        path.write_text(TWISTED.format(root=str(Path(__file__).parents[2]), arguments=arguments))
+        return str(path)
+
+    return write

@@ -10,8 +10,9 @@ def blamed(model):
     return [(item.kind, item.lane, item.operator and item.operator.name) for item in model.findings]
 
 
-def test_a_wrong_kernel_is_found_though_the_outputs_agree(judged, tampering):
-    model = judged(chain("EXP", "ZEROS_LIKE"), tampering("if ops == ['EXP']: y[0] *= 1.01"))
+def test_a_wrong_kernel_is_found_though_the_outputs_agree(judged, twisted):
+    backend = twisted("when=lambda node: node.name == 'EXP', result=lambda call: call.y * 1.01")
+    model = judged(chain("EXP", "ZEROS_LIKE"), backend)
     assert model.comparisons[0].differing_cases == 0
     assert (model.verdict, blamed(model)) == ("mismatch", [("wrong-value", "npu:copy", "EXP")])
 
@@ -44,12 +45,12 @@ def test_a_flip_that_only_fusion_causes_is_rounding(judged, tampering):
     assert model.verdict == "rounding"
 
 
-def test_a_bad_fusion_is_blamed_on_the_last_operator_of_the_smallest_part(judged, tampering):
+def test_a_bad_fusion_is_blamed_on_the_operator_that_does_the_work(judged, tampering):
     backend = tampering("if 'MUL ADD' in ' '.join(ops): y[0] += 0.5")
     model = judged(chain("ABS", "NEG", "MUL", "ADD", "NEG"), backend)
     (finding,) = model.findings
     assert [item.name for item in finding.part] == ["MUL", "ADD"]
-    assert (finding.operator.index, finding.operator.name) == (3, "ADD")
+    assert (finding.operator.index, finding.operator.name) == (2, "MUL")
 
 
 def test_an_operator_inside_a_loop_is_replayed(judged, tampering):
@@ -107,10 +108,17 @@ def test_it_is_compared_between_lanes_under_the_tolerance(judged, tampering):
     assert judged(with_unknown_operator(), "litert-builtin", backend, atol=0.02).verdict == "undecided"
 
 
-def test_a_lane_that_refuses_parts_is_undecided_or_wrong_but_never_rounding(judged, tampering):
+def test_a_lane_that_refuses_parts_is_judged_by_its_taps(judged, tampering):
     on_load = "if len(ops) < 2: raise RuntimeError('whole models only')"
-    assert judged(chain("TANH", "EXP"), tampering("", on_load)).verdict == "undecided"
+    assert judged(chain("TANH", "EXP"), tampering("", on_load)).verdict == "rounding"
     assert judged(chain("TANH", "EXP"), tampering("y[0] *= 1.01", on_load)).verdict == "mismatch"
+
+
+def test_a_deep_model_without_taps_or_parts_is_undecided_or_wrong_but_never_rounding(judged, tampering):
+    on_load = "if len(ops) < 40 or len(made_by) > 1: raise RuntimeError('this model only')"
+    deep = chain(*["TANH", "ADD"] * 20)
+    assert judged(deep, tampering("", on_load)).verdict == "undecided"
+    assert judged(deep, tampering("y[0] *= 1.01", on_load)).verdict == "mismatch"
 
 
 def test_undefined_results_are_held_against_no_backend(judged, tampering):

@@ -18,16 +18,17 @@ from tests.judge.graphs import chain
 RARE = "if ops[0] == 'NEG': y[0] = np.where(x[0] == 123.25, 0, y[0])"
 
 
-def test_one_cause_is_one_finding_with_one_fingerprint(judged, tampering):
-    backend = tampering("if ops[-1] == 'TANH': y[0] *= 1.01")
+def test_one_cause_is_one_finding_with_one_fingerprint(judged, twisted):
+    backend = twisted("when=lambda node: node.name == 'TANH', result=lambda call: call.y * 1.01")
     runs = [judged(chain("TANH", "NEG", "TANH"), backend, seed=seed).findings for seed in (1, 2)]
     (first,), (second,) = runs
     assert first.fingerprint == second.fingerprint
     assert (first.operator.index, [item.index for item in first.also_at]) == (0, [2])
 
 
-def test_two_causes_are_two_findings(judged, tampering):
-    model = judged(chain("TANH", "EXP"), tampering("if ops[-1] in ('TANH', 'EXP'): y[0] *= 1.01"))
+def test_two_causes_are_two_findings(judged, twisted):
+    backend = twisted("when=lambda node: node.name in ('TANH', 'EXP'), result=lambda call: call.y * 1.01")
+    model = judged(chain("TANH", "EXP"), backend)
     assert [item.operator.name for item in model.findings] == ["TANH", "EXP"]
     assert len({item.fingerprint for item in model.findings}) == 2
 
@@ -50,8 +51,8 @@ def test_a_fault_in_every_output_is_one_finding(judged, tampering):
         ("if 'EXP' in ops: os.abort()", "crash", "EXP"),
         ("os.abort()", "crash", None),
         ("if 'EXP' in ops: raise RuntimeError('no')", "error", "EXP"),
-        ("if ops[-1] == 'EXP': y[0] = y[0][None]", "wrong-shape", "EXP"),
-        ("if ops[-1] == 'EXP': y[0] = y[0].astype('f8')", "wrong-dtype", "EXP"),
+        ("y = [v[None] if op == 'EXP' else v for v, op in zip(y, made_by)]", "wrong-shape", "EXP"),
+        ("y = [v.astype('f8') if op == 'EXP' else v for v, op in zip(y, made_by)]", "wrong-dtype", "EXP"),
     ],
 )
 def test_each_kind_is_localised_and_reproduces(judged, tampering, standalone, code, kind, operator):

@@ -38,8 +38,11 @@ def test_a_computed_tensor_without_elements_is_fed():
     assert cut(net.graph(), 0, [1]).inputs == (x, empty)
 
 
-@pytest.mark.parametrize(("steps", "verdict"), [(1, "rounding"), (9, "mismatch")])
-def test_a_quantised_group_may_be_run_as_one_integer_kernel(tmp_path, steps, verdict):
+@pytest.mark.parametrize(
+    ("steps", "kinds"),
+    [("np.arange(64, dtype='u1') % 4 // 3", []), ("1", ["biased-rounding"]), ("9", ["wrong-value"])],
+)
+def test_a_quantised_group_may_be_run_as_one_integer_kernel(tmp_path, steps, kinds):
     net, backend = OnnxBuilder(), tmp_path / "npu.py"
     x = net.op("DequantizeLinear", [net.input((64,), "uint8"), np.float32(0.02)], None, "float32")
     net.output(net.op("QuantizeLinear", [net.op("Tanh", [x]), np.float32(0.01)], (64,), "uint8"))
@@ -48,4 +51,7 @@ def test_a_quantised_group_may_be_run_as_one_integer_kernel(tmp_path, steps, ver
     )
     settings = {"cases": 2, "seed": 1, "jobs": 1, "paths": ["copy"], "out": tmp_path / "out"}
     result = difftest.check(net.save(tmp_path / "net.onnx"), backends=["reference", backend], **settings)
-    assert result.models[0].verdict == verdict
+    assert [(item.kind, item.operator.name) for item in result.models[0].findings] == [
+        (k, "Tanh") for k in kinds
+    ]
+    assert result.models[0].verdict == ("mismatch" if kinds else "rounding")

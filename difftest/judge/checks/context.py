@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from ...cases.case import Case
-from ...errors import UndefinedError
-from ...formats.graph import Array, Graph, Subgraph
+from ...errors import UndefinedError, UnsupportedError
+from ...formats.graph import Array, Graph, Site, Subgraph
 from ...formats.model import Model
+from ...ops.cutting import Part
 from ...ops.rounding import Expectation
 from ...results import Kind
 from ..check import Check, Counterexample, Tester
@@ -29,6 +30,8 @@ from ..tapped_run import RunJudge
 from ..taps import values_of
 from ..violation import Violation
 from .bias import Bias
+
+_SMALL_PART = 8  # operators
 
 
 class Context(Check):
@@ -78,25 +81,40 @@ class Context(Check):
                 return of_model(violation, stretch, body, [cases[at] for at in own], outputs[own[-1]])
         return None
 
+    def overwritten(self, found: Counterexample) -> Counterexample | None:
+        """Blames an operator that runs meanwhile, if the stretch is right without that one alone."""
+        stretches, at = _stretches(found)
+        if at is None:
+            return None
+        cutter, own = _StretchCutter(self, found, stretches[at]), stretches[at].part.positions
+        everything = range(len(found.model.graph.subgraphs[0].operators))
+        others = [position for position in everything if position > own[0] and position not in own]
+
+        def is_right_without(dropped: Sequence[int]) -> bool:
+            return cutter.passes(0, [position for position in everything if position not in dropped])
+
+        if is_right_without(()):
+            return None
+        count = bisect.bisect_left(
+            range(len(others) + 1), True, 1, key=lambda n: is_right_without(others[:n])
+        )
+        if count > len(others) or not is_right_without(others[count - 1 : count]):
+            return None
+        writer = others[count - 1]
+        around = [position for position in everything if own[0] <= position <= max(own[-1], writer)]
+        found = replace(found, site=found.origin(Site(0, writer)), overwrites=True)
+        cutter = _StretchCutter(self, found, stretches[at])
+        return cutter.attempt(0, sorted({*own, writer})) or cutter.attempt(0, around) or found
+
     def concluded(self, found: Counterexample) -> Counterexample:
-        """Keeps as few stretches around the wrong one as it takes, and those after it if it can.
+        """Keeps as few stretches before the wrong one as it takes, and those after it if it can.
 
         Its operands are then the model's inputs, so that the stored bounds hold on any runtime.
         """
-        graph, body = found.model.graph, found.model.graph.subgraphs[0]
-        stretches = Stretches(graph, 0).between({*body.inputs, *body.outputs})
-        at = next((at for at, item in enumerate(stretches) if found.last == found.origin(item.end)), None)
-        if at is None:
+        stretches, at = _stretches(found)
+        if at is None or (found.overwrites and len(found.part) <= _SMALL_PART):
             return found
-        name = graph.operator(stretches[at].end).name
-
-        def shows(model: Model, cases: Sequence[Case]) -> Violation | None:
-            _, violation = self.first_wrong(
-                model, cases, lambda item: model.graph.operator(item.end).name == name
-            )
-            return violation if violation and violation.kind is found.violation.kind else None
-
-        cutter = Cutter(found, shows)
+        cutter = _StretchCutter(self, found, stretches[at])
 
         def part(start: int, end: int) -> Counterexample | None:
             return cutter.attempt(
@@ -119,6 +137,30 @@ class Context(Check):
 
     def script(self, graph: Graph) -> tuple[Callable[..., None], dict[str, Any]]:
         return require_right_stretch, {}
+
+
+class _StretchCutter(Cutter):
+    """A part fails only if this one stretch is wrong in it, and in the same way."""
+
+    def __init__(self, check: Context, found: Counterexample, stretch: Stretch) -> None:
+        super().__init__(found, check.violation)
+        self._check, self._kind, self._end = check, found.violation.kind, stretch.end
+
+    def _test(self, part: Part, model: Model, cases: Sequence[Case]) -> Violation | None:
+        ran, violation = self._check.first_wrong(
+            model, cases, lambda item: part.origin(item.end) == self._end
+        )
+        if not ran:
+            raise UnsupportedError("the part does not run")
+        return violation if violation and violation.kind is self._kind else None
+
+
+def _stretches(found: Counterexample) -> tuple[list[Stretch], int | None]:
+    """Returns those of its model, and the place of the wrong one among them."""
+    graph, body = found.model.graph, found.model.graph.subgraphs[0]
+    stretches = Stretches(graph, 0).between({*body.inputs, *body.outputs})
+    places = (at for at, item in enumerate(stretches) if found.last == found.origin(item.end))
+    return stretches, next(places, None)
 
 
 def of_model(

@@ -114,4 +114,4 @@ def _generate_dequantize(graph: GraphBuilder, name: str) -> None:
 
 
 OPERATORS.declare(*_names("quantize"), traits=Trait.QUANTIZES)
-OPERATORS.declare(*_names("dequantize"), traits=Trait.DEQUANTIZES)
+OPERATORS.declare(*_names("dequantize"), traits=Trait.DEQUANTIZES | Trait.UNPACKS)
