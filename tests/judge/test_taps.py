@@ -1,6 +1,5 @@
 """Faults that need the whole graph, and what taps cost."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -87,8 +86,8 @@ def test_a_healthy_model_costs_a_device_few_compiles(judged, tmp_path):
     runner, log = Path(__file__).parents[2] / "examples" / "litert_runner.py", tmp_path / "compiles"
     device = tmp_path / "device.toml"
     device.write_text(
-        f"prepare = [['sh', '-c', 'echo >> {log}']]\n"
-        f"run = ['{sys.executable}', '{runner}', '{{model}}', '{{input}}', '{{output}}']\n"
+        f"format = 1\nformats = ['tflite']\nprepare = 'sh -c \"echo >> {log}\"'\n"
+        f"run = '{{python}} {runner} {{model}} {{num_inputs}} {{input_prefix}} {{output_prefix}}'\n"
     )
     model = judged(builder, str(device), cases=4)
     assert len(list(read_model(model.path).operators())) == 31
