@@ -99,7 +99,7 @@ class Comparison:
     recorded_cases: int = 0
     remembered_cases: int = 0
     differing_cases: int = 0
-    judged_cases: int = 0  # that were replayed operator by operator
+    judged_cases: int = 0  # that were held against the reference, stretch by stretch
     undefined_elements: int = 0  # held against no backend
     reason: str = ""
     case: str = ""  # which case `outputs` shows
@@ -157,7 +157,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class OperatorMargin:
-    """The largest error that replay saw at an operator, as a share of its bound."""
+    """The largest error that the judge saw at an operator, as a share of its bound."""
 
     operator: OperatorRef
     share: float | None  # None: it was not judged

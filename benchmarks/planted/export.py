@@ -123,9 +123,9 @@ def _onnx(layers: list[Layer], is_int8: bool) -> Graph:
     model = OnnxBuilder()
 
     def convert(verb: str, x: int, layer: Layer) -> int:
-        operands = [x, np.array(layer.grid[0], np.float32), np.array(layer.grid[1], np.int8)]
+        scale, zero = np.array(layer.grid[0], np.float32), np.array(layer.grid[1], np.int8)
         dtype = "int8" if verb == "quantize" else "float32"
-        return model.op(f"{verb.title()}Linear", operands, _channels_first(layer), dtype)
+        return model.op(f"{verb.title()}Linear", [x, scale, zero], _channels_first(layer), dtype)
 
     def emit(layer: Layer, x: list[int]) -> int:
         first = len(model.operators)

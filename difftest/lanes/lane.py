@@ -28,9 +28,9 @@ from .staging import stage
 T = TypeVar("T")
 
 _WORKER = "difftest.lanes.worker"
-_SLOW_IMPORTS = {
+_SLOW_IMPORTS: dict[str, tuple[str, ...]] = {  # of the reference, by format
     "onnx": ("onnx", "difftest.formats.onnx.reader", "difftest.ops.interpreter")
-}  # of the reference
+}
 _keys = itertools.count()
 
 

@@ -126,7 +126,7 @@ def sum_of_products(
         else:
             roundings = against(nonzero, lambda block: (block != 0).astype(np.float32))
         roundings += 1 if quantised_over is None else 5  # the bias; then two scales, each rounded and applied
-        error = total * arithmetic.unit
+        error: Array = total * arithmetic.unit
         error += 2 * arithmetic.tiny
         error *= roundings
         if quantised_over is not None:
