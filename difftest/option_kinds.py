@@ -119,6 +119,11 @@ def _names(value: Any) -> tuple[str, ...]:
     return found
 
 
+def _spec(value: Any) -> Spec:
+    require(isinstance(value, str | os.PathLike | Spec) and value != "", "must name one backend", value)
+    return _specs(value)[0]
+
+
 def _specs(value: Any) -> tuple[Spec, ...]:
     items = [value] if isinstance(value, str | os.PathLike | Spec) else value
     return tuple(item if isinstance(item, Spec) else Spec.parse(os.fspath(item)) for item in items)
@@ -177,6 +182,7 @@ FILES = Kind(as_strings, read=texts, form=Form.LIST, move=lambda paths, move: tu
 BACKENDS = Kind(
     _specs, read=texts, form=Form.LIST, move=lambda specs, move: tuple(item.moved(move) for item in specs)
 )
+BACKEND = Kind(_spec, move=lambda spec, move: spec.moved(move))
 SETTINGS = Kind(_setting, read=_stored_setting, form=Form.TABLE)
 RANGES = Kind(tuple, _written_range, _stored_range, Form.TABLE)
 SHAPES = Kind(tuple, _written_shape, _stored_shape, Form.TABLE)

@@ -72,6 +72,8 @@ class Option:
         """Makes the paths in a checked value absolute, taking relative ones from `folder`."""
         if self.kind is kinds.BACKENDS:
             return tuple(spec.anchored(folder) for spec in value)
+        if self.kind is kinds.BACKEND:
+            return value.anchored(folder)
         return self.kind.move(value, partial(located, folder))
 
     def files(self, value: Any) -> list[str]:
@@ -133,8 +135,17 @@ class Options:
         "--backend-option BACKEND.OPTION=VALUE",
         "such as litert.threads=4; `difftest backends` lists them",
     )
-    paths: Sequence[str] = _row(
-        kinds.NAMES, DEFAULT_PATHS, "--paths LIST", "import paths, or `all` (default: copy,no-copy)"
+    exact: Any = _row(
+        kinds.BACKEND,
+        None,
+        "--exact BACKEND",
+        "that backend, or `expected`, is golden: any differing byte fails the other lane",
+    )
+    paths: Sequence[str] | None = _row(
+        kinds.NAMES,
+        None,
+        "--paths LIST",
+        "import paths, or `all` (default: copy, no-copy and the runtime's own settings)",
     )
     cases: int | None = _row(
         kinds.whole(0),

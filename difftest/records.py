@@ -69,6 +69,8 @@ def _convert(kind: Any, data: Any) -> Any:
         return data
     if kind is float and type(data) is int:  # it may be too large for a float to hold
         return data
+    if kind is float and not isinstance(data, float) and data not in ("nan", "inf", "-inf"):
+        raise TypeError(f"{data!r:.40} is no number")
     return kind(data) if kind is float or issubclass(kind, Enum) else _checked(kind, data)
 
 

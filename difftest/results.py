@@ -45,6 +45,7 @@ class Kind(StrEnum):
     WRONG_DTYPE = "wrong-dtype"
     BIASED_ROUNDING = "biased-rounding"
     PATH_MISMATCH = "path-mismatch"
+    NOT_EXACT = "not-exact"  # it differs from the backend that `--exact` names
     UNSTABLE = "unstable"
     CHANGED_INPUT = "changed-input"
     CHANGED_MODEL = "changed-model"
@@ -104,6 +105,16 @@ class Comparison:
     reason: str = ""
     case: str = ""  # which case `outputs` shows
     outputs: tuple[OutputDiff, ...] = ()
+    operators_total: int = 0
+    operators_judged: int = 0  # that were held against their exact results, on each lane that is a runtime
+    unjudged_operators: tuple[str, ...] = ()  # the names of the others
+    is_exact: bool = False  # `--exact` demands every byte of it
+
+    @property
+    def ran(self) -> bool:
+        """Whether it compared anything."""
+        cases = self.cases + self.recorded_cases + self.remembered_cases
+        return self.verdict.failed or (self.verdict.compared and cases > 0)
 
 
 @dataclass(frozen=True)
@@ -134,14 +145,15 @@ class Evidence:
     wrong_elements: int
     elements: int
     inputs: tuple[float, ...] = ()  # the operands' values there, for an element-wise operator
+    source: str = ""  # where no exact result exists: the lane or model whose value `exact` holds
 
 
 @dataclass(frozen=True)
 class Finding:
     kind: Kind
-    lane: str  # the one at fault
+    lane: str  # the one at fault, or "" if lanes differ and nothing tells which is right
     operator: OperatorRef | None
-    summary: str  # a sentence that starts with the lane
+    summary: str  # a sentence
     fingerprint: str
     repro: str = ""  # the reproducer's folder
     lanes: tuple[str, ...] = ()  # all that show it
@@ -153,6 +165,12 @@ class Finding:
     log: str = ""
     known: str = ""  # why it is accepted, if the user has listed its fingerprint
     status: str = ""  # in a nightly run: "new" or "persisting"
+    recorded_case: str = ""  # the user's own case that showed it, if the reproducer's inputs are simpler
+    recorded_evidence: Evidence | None = None  # in that case
+
+    @property
+    def first_lane(self) -> str:
+        return self.lane or next(iter(self.lanes), "")
 
 
 @dataclass(frozen=True)
@@ -182,13 +200,18 @@ class LaneResult:
     status: str  # "ran", "unsupported" or "crash"
     reason: str = ""
     version: str = ""
-    precision: str = ""  # if declared
+    precision: str = ""  # if the user has declared it, or the runtime reports a lower one
     load_seconds: float | None = None
     run_seconds: float | None = None  # mean of one inference
     memory_bytes: int | None = None  # the worker's largest resident size between batches
     notes: tuple[str, ...] = ()
     margins: tuple[OperatorMargin, ...] = ()
     method_checks: tuple[MethodCheck, ...] = ()  # of an ExecuTorch program
+    reports_precision: bool = False
+
+    @property
+    def declares_precision(self) -> bool:
+        return bool(self.precision) and not self.reports_precision
 
     @property
     def backend(self) -> str:
@@ -214,6 +237,15 @@ class ModelResult:
     bounds: dict[str, float] = field(default_factory=dict)  # those that the user set, by operator
     seconds: float = 0.0
     judge_seconds: float = 0.0
+    named_paths: dict[str, bool] = field(default_factory=dict)  # by `--paths`: whether each was compared
+
+    @property
+    def demands(self) -> dict[str, bool]:
+        """Whether it meets each demand on the whole run. The key is the problem if no model does."""
+        found = {f"import path {name} was not compared": met for name, met in self.named_paths.items()}
+        if exact := [item.ran for item in self.comparisons if item.is_exact]:
+            found["--exact compared nothing"] = any(exact)
+        return found
 
     def comparisons_of(self, backend: str) -> list[Comparison]:
         """Those that test this backend."""
@@ -224,6 +256,13 @@ class ModelResult:
         """Known findings do not count."""
         excused = bool(self.findings) and all(finding.known for finding in self.findings)
         return self.verdict.failed and not excused
+
+
+def unmet(demands: Iterable[dict[str, bool]]) -> list[str]:
+    met: dict[str, bool] = {}
+    for own in demands:
+        met |= {problem: met.get(problem, False) or is_met for problem, is_met in own.items()}
+    return [problem for problem, is_met in met.items() if not is_met]
 
 
 class Status(StrEnum):
@@ -366,14 +405,15 @@ class Result:
             backend_of(lane)
             for model in self.models
             for comparison in model.comparisons
-            if comparison.verdict.compared
+            if comparison.ran and model.verdict.compared
             for lane in (comparison.baseline, comparison.candidate)
             if any(ran.name == lane and ran.status != "unsupported" for ran in model.lanes)
         }
         if not compared:
             unreadable = self.models and all(model.verdict is Verdict.ERROR for model in self.models)
             return [] if unreadable else ["nothing was compared"]
-        return [f"backend {name} compared nothing" for name in self.named_backends if name not in compared]
+        idle = [f"backend {name} compared nothing" for name in self.named_backends if name not in compared]
+        return idle + unmet(model.demands for model in self.models)
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **to_plain(self)}

@@ -20,8 +20,9 @@ from .native_log import native_log
 _LATE_REFUSAL = re.compile(
     r"activation != kTfLiteActRelu|"  # the integer SVDF has no other
     r"(type|scale|zero_point)\b.*failed to prepare|"  # checks that wait for an earlier operator's shape
-    r"not (currently |yet )?(supported|implemented)|unsupported|only supports?|unresolved custom op"
-    r"|(does not|doesn't) support|supported currently|currently supported|failed to set custom allocation",
+    r"not (currently |yet )?(supported|implemented)|unsupported|\bonly\b.*\bsupport|unresolved custom op"
+    r"|(does not|doesn't|isn't) support|supports? .*\bonly\b|currently supported|supported currently"
+    r"|failed to set custom allocation",
     re.IGNORECASE,
 )
 
@@ -289,6 +290,7 @@ def _backend(description: str, resolver: str, is_default: bool = False) -> Backe
         distribution="ai-edge-litert",
         is_default=is_default,
         runs_signatures=True,
+        verifier="not a valid Flatbuffer",
     )
 
 

@@ -11,6 +11,13 @@ from difftest.lanes.backend import Backend, ImportPath, Session, Source
 from . import onnxruntime_driver
 from .driver import DriverSession, driver_script
 
+_LEVELS = {
+    "ORT_DISABLE_ALL": "none",
+    "ORT_ENABLE_BASIC": "basic",
+    "ORT_ENABLE_EXTENDED": "extended",
+    "ORT_ENABLE_LAYOUT": "layout",
+}
+
 
 def _load(settings: dict[str, Any], source: Source) -> Session:
     driver = onnxruntime_driver.OnnxRuntime(source.path, source.options, **settings)
@@ -22,7 +29,8 @@ def _load(settings: dict[str, Any], source: Source) -> Session:
 def _path(description: str, kernels: str = "", **settings: Any) -> ImportPath:
     arguments = "".join(f", {name}={value!r}" for name, value in settings.items())
     script = driver_script("onnxruntime_driver", f"OnnxRuntime(path, OPTIONS{arguments})")
-    return ImportPath(partial(_load, settings), description, script, kernels)
+    level = _LEVELS.get(settings.get("level", ""), "")
+    return ImportPath(partial(_load, settings), description, script, kernels, optimization=level)
 
 
 ONNXRUNTIME = Backend(
@@ -33,6 +41,12 @@ ONNXRUNTIME = Backend(
         "no-copy": _path(
             "initialisers are used in place in the mapped file, unless the optimiser rewrites them",
             constants="lent",
+        ),
+        "default": replace(
+            _path(
+                "a session with the runtime's own settings", "prepacked", constants="default", prepacks=True
+            ),
+            is_default=True,
         ),
         "external": replace(
             _path("constants lie in a file of external data, which is mapped", constants="default"),
@@ -58,5 +72,12 @@ ONNXRUNTIME = Backend(
     option_help={
         "provider": "the execution provider, such as CUDA (default CPU)",
         "threads": "threads for each operator (default 1)",
+        "*.*": "any key of a session's configuration, such as session.x64quantprecision",
+    },
+    remedies={
+        "session.qdq_matmulnbits_accuracy_level=1": "by default it rounds the activations to 8 bits",
+        "session.x64quantprecision=1": "without VNNI its sums saturate; reduce_range helps too",
+        "session.disable_prepacking=1": "",
+        "session.disable_quant_qdq=1": "",
     },
 )

@@ -34,25 +34,32 @@ def _core(mapped: bool) -> Any:
     return core
 
 
-def _compile(path: str, options: dict[str, str], mapped: bool, cache_folder: str = "") -> Any:
+def _compile(
+    path: str, options: dict[str, str], mapped: bool, cache_folder: str = "", plain: bool = False
+) -> Any:
+    """If `plain`, the arithmetic is left as OpenVINO chooses it."""
     core, device = _core(mapped), options.get("device", "CPU")
-    # Left alone, it computes in 16 bits where the device can, and quantises activations and attention
-    # caches to 8 bits.
-    precision = options.get("precision", "fp32").replace("fp", "f")
     settings = {
-        "EXECUTION_MODE_HINT": "ACCURACY",
-        "INFERENCE_PRECISION_HINT": precision,
-        "KV_CACHE_PRECISION": precision,
-        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
-        "CPU_DENORMALS_OPTIMIZATION": "NO",
         "INFERENCE_NUM_THREADS": options.get("threads", "1"),
         "ENABLE_CPU_PINNING": "NO",  # or every worker would take the same core
     }
+    precision = options.get("precision", "fp32").replace("fp", "f")
+    if not plain or "precision" in options:
+        settings["INFERENCE_PRECISION_HINT"] = precision
+    if not plain:
+        # Left alone, it computes in 16 bits where the device can, and quantises activations and attention
+        # caches to 8 bits.
+        settings["EXECUTION_MODE_HINT"] = "ACCURACY"
+        settings["KV_CACHE_PRECISION"] = precision
+        settings["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
+        settings["CPU_DENORMALS_OPTIMIZATION"] = "NO"
     name, _, members = device.partition(":")  # as in AUTO:GPU,CPU
     for target in members.split(",") if members else [name]:
         known = core.get_property(target, "SUPPORTED_PROPERTIES")
         core.set_property(target, {key: value for key, value in settings.items() if key in known})
-    config = {"CACHE_DIR": cache_folder} if cache_folder else {}
+    config = {key: value for key, value in options.items() if key[0].isupper()}
+    if cache_folder:
+        config["CACHE_DIR"] = cache_folder
     return core.compile_model(core.read_model(path), device, config)
 
 
@@ -87,21 +94,25 @@ from difftest_interpreters.openvino import _compile, _infer
 
 
 def load(path):
-    request = _compile(path, OPTIONS, {mapped}, {cache_folder}).create_infer_request()
+    request = _compile(path, OPTIONS, {mapped}, {cache_folder}, {plain}).create_infer_request()
     return lambda inputs: _infer(request, inputs)
 """
 
 
 class _OpenVINOSession(Session):
-    def __init__(self, mapped: bool, caches: bool, source: Source) -> None:
+    def __init__(self, mapped: bool, caches: bool, plain: bool, source: Source) -> None:
         interface = source.interfaces[0]
         _check_options(source.options)
         _check_ports([*interface.inputs, *interface.outputs])
         try:
-            compiled = _compile(source.path, dict(source.options), mapped, source.cache if caches else "")
+            cache_folder = source.cache if caches else ""
+            compiled = _compile(source.path, dict(source.options), mapped, cache_folder, plain)
             self._request = compiled.create_infer_request()
         except Exception as error:
-            raise Refusal(_reason(error)) from error
+            raise RuntimeError(_reason(error)) from error
+        if "INFERENCE_PRECISION_HINT" in compiled.get_property("SUPPORTED_PROPERTIES"):
+            name = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+            self.precision = {"f16": "fp16", "bf16": "bf16"}.get(name, "")
         self._feeds = _feeds(interface.inputs, compiled.inputs)
         self._reads = _reads(interface.outputs, compiled.outputs)
 
@@ -180,22 +191,25 @@ def _reads(ours: Sequence[Port], theirs: Sequence[Any]) -> list[int]:
     return places
 
 
-def _path(description: str, mapped: bool, caches: bool = False) -> ImportPath:
+def _path(description: str, mapped: bool, caches: bool = False, plain: bool = False) -> ImportPath:
     return ImportPath(
-        partial(_OpenVINOSession, mapped, caches),
+        partial(_OpenVINOSession, mapped, caches, plain),
         description,
-        _LOADER.format(mapped=mapped, cache_folder='path + ".cache"' if caches else '""'),
+        _LOADER.format(mapped=mapped, cache_folder='path + ".cache"' if caches else '""', plain=plain),
+        kernels="default" * plain,
+        is_default=plain,
         copies=not mapped,
         caches=caches,
     )
 
 
 OPENVINO = Backend(
-    "OpenVINO, in float32",
+    "OpenVINO",
     formats=("tflite", "onnx"),
     paths={
         "copy": _path("OpenVINO reads the file into memory", mapped=False),
         "no-copy": _path("OpenVINO may map the file, where its reader for the format can", mapped=True),
+        "default": _path("with OpenVINO's own settings, which may mean 16 bits", mapped=True, plain=True),
         "cache": _path("the compiled model goes through a cache", mapped=True, caches=True),
     },
     module="openvino",
@@ -204,6 +218,12 @@ OPENVINO = Backend(
     option_help={
         "device": "such as GPU or AUTO:GPU,CPU (default CPU)",
         "threads": "how many threads an inference may use (default 1)",
-        "precision": "fp32 (default), fp16 or bf16; declare it with --precision too",
+        "precision": "fp32 (default), fp16 or bf16",
+        "[A-Z]*": "any property of a compiled model, such as PERFORMANCE_HINT",
+    },
+    remedies={
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE=0": "by default it rounds the activations to 8 bits",
+        "KV_CACHE_PRECISION=f32": "by default it keeps the attention cache in 8 bits",
+        "INFERENCE_PRECISION_HINT=f32": "",
     },
 )

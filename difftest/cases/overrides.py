@@ -12,6 +12,7 @@ from ..formats.storage import dense_bytes, integer_range, is_float, numpy_dtype
 from ..formats.validation import MAX_TENSOR_BYTES
 from ..ops.inputs.domain import Domain
 from ..ops.inputs.use import Shape
+from .case import Case
 from .elements import elements_of, float_info
 
 T = TypeVar("T")
@@ -43,6 +44,16 @@ def matched(overrides: Mapping[str, T], names: list[list[str]]) -> dict[int, T]:
 def unmatched(graph: Graph, *overrides: Mapping[str, object]) -> frozenset[str]:
     known = {name for entry in graph.entries for own in input_names(graph, entry.subgraph) for name in own}
     return frozenset(key for keys in overrides for key in keys) - known
+
+
+def obeys(
+    case: Case, graph: Graph, ranges: Mapping[str, tuple[float, float]], shapes: Mapping[str, Shape]
+) -> bool:
+    names, inputs = input_names(graph, case.subgraph), case.inputs
+    return all(inputs[at].shape == tuple(shape) for at, shape in matched(shapes, names).items()) and all(
+        inputs[at].dtype.kind not in "biufV" or bool(((inputs[at] >= low) & (inputs[at] <= high)).all())
+        for at, (low, high) in matched(ranges, names).items()
+    )
 
 
 def check_type(tensor: Tensor) -> None:

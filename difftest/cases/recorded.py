@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import lzma
 import math
 import os
 import re
+import struct
 import warnings
 import zipfile
 import zlib
@@ -33,6 +35,9 @@ _DAMAGE = (
     SyntaxError,
     TokenError,
     TypeError,
+    ArithmeticError,
+    lzma.LZMAError,
+    struct.error,
 )
 
 
@@ -92,6 +97,11 @@ def open_archive(path: Path) -> Iterator[zipfile.ZipFile]:
                 yield archive
         except _DAMAGE as error:
             raise UsageError(f"not a readable .npz file: {error}") from None
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    with open_archive(path) as archive:
+        return {item.filename.removesuffix(".npy"): read_array(archive, item) for item in archive.infolist()}
 
 
 def read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:

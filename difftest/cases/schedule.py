@@ -12,6 +12,7 @@ from ..formats.graph import Graph
 from ..options import DEFAULT_CASES, Options
 from .case import Case, Origin
 from .generation import CaseSource
+from .overrides import obeys
 from .recorded_search import load_all
 from .store import recall
 
@@ -35,7 +36,17 @@ class Schedule:
         self._mixes_signatures = True
         recorded = load_all(path, graph, options.data)
         remembered, self.warnings = recall(Path(options.out), model_hash, graph)
-        self.stored = remembered + [
+        fitting = [
+            case
+            for sequence in sequences(remembered)
+            if all(obeys(case, graph, options.ranges, options.shapes) for case in sequence)
+            for case in sequence
+        ]
+        if left := len(remembered) - len(fitting):
+            self.warnings.append(
+                f"{left} of the remembered cases lie outside --shape or --range, and were not run"
+            )
+        self.stored = fitting + [
             replace(case, extreme=case.extreme or self._extreme) for case in recorded.cases
         ]
         self._source = CaseSource(

@@ -6,8 +6,6 @@ A sequence is one .npz file. Its last case is stored as `input_0`.., so `--data`
 from __future__ import annotations
 
 import io
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +17,7 @@ from ..errors import UsageError
 from ..formats.graph import Array, Graph
 from ..formats.storage import dtype_name, numpy_dtype
 from .case import Case, Origin
+from .recorded import read_arrays
 
 FORMAT = 1
 
@@ -54,9 +53,8 @@ def cases_bytes(cases: Sequence[Case]) -> bytes:
 
 
 def load_cases(path: Path, graph: Graph) -> list[Case]:
+    arrays = read_arrays(path)
     try:
-        with np.load(path, allow_pickle=False) as file:
-            arrays = dict(file)
         if arrays["format"] != FORMAT:
             raise ValueError(f"its format is {arrays['format']}, and this release reads {FORMAT}")
         rows = [tuple(row) for row in arrays["plan"].tolist()]
@@ -64,10 +62,8 @@ def load_cases(path: Path, graph: Graph) -> list[Case]:
         if not rows or not cases[rows[0]].fresh:
             raise ValueError("it does not start with a fresh case")
         return [cases[row] for row in rows]
-    except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        cause = (
-            f"it lacks {error}" if isinstance(error, KeyError) else getattr(error, "strerror", None) or error
-        )
+    except (ValueError, LookupError, TypeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise UsageError(f"{path}: not a readable case file: {cause}") from None
 
 

@@ -8,12 +8,13 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from types import FrameType
-from typing import NoReturn
+from typing import NoReturn, TextIO, cast
 
-from ..errors import DifftestError
+from ..errors import DifftestError, InternalError
 from .arguments import Parser
-from .streams import complain
+from .streams import Guarded, complain
 
 # Each is a module here with `configure(parser)` and `execute(arguments)`.
 COMMANDS = {
@@ -47,6 +48,11 @@ def _terminate(number: int, frame: FrameType | None) -> None:
 
 def command() -> NoReturn:
     """The program. `main` may also be called in a process that goes on."""
+    for descriptor in range(3):  # or the next file that is opened would take a closed stream's place
+        with suppress(OSError):
+            os.fstat(descriptor)
+            continue
+        os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
     gc.set_threshold(10_000)  # importing makes many objects and no garbage
     status = main()
     gc.freeze()  # so that the end does not wait for a collection
@@ -62,28 +68,34 @@ def main(arguments: Sequence[str] | None = None) -> int:
             reconfigure(errors="backslashreplace")
     # The judge's many small sums only lose time to threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    output = Guarded(sys.stdout)
+    with redirect_stdout(cast(TextIO, output)), redirect_stderr(cast(TextIO, Guarded(sys.stderr))):
+        try:
+            status = _status(list(sys.argv[1:] if arguments is None else arguments))
+            output.flush()
+            if output.problem and status <= 2:
+                complain(f"standard output could not be written: {output.problem}")
+                return 2
+        except BrokenPipeError:
+            return 128 + signal.SIGPIPE
+    return status
+
+
+def _status(arguments: list[str]) -> int:
     try:
-        status = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
-        sys.stdout.flush()
-        return status
+        return _dispatch(arguments)
     except DifftestError as error:
         complain(str(error))
-        return 2
     except _Terminated as termination:
-        try:
+        with suppress(OSError):
             sys.stdout.flush()
-        except OSError:
-            _discard_output()
         complain("interrupted")
         return 128 + termination.number
     except BrokenPipeError:
-        _discard_output()
-        return 128 + signal.SIGPIPE
-
-
-def _discard_output() -> None:
-    """Keeps the last flush from failing, once nobody reads."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+    except Exception as error:  # Python's own status would be 1, which means that a runtime is wrong
+        complain(str(InternalError.of(error)))
+    return 2
 
 
 def _dispatch(arguments: list[str]) -> int:

@@ -20,6 +20,7 @@ from ..formats.storage import dtype_name
 from ..lanes.outcome import Failure, FailureKind
 from ..lanes.pool import Pool, scratch_folder
 from ..options import Options
+from ..processes.logs import excerpt
 from ..report.terminal import table
 from ..report.text import printable, size_text
 from ..runner.job import limits_for
@@ -101,5 +102,7 @@ def _failed(file: str, lane: str, failure: Failure) -> int:
     if failure.kind is FailureKind.REFUSED:
         raise UsageError(f"{file}: {lane} refuses it: {failure.explanation}")
     verb = "" if failure.is_death else "raised an error: "
-    print("\n".join(map(printable, [f"{lane} {verb}{failure.message}", *failure.log.splitlines()[-8:]])))
+    print(
+        "\n".join(map(printable, [f"{lane} {verb}{failure.message}", *excerpt(failure.log.splitlines(), 8)]))
+    )
     return 1

@@ -12,6 +12,7 @@ from .storage import PACKED_BITS, constant_value, dense_bytes, is_float
 from .tflite import plan
 
 _WORD = 4  # a flatbuffer's vectors can lie on any multiple of this
+_LEAST_EXTERNAL = 128  # bytes
 
 
 def relaid(graph: Graph, layout: str) -> Graph:
@@ -38,7 +39,25 @@ def with_constants(graph: Graph, change: Callable[[Tensor, Constant], Constant])
 
 def _placed(graph: Graph, trailing: bool) -> Graph:
     moved: dict[Constant, Constant] = {}
-    return with_constants(graph, lambda _, old: moved.setdefault(old, replace(old, trailing=trailing)))
+    return with_constants(
+        graph, lambda _, old: moved.setdefault(old, replace(old, trailing=trailing, external=False))
+    )
+
+
+def _external(graph: Graph) -> Graph:
+    """Small constants stay, since runtimes read shapes and axes before they open any other file."""
+    moved: dict[Constant, Constant] = {}
+    return with_constants(
+        graph, lambda _, old: moved.setdefault(old, replace(old, external=len(old.raw) >= _LEAST_EXTERNAL))
+    )
+
+
+def plainer_layout(graph: Graph) -> str:
+    """Returns the layout that brings constants from elsewhere into the model itself, or "" if none are."""
+    constants = [tensor.constant for tensor in graph.tensors() if tensor.constant is not None]
+    if graph.format == "pte":
+        return "segment" if any(item.external for item in constants) else ""
+    return "inline" if any(item.external or item.trailing for item in constants) else ""
 
 
 def _in_program(graph: Graph, inline: bool = False, external: bool = False) -> Graph:
@@ -133,7 +152,7 @@ _REWRITES: dict[str, Callable[[Graph], Graph]] = {
     "constant-buffer": partial(_in_program, inline=True),
     "segment": _in_program,
     "ptd": partial(_in_program, external=True),
-    "external": partial(_in_program, external=True),
+    "external": _external,
     "no-reuse": without_memory_plan,
     "merged": _merged,
     "split": _split,

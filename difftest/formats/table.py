@@ -18,6 +18,7 @@ class Format:
     layouts: tuple[str, ...] = ()  # in which its constants can be written; see layouts.py
     sibling: str = ""  # a format that it can be repacked as
     read_as: str = ""  # if it cannot be written: the format of the graph that reading it gives
+    runtime: str = ""  # the backend whose own format it is
 
     def module(self, name: str) -> Any:
         return importlib.import_module(f".{self.package}.{name}", __package__)
@@ -27,10 +28,14 @@ _FLATBUFFER_LAYOUTS = ("inline", "trailing", "merged", "split", "least-aligned")
 _PROGRAM_LAYOUTS = ("constant-buffer", "segment", "ptd", "no-reuse", "merged", "split")
 
 FORMATS = {
-    "tflite": Format("tflite", (".tflite",), (b"TFL3",), _FLATBUFFER_LAYOUTS, sibling="circle"),
-    "circle": Format("tflite", (".circle",), (b"CIR0",), _FLATBUFFER_LAYOUTS, sibling="tflite"),
-    "pte": Format("pte", (".pte", ".bpte"), (b"ET12", b"BP08"), _PROGRAM_LAYOUTS),
-    "onnx": Format("onnx", (".onnx",), (), ("external",)),
+    "tflite": Format(
+        "tflite", (".tflite",), (b"TFL3",), _FLATBUFFER_LAYOUTS, sibling="circle", runtime="litert"
+    ),
+    "circle": Format(
+        "tflite", (".circle",), (b"CIR0",), _FLATBUFFER_LAYOUTS, sibling="tflite", runtime="onert"
+    ),
+    "pte": Format("pte", (".pte", ".bpte"), (b"ET12", b"BP08"), _PROGRAM_LAYOUTS, runtime="executorch"),
+    "onnx": Format("onnx", (".onnx",), (), ("inline", "external"), runtime="onnxruntime"),
     "ort": Format("onnx", (".ort",), (b"ORTM",), read_as="onnx"),
 }
 WRITABLE = tuple(name for name, format in FORMATS.items() if not format.read_as)

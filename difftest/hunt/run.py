@@ -16,9 +16,10 @@ from ..errors import UsageError
 from ..formats.files import write_model
 from ..formats.graph import Graph
 from ..formats.table import WRITABLE
-from ..lanes.discovery import REFERENCE, BackendSpec, registered_backend
+from ..judge.lane_pairs import takes
+from ..lanes.discovery import EXPECTED, REFERENCE, BackendSpec, registered_backend
 from ..lanes.pool import Pool, scratch_folder
-from ..options import Options
+from ..options import DEFAULT_PATHS, Options
 from ..results import Coverage, Finding, Hunt, ModelResult, Result, Verdict, backend_of, worst
 from ..runner.job import Job, Observer
 from ..runner.out_folder import digest, reserved
@@ -64,8 +65,15 @@ class _Hunter:
         self._seed = fresh_seed() if options.seed is None else options.seed
         self._state = load_state(self._out)
         named = backends_for(options, pool.scratch)
-        self._backends = {item.name: item for item in named if item.name != REFERENCE or len(named) == 1}
-        formats = {name: _formats_of(backend, config.formats) for name, backend in self._backends.items()}
+        if str(options.exact) == EXPECTED:
+            raise UsageError("--exact expected needs recorded outputs, and a generated model has none")
+        self._golden = [item for item in named if item.is_golden and item.name != REFERENCE]
+        tested = [item for item in named if not item.is_golden]
+        self._backends = {item.name: item for item in tested if item.name != REFERENCE or len(tested) == 1}
+        formats = {
+            name: _formats_of(backend, config.formats, self._golden)
+            for name, backend in self._backends.items()
+        }
         check_operators(sorted({item for some in formats.values() for item in some}), config.operators)
         self._steerings = {
             name: Steering(self._backend_state(backend), formats[name], config.operators)
@@ -73,14 +81,19 @@ class _Hunter:
         }
         # One lane of the reference is enough to compare with.
         reference = registered_backend(REFERENCE)
-        self._reference = replace(reference, paths={"copy": reference.paths["copy"]})
+        self._reference = replace(
+            reference, paths={"copy": reference.paths["copy"]}, is_golden=str(options.exact) == REFERENCE
+        )
         self._pending: dict[str, Attempt] = {}  # by model path
         self._shrunk = False  # the first finding is shrunk even when the time is up
 
     def _backend_state(self, backend: BackendSpec) -> BackendState:
         options = self._options
         standard = (options.precision.get(backend.name), dict(options.bounds), options.atol, options.rtol)
-        conditions = digest([backend.version, dict(backend.options), options.values, options.paths, standard])
+        paths, golden = options.paths or DEFAULT_PATHS, [str(options.exact)] if options.exact else []
+        conditions = digest(
+            [backend.version, dict(backend.options), options.values, paths, standard, *golden]
+        )
         state = self._state.backends.get(backend.name)
         if state is None or state.conditions != conditions:
             state = BackendState(conditions, kept=still_failing(state, options) if state else {})
@@ -125,7 +138,7 @@ class _Hunter:
         write_model(graph, folder / f"generated.{graph.format}")
         cases = CASES if self._options.cases is None else self._options.cases
         options = replace(self._options, backends=[backend.name], cases=cases, out=folder / "out")
-        backends = (backend,) if backend.name == REFERENCE else (self._reference, backend)
+        backends = (*([] if backend.name == REFERENCE else [self._reference]), *self._golden, backend)
         return Job(str(folder / f"generated.{graph.format}"), options, backends, seed)
 
     def _learn(self, job: Job, attempt: Attempt, result: ModelResult) -> None:
@@ -178,7 +191,7 @@ class _Hunter:
         states = {name: steering.state for name, steering in self._steerings.items()}
         models = [as_of_now(item, self._options) for state in states.values() for item in state.kept.values()]
         named = tuple(self._backends) if self._options.backends else ()
-        versions = versions_of([self._reference, *self._backends.values()])
+        versions = versions_of([self._reference, *self._golden, *self._backends.values()])
         return Result(
             self._seed,
             tuple(models),
@@ -189,13 +202,14 @@ class _Hunter:
         )
 
 
-def _formats_of(backend: BackendSpec, wanted: Sequence[str]) -> list[str]:
+def _formats_of(backend: BackendSpec, wanted: Sequence[str], golden: Sequence[BackendSpec]) -> list[str]:
     for format in set(wanted) - set(WRITABLE):
         raise UsageError(f"unknown format {format}: there are {', '.join(WRITABLE)}")
     has_onnx = importlib.util.find_spec("onnx") is not None
     repacked = ["circle"] if "tflite" in backend.formats and "circle" in wanted else []
     usable = [item for item in dict.fromkeys([*backend.formats, *repacked]) if item in WRITABLE]
     formats = [item for item in usable if item in (wanted or usable) and (has_onnx or item != "onnx")]
+    formats = [item for item in formats if all(takes(other, item) for other in golden)]
     if not formats:
         raise UsageError(f"no model can be made for {backend.name}, which takes {', '.join(backend.formats)}")
     return formats

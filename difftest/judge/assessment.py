@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from ..formats.storage import holds_floats
 from ..lanes.lane import Lane
 from ..lanes.pool import Pool
 from ..ops.step import Step
+from ..ops.table import traits_of
 from ..ops.traits import Trait
 from .bytediff import equal_in_value
 from .check import Check, Counterexample
@@ -23,6 +24,7 @@ from .checks.peer import Peer, beyond_tolerance
 from .direction import BiasTally
 from .error_propagation import Spread, Watch
 from .fusions import is_short
+from .open_results import differences_on_undefined_case, open_differences
 from .per_operator import OperatorWalk
 from .probes import Probe, products_per_element, run_probes, sparse_probe
 from .stretches import Stretch, can_be_divided, whole_model
@@ -43,6 +45,8 @@ class Assessment:
     found: list[Counterexample] = field(default_factory=list)
     unjudged: dict[Site, str] = field(default_factory=dict)
     margins: dict[Site, float] = field(default_factory=dict)
+    reached: set[Site] = field(default_factory=set)  # the operators that ran in the judged cases
+    open_differences: dict[str, str] = field(default_factory=dict)  # by the other lane, as a sentence
     cases: int = 0
     judged_elements: int = 0
     undefined_elements: dict[Trial, int] = field(default_factory=dict)
@@ -98,6 +102,7 @@ class _Assessor:
         self._probes: dict[Site, Probe | None] = {}
         self._suspects: dict[Stretch, Suspect] = {}
         self._tallies: dict[Stretch, BiasTally] = {}
+        self._ran: set[Site] = set()  # on the reference
         self._trials: dict[tuple[Origin, int], Trial] = {}  # by the cases in them
         self._first_seen: dict[Site, Trial] = {}
         self._found: list[Counterexample] = []  # by probes, or on the whole model against the peer
@@ -123,30 +128,35 @@ class _Assessor:
                 return
             except UndefinedError as error:
                 self.result.undefined_because = str(error)
+                self._note_open(differences_on_undefined_case(trial, self._lane.name, count - 1, str(error)))
 
-    def _judge(self, trial: Trial, outputs: Outputs) -> bool:
-        """Returns whether some operator meets an undefined element."""
+    def _note_open(self, differences: Mapping[str, str]) -> None:
+        self.result.open_differences = {**differences, **self.result.open_differences}
+
+    def _judge(self, trial: Trial, outputs: Outputs) -> list[Judged]:
+        """Returns the stretches in which some operator meets an undefined element."""
         cases, entry = trial.cases[: len(outputs)], trial.cases[0].subgraph
         if not can_be_divided(self._graph, entry) or not all(map(self._fits_ports, cases, outputs)):
-            return self._walk_through(trial, Judged(self._whole, cases, outputs, None))
+            whole = Judged(self._whole, cases, outputs, None)
+            return [whole] if self._walk_through(trial, whole) else []
         if entry not in self._entries:
             judge = RunJudge(
                 self._graph, entry, self._tolerance, self._lane.deadline, self._pool, self._watch
             )
             self._entries[entry] = Tapper(self._graph, entry, self._lane), judge
         tapper, judge = self._entries[entry]
-        values, meets_undefined = tapper.values(cases, outputs), False
+        values, undefined = tapper.values(cases, outputs), []
         for judged in judge.judge(cases, values):
             if (reading := judged.reading) is None:
-                meets_undefined |= self._walk_through(trial, judged)
+                undefined += [judged] if self._walk_through(trial, judged) else []
                 continue
-            meets_undefined |= reading.meets_undefined
+            undefined += [judged] if reading.meets_undefined else []
             self._note_margins(judged.stretch, reading.share if judged.is_firm else min(reading.share, 1.0))
             for result in reading.rounded:
                 self._tallies.setdefault(judged.stretch, BiasTally()).add(*result)
             if reading.violation:
                 self._suspect(Suspect(judged.stretch, reading.violation, trial, judged.is_firm, tapper))
-        return meets_undefined
+        return undefined
 
     def _fits_ports(self, case: Case, outputs: Sequence[Array]) -> bool:
         """A tensor that is an output twice, or an input too, must have one value."""
@@ -177,6 +187,11 @@ class _Assessor:
                 self._first_seen.setdefault(stretch.origin(site), trial)
         if len(chain.outputs) < len(cases):
             raise UndefinedError(chain.undefined_because)
+        self.result.reached.update(
+            stretch.origin(site)
+            for site, operator in stretch.graph.operators()
+            if Trait.STRUCTURAL in traits_of(stretch.graph.format, operator)
+        )
         is_explained = all(map(equal_in_value, chain.outputs, judged.actual))
         # A wrong operator may be wrong in another way within the model, and is then the one cause.
         if is_explained or stretch in self._suspects or walk.wrong or walk.disputes:
@@ -196,27 +211,26 @@ class _Assessor:
 
     def _suspect(self, suspect: Suspect) -> None:
         known = self._suspects.get(suspect.stretch)
-        if known is None or (suspect.is_firm, suspect.violation.clarity) > (
-            known.is_firm,
-            known.violation.clarity,
-        ):
+        if known is None or suspect.rank > known.rank:
             self._suspects[suspect.stretch] = suspect
 
     def _note_margins(self, stretch: Stretch, share: float) -> None:
         margins = self.result.margins
+        self.result.reached.update(stretch.sites)
         for site in stretch.sites:
             margins[site] = max(share, margins.get(site, 0.0))
 
     def _watch(self, stretch: Stretch) -> Watch:
         def watch(step: Step, outputs: Sequence[Array]) -> None:
             self._lane.deadline.check()
+            self._ran.add(stretch.origin(step.site))
             self._work[stretch] = self._work.get(stretch, 0.0) + _cost(step, outputs)
             if step.definition.sums and (site := stretch.origin(step.site)) not in self._probes:
                 self._probes[site] = sparse_probe(stretch.graph, step, outputs, site)
 
         return watch
 
-    def _count(self, trial: Trial, outputs: Outputs, meets_undefined: bool) -> None:
+    def _count(self, trial: Trial, outputs: Outputs, open_stretches: Sequence[Judged]) -> None:
         cases = trial.cases[: len(outputs)]
         undefined = sum(
             value.size - int(np.count_nonzero(np.isfinite(value)))
@@ -224,10 +238,17 @@ class _Assessor:
             for value in values
             if holds_floats(value) and not case.extreme
         )
-        if meets_undefined:
+        if open_stretches:
             with contextlib.suppress(UnsupportedError):
                 stand_in, watch = self._walk_of(self._whole).stand_in, self._watch(self._whole)
-                undefined = Spread(self._graph, cases, self._tolerance, stand_in, watch).undefined_elements
+                spread = Spread(self._graph, cases, self._tolerance, stand_in, watch)
+                undefined = spread.undefined_elements
+                others = trial.outcomes.keys() - {self._lane.name, *self.result.open_differences}
+                self._note_open(
+                    open_differences(
+                        self._graph, trial, self._lane.name, others, spread, open_stretches, self._tolerance
+                    )
+                )
         self.result.cases += len(cases)
         self.result.undefined_elements[trial] = undefined
         self.result.judged_elements += max(
@@ -260,6 +281,7 @@ class _Assessor:
         result, found = self.result, []
         for stretch, walk in self._walks.items():
             result.unjudged |= {stretch.origin(site): reason for site, reason in walk.unjudged.items()}
+            result.reached |= self._ran.intersection(stretch.sites) if walk.has_finished else set()
             result.margins |= {stretch.origin(site): share for site, share in walk.margins.items()}
             for by_site in (walk.wrong, walk.biased(), walk.disputes):
                 trials = (self._first_seen[stretch.origin(site)] for site in by_site)

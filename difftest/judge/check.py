@@ -107,6 +107,9 @@ class Check:
             Kind.WRONG_DTYPE: f"gives the wrong type{at}: {violation.detail}",
         }.get(violation.kind, f"is wrong{at}")
 
+    def summary(self, found: Counterexample, at: str) -> str:
+        return f"{found.lanes[0]} {self.describe(found.violation, at)}"
+
     def identity(self, kind: Kind, operator: str) -> tuple[str, ...]:
         """Returns what the fingerprint covers besides the backend. Users store those, so it never changes."""
         return kind.value, operator
@@ -140,6 +143,11 @@ class Check:
         The function's source is copied into the script with all that it uses, so it may need only NumPy.
         """
         return require_within_bounds, {}
+
+    @property
+    def script_lanes(self) -> list[Lane]:
+        """The lanes that the script loads."""
+        return [self.lane]
 
     def entry_for_script(self, cases: Sequence[Case]) -> int:
         """Returns the subgraph that stands first in the script's model."""
@@ -210,6 +218,9 @@ class Counterexample:
     last: Site | None = None  # of the smallest failing part. The fingerprint names it, whichever is blamed.
     hides: bool = False  # the fault goes when a tensor inside the part is made an output
     overwrites: bool = False  # the operator at `site` spoils a tensor of others
+    is_disputed: bool = False  # the lanes differ, and nothing tells which is right
+    remark: str = ""  # ends the summary
+    unshrunk: Violation | None = None  # if its inputs have been simplified since
 
     @property
     def part(self) -> list[Site]:

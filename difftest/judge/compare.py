@@ -156,7 +156,8 @@ class Comparer:
             pair.baseline.startswith(f"{REFERENCE}:") and pair.baseline not in self.refusing
             for pair in across
         )
-        self._keeps_many = bool(across) and not guided
+        is_exact = any(tally.pair.relation is Relation.EXACT for tally in self.pairs)
+        self._keeps_many = is_exact or (bool(across) and not guided)
 
     def _batches(self, sequences: Iterator[tuple[Case, ...]]) -> Iterator[Batch]:
         batch: Batch = []

@@ -64,32 +64,34 @@ class Spread:
         self._steady = _steady_sites(graph) if self._is_short and not rounded_inputs else set()
         self._kept: dict[tuple[Site, Case], list[Expectation]] = {}
         self.runs = 0
+        self.undefined_site: Site | None = None  # the first operator whose result the format leaves open
+        self.unbounded_site: Site | None = None  # and the first at which a float may overflow on the way
         self.share = 0.0  # the largest error among the outputs that were explained, as a share of the spread
         self._elements = 0
         self.meets_undefined = self._rounds = self._needs_unrounded_run = False
-        self._centre = self._run(self._plain)
-        self._reach = [[np.zeros(value.shape) for value in outputs] for outputs in self._centre]
+        self.centre = self._run(self._plain)
+        self._reach = [[np.zeros(value.shape) for value in outputs] for outputs in self.centre]
         self._pushes = 0
-        self._undefined = [
+        self.undefined = [
             [
                 ~np.isfinite(value)
                 if holds_floats(value) and not case.extreme
                 else np.zeros(value.shape, bool)
                 for value in outputs
             ]
-            for case, outputs in zip(cases, self._centre, strict=True)
+            for case, outputs in zip(cases, self.centre, strict=True)
         ]
         if self.meets_undefined:
             self._trace_undefined()
 
     @property
     def undefined_elements(self) -> int:
-        return sum(int(mask.sum()) for masks in self._undefined for mask in masks)
+        return sum(int(mask.sum()) for masks in self.undefined for mask in masks)
 
     def unexplained(self, outputs: Sequence[Sequence[Array]], tolerant: bool = False) -> Violation | None:
         """The first case whose outputs stay outside the spread. `tolerant` adds `--atol` and `--rtol`."""
         for place, actual in enumerate(outputs):
-            if self._rounds and not self._pushes and not equal_in_value(self._centre[place], actual):
+            if self._rounds and not self._pushes and not equal_in_value(self.centre[place], actual):
                 self._widen()
             while (share := largest_share(expectations := self._expectations(place, tolerant), actual)) > 1:
                 violation = find_violation(expectations, actual, self._cases[: place + 1])
@@ -120,7 +122,7 @@ class Spread:
         tensors = self._graph.subgraphs[self._cases[place].subgraph].output_tensors
         found = []
         for value, reach, undefined, tensor in zip(
-            self._centre[place], self._reach[place], self._undefined[place], tensors, strict=True
+            self.centre[place], self._reach[place], self.undefined[place], tensors, strict=True
         ):
             in_steps = self._is_short and (is_quantized(tensor) or bool(self._requantizing))
             allowed = (_MARGIN_IN_STEPS if in_steps else _MARGIN) * reach
@@ -171,7 +173,12 @@ class Spread:
         self._elements += expected.stored.size
         self._rounds = self._rounds or bool(expected.allowed.any())
         self._needs_unrounded_run |= _is_half(expected.stored)
-        self.meets_undefined |= bool(open_elements(step, expected).any())
+        if (mask := open_elements(step, expected)).any():
+            self.meets_undefined = True
+            if (mask & expected.undefined).any():
+                self.undefined_site = self.undefined_site or step.site
+            elif holds_floats(expected.stored):
+                self.unbounded_site = self.unbounded_site or step.site
         return expected.stored
 
     def _trace_undefined(self) -> None:
@@ -184,13 +191,13 @@ class Spread:
             try:
                 moved = self._gaps(self._run(fill))
             except UndefinedError:
-                moved = [[np.ones(value.shape) for value in outputs] for outputs in self._centre]
-            for masks, gaps in zip(self._undefined, moved, strict=True):
+                moved = [[np.ones(value.shape) for value in outputs] for outputs in self.centre]
+            for masks, gaps in zip(self.undefined, moved, strict=True):
                 masks[:] = [mask | (gap > 0) for mask, gap in zip(masks, gaps, strict=True)]
 
     def _gaps(self, results: list[list[Array]]) -> list[list[Array]]:
         return [
-            list(map(_gap, centre, outputs)) for centre, outputs in zip(self._centre, results, strict=True)
+            list(map(_gap, centre, outputs)) for centre, outputs in zip(self.centre, results, strict=True)
         ]
 
     def _widen(self) -> None:

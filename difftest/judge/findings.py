@@ -6,8 +6,10 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from ..cases.case import Origin
 from ..formats.graph import Graph, Site
-from ..results import Finding, OperatorRef, backend_of
+from ..lanes.discovery import BackendSpec
+from ..results import Finding, Kind, OperatorRef, backend_of
 from .bytediff import diff_outputs
 from .check import Counterexample
 from .violation import Violation
@@ -70,11 +72,46 @@ def merged(counterexamples: Iterable[Counterexample]) -> list[Counterexample]:
     return kept
 
 
+def remarked(found: Counterexample, remark: str) -> Counterexample:
+    return replace(found, remark="; ".join(filter(None, (found.remark, remark))))
+
+
+def with_remedy(found: Counterexample) -> Counterexample:
+    """Names the first of the backend's settings with which the lane passes."""
+    check, lane = found.check, found.check.lane
+    is_own = found.reproduces and not found.cause and not found.is_disputed and found.lanes[0] == lane.name
+    # Any setting may make a lane agree with another by chance, or move a fault that comes and goes.
+    if not is_own or check.other or found.violation.kind not in (Kind.WRONG_VALUE, Kind.BIASED_ROUNDING):
+        return found
+    for setting, advice in lane.backend.remedies.items():
+        name, _, value = setting.partition("=")
+        with lane.with_option(name, value), check.on(found.model) as test:
+            histories = (item.cases for item in (found.violation, found.unshrunk) if item)
+            if all(test(cases) is None and test.obstacle is None for cases in histories):
+                option = f"{lane.backend.name.partition('@')[0]}.{setting}"
+                return remarked(
+                    found, f"it is right with --backend-option {option}{f' ({advice})' * bool(advice)}"
+                )
+    return found
+
+
+def with_versions(found: Counterexample, backends: Iterable[BackendSpec]) -> Counterexample:
+    """Says so if several versions of one backend show it."""
+    own, names = found.check.lane.backend.name.partition("@")[0], set(map(backend_of, found.lanes))
+    versions = dict.fromkeys(
+        item.version or "" for item in backends if item.name in names and item.name.partition("@")[0] == own
+    )
+    if len(versions) < 2 or found.is_disputed:
+        return found
+    shared = f"versions {' and '.join(versions)} share this defect, so the upgrade changed nothing here"
+    return remarked(found, shared)
+
+
 def finding_for(graph: Graph, found: Counterexample, baselines: Iterable[str]) -> Finding:
     operator = found.site and operator_ref(graph, found.site)
     finding = Finding(
         found.violation.kind,
-        found.lanes[0],
+        "" if found.is_disputed else found.lanes[0],
         operator,
         _summary(found, operator),
         fingerprint(graph, found, baselines),
@@ -82,6 +119,12 @@ def finding_for(graph: Graph, found: Counterexample, baselines: Iterable[str]) -
         also_at=tuple(operator_ref(graph, site) for site in found.also_at),
         part=tuple(operator_ref(graph, site) for site in found.part),
     )
+    if (
+        found.unshrunk
+        and (case := next(iter(found.trial.cases[-1:]), None))
+        and case.origin is Origin.RECORDED
+    ):
+        finding = replace(finding, recorded_case=case.label, recorded_evidence=found.unshrunk.evidence)
     return with_evidence(finding, found.model.graph, found.violation)
 
 
@@ -92,7 +135,7 @@ def with_evidence(finding: Finding, graph: Graph, violation: Violation) -> Findi
         finding,
         evidence=violation.evidence,
         outputs=diff_outputs(
-            names, (violation.expected_from, finding.lane), violation.expected, violation.actual
+            names, (violation.expected_from, finding.first_lane), violation.expected, violation.actual
         ),
         signal=violation.failure.signal if violation.failure else None,
         log=violation.failure.log if violation.failure else "",
@@ -102,7 +145,7 @@ def with_evidence(finding: Finding, graph: Graph, violation: Violation) -> Findi
 def _summary(found: Counterexample, operator: OperatorRef | None) -> str:
     at = f" at {name_operator(operator)}" if operator else ""
     at += f" ({operator.output})" if operator and operator.output else ""
-    text = f"{found.lanes[0]} {found.check.describe(found.violation, at)}"
+    text = found.check.summary(found, at)
     if operator and len(found.part) > 1:
         text += f", only together with {len(found.part) - 1} more"
     if found.overwrites:
@@ -115,4 +158,6 @@ def _summary(found: Counterexample, operator: OperatorRef | None) -> str:
         text += f": {found.cause}"
     if found.on_any_model:
         text += "; it does so even on a model of one plain operator"
+    if found.remark:
+        text += f"; {found.remark}"
     return text if found.reproduces else f"{text}; this did not happen again on a fresh load"

@@ -20,6 +20,7 @@ class Relation(Enum):
     KERNELS = auto()  # one backend, on a path that may select other kernels: judged if bytes differ
     BACKENDS = auto()
     RECORDED = auto()
+    EXACT = auto()  # the baseline is what `--exact` names
     MODELS = auto()  # the baseline runs the other model of `--against`
 
 
@@ -33,7 +34,7 @@ class Pair:
 def check_choices(backends: Sequence[BackendSpec], options: Options) -> None:
     """Refuses options that name what no backend has."""
     known = dict.fromkeys(path for backend in backends for path in backend.paths)
-    for path in options.paths:
+    for path in options.paths or ():
         if path not in (*known, *DEFAULT_PATHS, "all"):
             raise UsageError(f"unknown import path {path}: these backends have {', '.join(known)}")
     names = [backend.name for backend in backends]
@@ -49,9 +50,11 @@ class LanePairs:
         self.model, format = model, model.graph.format
         self.groups: dict[str, list[Lane]] = {}  # by backend
         self.absent: dict[str, str] = {}  # lanes that were asked for and do not exist, with the reason
-        self._asked_for_paths = tuple(options.paths) != DEFAULT_PATHS
+        self._asked_for_paths = options.paths is not None
+        self._golden = next((item.name for item in backends if item.is_golden), options.exact and EXPECTED)
+        self._are_named = bool(options.backends)
         for backend in sorted(backends, key=lambda backend: backend.name != REFERENCE):
-            if not options.backends and not takes(backend, format):
+            if not options.backends and not backend.is_golden and not takes(backend, format):
                 continue
             paths, usable = _paths_of(backend, options, format)
             self.groups[backend.name] = [pool.lane(backend, path) for path in paths if path in usable]
@@ -99,7 +102,29 @@ class LanePairs:
             pairs.append(Pair(other.name, leader.name, Relation.MODELS))
         if has_recorded:
             pairs += [Pair(EXPECTED, lane.name, Relation.RECORDED) for lane in accepting]
-        return pairs
+        exact = list(self._exact_pairs(leaders, refusing)) if self._golden else []
+        replaced = [{pair.baseline, pair.candidate} for pair in exact]
+        return [pair for pair in pairs if {pair.baseline, pair.candidate} not in replaced] + exact
+
+    def _exact_pairs(self, leaders: Sequence[Lane], refusing: Collection[str]) -> Iterator[Pair]:
+        """A path with other kernels is held only against the golden backend's path with the same ones."""
+        golden = next((lane for lane in leaders if lane.backend.name == self._golden), None)
+        held = [lane for lane in leaders if lane is not golden]
+        # The reference rounds as no runtime does, so it is held only if the user has named nothing else.
+        if len(held) > 1 or not self._are_named:
+            held = [lane for lane in held if lane.backend.name != REFERENCE]
+        baseline = golden.name if golden else EXPECTED if self._golden == EXPECTED else f"{self._golden}:"
+        if not held:
+            yield Pair(baseline, baseline, Relation.EXACT)
+        for leader in held:
+            yield Pair(baseline, leader.name, Relation.EXACT)
+            theirs, ours = (self._by_kernels(lane, refusing) if lane else {} for lane in (golden, leader))
+            for kernels in (key for key in ours if key in theirs and key != leader.kernels):
+                yield Pair(theirs[kernels], ours[kernels], Relation.EXACT)
+
+    def _by_kernels(self, leader: Lane, refusing: Collection[str]) -> dict[str, str]:
+        lanes = reversed(self.groups[leader.backend.name])
+        return {lane.kernels: lane.name for lane in lanes if lane.name not in refusing}
 
     def _path_pairs(self, leader: Lane, refusing: Collection[str]) -> Iterator[Pair]:
         """Each lane against the first with the same kernels, and those against the leader."""
@@ -120,6 +145,8 @@ class LanePairs:
 def _paths_of(backend: BackendSpec, options: Options, format: str) -> tuple[Sequence[str], list[str]]:
     """Returns the import paths that are asked for, and those that it has for this format."""
     usable = [name for name, path in backend.paths.items() if format in (path.formats or [format])]
+    if options.paths is None:
+        return [*DEFAULT_PATHS, *(name for name in usable if backend.paths[name].is_default)], usable
     return usable if "all" in options.paths else options.paths, usable
 
 

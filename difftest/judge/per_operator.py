@@ -52,6 +52,7 @@ class OperatorWalk:
         self.disputes: dict[Site, Counterexample] = {}  # of operators that differ from the peer's
         self.unjudged: dict[Site, str] = {}
         self.margins: dict[Site, float] = {}
+        self.has_finished = False  # some case
         self._graph = graph
         self._check = check
         self._watch = watch
@@ -75,6 +76,7 @@ class OperatorWalk:
             self._visits.clear()
             try:
                 chain.outputs += self._interpreter.run_each([case], self._execute)
+                self.has_finished = True
             except UndefinedError as error:
                 chain.undefined_because = str(error)
                 break

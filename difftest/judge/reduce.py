@@ -29,7 +29,7 @@ LONGEST_HISTORY = 500  # runs before the failing one
 _SHRINK_CALLS = {Kind.CRASH: 8, Kind.HANG: 0, Kind.MEMORY: 0, Kind.BIASED_ROUNDING: 0}
 _DEFAULT_SHRINK_CALLS = 120
 _CLEARLY_WRONG = 4.0  # shrinking never brings an error nearer its bound than this
-_OF_VALUES = (Kind.WRONG_VALUE, Kind.BIASED_ROUNDING, Kind.PATH_MISMATCH)
+_OF_VALUES = (Kind.WRONG_VALUE, Kind.BIASED_ROUNDING, Kind.PATH_MISMATCH, Kind.NOT_EXACT)
 _LARGE_MODEL = 20  # operators; beyond this, shrinking waits until the graph is cut down
 
 
@@ -152,7 +152,7 @@ def _simplified(
     # The model stayed loaded meanwhile, and a reproducer starts from nothing.
     violation = None if tuple(cases) == found.violation.cases else same(found.model, cases)
     return (
-        replace(found, violation=violation)
+        replace(found, violation=violation, unshrunk=found.unshrunk or found.violation)
         if violation and _is_as_clear(found.violation, violation)
         else found
     )

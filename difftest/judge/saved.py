@@ -86,6 +86,6 @@ def require_within_bounds(saved: Saved) -> None:
         wrong = error_shares(actual, right, exact, allowed) > 1
         for element in map(tuple, np.argwhere(wrong)[:1].tolist()):
             sys.exit(
-                f"output {at}{list(element)}: exact {exact[element]}, got {actual[element]},"
+                f"output {at}{list(element)}: expected {exact[element]}, got {actual[element]},"
                 f" allowed {allowed[element]:.3g} ({np.sum(wrong)} of {wrong.size} elements are wrong)"
             )

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..cases.case import Case
+from ..cases.case import Case, Origin
 from ..errors import UnsupportedError
 from ..formats.graph import Site
 from ..formats.model import Model
@@ -35,6 +35,11 @@ class Suspect:
     is_firm: bool  # see `Judged`
     tapper: Tapper | None  # None if the stretch is the whole model
     trials: Sequence[Trial] = ()  # if it took several to show the violation
+
+    @property
+    def rank(self) -> tuple[bool, bool, tuple[bool, float]]:
+        """The greatest is reported. Users look for their own case first."""
+        return self.is_firm, self.trial.cases[0].origin is Origin.RECORDED, self.violation.clarity
 
     def worker(self, hides: bool = False) -> Site:
         return self.stretch.origin(Site(0, Neighbours(self.stretch.graph, 0).worker(hides)))

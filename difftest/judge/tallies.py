@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..cases.case import Origin
+from ..cases.case import Case, Origin
+from ..formats.graph import Graph, Site
 from ..formats.storage import holds_floats
 from ..lanes.discovery import REFERENCE
 from ..lanes.lane import Loaded
@@ -34,7 +35,11 @@ class LaneTally:
     failed: list[Trial] = field(default_factory=list)  # the one it died on, or a few with errors
     error: str = ""  # the first
     left_out: str = ""  # what there was no time for, as a reason
+    doubt: str = ""  # why its error could not be judged
+    judged: set[Site] | None = None  # its operators that were, if the judge has seen the lane
     runs: int = 0
+    declared_runs: int = 0  # on cases whose inputs have the declared shapes
+    fails_declared: bool = False  # on such a case
     refused_cases: int = 0
     seconds: float = 0.0
     slowest: float = 0.0
@@ -72,8 +77,11 @@ class LaneTally:
 
     def add(self, trial: Trial, undefined: bool) -> None:
         """If the trial is `undefined`, a clean error on it is no fault."""
-        for outcome in trial.outcomes[self.name]:
+        for case, outcome in zip(trial.cases, trial.outcomes[self.name], strict=False):
             failure = outcome.failure
+            if not is_resized(self.loaded.model.graph, case):
+                self.declared_runs += failure is None
+                self.fails_declared |= failure is not None and failure.kind is not FailureKind.NOT_RUN
             if failure is None:
                 self.runs += 1
                 self.seconds += outcome.seconds
@@ -96,6 +104,7 @@ class PairTally:
     differing: int = 0
     non_finite: int = 0
     shown: tuple[Trial, int] | None = None  # the first differing case of paths; else the furthest apart
+    unlike: Trial | None = None  # the first in which the lanes disagree on a result that is not finite
     # The checks fill these in.
     was_judged: bool = False
     judged_cases: int = 0
@@ -106,6 +115,8 @@ class PairTally:
 
     def add(self, trial: Trial) -> None:
         furthest = None
+        if self.pair.baseline == self.pair.candidate:  # it only stands for a comparison that cannot be made
+            return
         sides = trial.outputs(self.pair.baseline), trial.outputs(self.pair.candidate)
         for place, (case, baseline, candidate) in enumerate(zip(trial.cases, *sides, strict=False)):
             self.compared[case.origin] += 1
@@ -120,7 +131,9 @@ class PairTally:
             if gap > self._shown_distance:
                 self.shown, self._shown_distance = (trial, place), gap
         if self.pair.relation is Relation.BACKENDS and all(sides):
-            self.non_finite += non_finite_elements(trial, self.pair.baseline)
+            self.non_finite += (count := non_finite_elements(trial, self.pair.baseline))
+            if count and self.unlike is None and count != non_finite_elements(trial, self.pair.candidate):
+                self.unlike = trial
         if furthest is not None and self.pair.relation is not Relation.PATHS:
             heapq.heappush(self._furthest, (furthest, -trial.earlier, trial))
             if len(self._furthest) > room_for(trial):
@@ -131,7 +144,7 @@ class PairTally:
         relation = self.pair.relation
         if relation in (Relation.KERNELS, Relation.MODELS):
             return bool(self.differing)
-        return relation is not Relation.PATHS
+        return relation is not Relation.PATHS and self.pair.baseline != self.pair.candidate
 
     @property
     def furthest(self) -> list[Trial]:
@@ -141,6 +154,11 @@ class PairTally:
     def count_beyond(self, gap: float) -> int:
         """How many of those are further apart than this `distance`."""
         return sum(item[0] > gap for item in self._furthest)
+
+
+def is_resized(graph: Graph, case: Case) -> bool:
+    tensors = graph.subgraphs[case.subgraph].input_tensors
+    return any(value.shape != tensor.shape for value, tensor in zip(case.inputs, tensors, strict=False))
 
 
 def room_for(trial: Trial) -> int:

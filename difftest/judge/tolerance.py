@@ -38,14 +38,15 @@ def is_one_operator(graph: Graph) -> bool:
 
 @dataclass(frozen=True)
 class Tolerance:
-    precision: str = ""  # if declared
+    precision: str = ""  # if declared or reported
     atol: float | None = None
     rtol: float = DEFAULT_RTOL
     bounds: dict[str, float] = field(default_factory=dict)  # by operator name, in stored units
 
     @classmethod
-    def of(cls, options: Options, backend: str) -> Tolerance:
-        return cls(options.precision.get(backend, ""), options.atol, options.rtol, dict(options.bounds))
+    def of(cls, options: Options, backend: str, reported: str = "") -> Tolerance:
+        """`reported` is the precision that the runtime states, which the user's word overrides."""
+        return cls(options.precision.get(backend, reported), options.atol, options.rtol, dict(options.bounds))
 
     def expect_each(
         self, graph: Graph, cases: Sequence[Case], outputs: Sequence[Sequence[Array]]

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ..lanes.lane import Lane
 from ..options import Options
+from ..results import backend_of
 from .check import Check, Counterexample
 from .compare import Comparer
 from .lane_pairs import Relation
@@ -55,11 +56,22 @@ class Triage:
     def lane(self, name: str) -> Lane:
         return self.tallies[name].loaded.lane
 
-    def tolerance(self, backend: str) -> Tolerance:
-        return Tolerance.of(self._options, backend)
+    def tolerance(self, lane: str) -> Tolerance:
+        reported = self.tallies[lane].loaded.precision if lane in self.tallies else ""
+        return Tolerance.of(self._options, backend_of(lane), reported)
 
     def differing(self, relation: Relation) -> list[PairTally]:
         return [tally for tally in self.comparer.pairs if tally.pair.relation is relation and tally.differing]
+
+    def with_identical_lanes(self, name: str) -> list[LaneTally]:
+        """Returns a lane, and the import paths that have agreed with it in every byte."""
+        same = (
+            item.pair.candidate
+            for item in self.comparer.pairs
+            if item.pair.relation in (Relation.PATHS, Relation.KERNELS)
+            if item.pair.baseline == name and item.compared and not item.differing
+        )
+        return [self.tallies[lane] for lane in (name, *same)]
 
     def reduced(self, found: Counterexample) -> Counterexample:
         return reduce(found, self.comparer.schedule.shrink)
@@ -81,9 +93,7 @@ class Triage:
         ):
             lane = group[0].loaded.lane
             self.add(
-                self.confirmed(
-                    check(lane, self.tolerance(lane.backend.name)), *group[0].suspected[check.name]
-                ),
+                self.confirmed(check(lane, self.tolerance(lane.name)), *group[0].suspected[check.name]),
                 group,
             )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -96,7 +96,10 @@ def find_violation(
     for index, (item, given) in enumerate(zip(expectations, actual, strict=True)):
         excess = np.where(item.undefined, 0.0, item.excess(given))
         if (excess > 1).any():
-            return violation(Kind.WRONG_VALUE, "", _evidence(index, item, given, excess, operands))
+            evidence = _evidence(index, item, given, excess, operands)
+            if evidence and expected_from != "reference":
+                evidence = replace(evidence, source=expected_from)
+            return violation(Kind.WRONG_VALUE, "", evidence)
     return None
 
 

@@ -57,6 +57,7 @@ class Session:
     # A private buffer that the runtime reads the model from, to be checked for changes.
     model_buffer: bytes | bytearray | None = None
     notes: tuple[str, ...] = ()  # facts for the report
+    precision: str = ""  # "fp16", "bf16" or "tf32", if the runtime says that it computes in that
 
     # For the method checks of ExecuTorch programs; without one, its check is not run. The first two also
     # take the subgraph as their last argument, unless it is 0.
@@ -91,6 +92,9 @@ class ImportPath:
     layout: str = ""  # how the model is rewritten first; see formats/layouts.py
     copies: bool = False  # it needs the file no longer once it has loaded; gives the path `scrubbed`
     caches: bool = False  # it uses `Source.cache`; becomes the paths `cache-cold` and `cache-warm`
+    is_default: bool = False  # it runs beside `copy` and `no-copy` when the user names no paths
+    optimization: str = ""  # the optimiser's level, if not the usual one. "none" is tried when a load fails.
+    environment: Mapping[str, str] = field(default_factory=dict)  # variables that its process starts with
 
 
 @dataclass(frozen=True)
@@ -106,8 +110,13 @@ class Backend:
     runs_signatures: bool = False  # if not, it is handed one model for each signature
     # Layouts that its runtime no longer loads, each with the one to which such a model is converted.
     conversions: Mapping[str, str] = field(default_factory=dict)
-    option_help: Mapping[str, str] = field(default_factory=dict)  # the options that it takes, by name
+    option_help: Mapping[str, str] = field(default_factory=dict)  # its options, by name or by glob
     # pip's arguments for an environment of its own, with `{}` for `==VERSION`. Default: `distribution`.
     install: tuple[str, ...] = ()
     default_version: str = ""  # installed when the user names none. Default: the newest
     keeps_state: bool = True  # if not, a stateful model is compared only on runs from its initial state
+    static_shapes: bool = False  # cases whose inputs have other than the declared shapes are refused
+    # Settings to try on a finding, as OPTION=VALUE. The finding names the first with which it passes, and
+    # adds that setting's advice, if it has any.
+    remedies: Mapping[str, str] = field(default_factory=dict)
+    verifier: str = ""  # a regular expression for the refusals which say that the file is malformed

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -40,6 +41,9 @@ class PathSpec:
     layout: str
     copies: bool
     caches: bool
+    is_default: bool = False
+    optimization: str = ""
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,17 @@ class BackendSpec:
     install: tuple[str, ...]
     default_version: str = ""
     keeps_state: bool = True
+    static_shapes: bool = False
+    remedies: Mapping[str, str] = field(default_factory=dict)
+    verifier: str = ""
     python: str = sys.executable
     file: str = ""  # the absolute path of a script or of a command backend
     environment: str | None = None  # a version, or the path of an environment
     options: Mapping[str, str] = field(default_factory=dict)
+    is_golden: bool = False  # `--exact` names it
+
+    def takes_option(self, name: str) -> bool:
+        return any(name == known or fnmatchcase(name, known) for known in self.option_help)
 
     @property
     def is_script(self) -> bool:
@@ -173,30 +184,50 @@ def registered_backend(name: str) -> BackendSpec:
     return _placed(backend)
 
 
-def resolve(specs: Sequence[str | Spec], scratch: Path) -> list[BackendSpec]:
-    """The named backends, or the default ones if none is named."""
-    if not specs:
-        return [item for item in registered_backends() if item.is_default and item.version is not None]
-    found: dict[str, BackendSpec] = {}
-    for spec in dict.fromkeys(specs):
+def resolve(specs: Sequence[str | Spec], scratch: Path, exact: Spec | None = None) -> list[BackendSpec]:
+    """Returns the named backends, or the default ones if none is named.
+
+    `exact` is the name of one of those, or the spec of one more.
+    """
+    found = {} if specs else {item.name: item for item in _default_backends()}
+
+    def add(spec: str | Spec) -> str:
         backend = _resolved(spec if isinstance(spec, Spec) else Spec.parse(str(spec)), scratch)
         if found.setdefault(backend.name, backend).file != backend.file:
             raise UsageError(f"{spec}: another backend is called {backend.name}; rename the file")
+        return backend.name
+
+    for spec in dict.fromkeys(specs):
+        add(spec)
+    if exact and str(exact) != EXPECTED:
+        written = "@".join(filter(None, (exact.backend, exact.label)))
+        name = written if written in found else add(exact)
+        found[name] = replace(found[name], is_golden=True)
+        if len(found) == 1:
+            raise UsageError(f"--exact {name} needs another backend to hold against it")
     return list(found.values())
+
+
+def _default_backends() -> list[BackendSpec]:
+    return [item for item in registered_backends() if item.is_default and item.version is not None]
 
 
 def with_options(backends: Sequence[BackendSpec], options: Mapping[str, str]) -> list[BackendSpec]:
     """`options` are by BACKEND.OPTION. `litert.threads` also reaches `litert@ENV`."""
     chosen: dict[str, dict[str, str]] = {backend.name: {} for backend in backends}
+    names = {name for backend in backends for name in (backend.name, backend.name.partition("@")[0])}
     for key in sorted(options, key=lambda key: "@" in key):  # so that the more specific one wins
-        owner, _, option = key.rpartition(".")
+        # A version has dots, and so has a key of ONNX Runtime.
+        owners = (name for name in names if key.startswith(f"{name}."))
+        owner = max(owners, key=len, default=key.rpartition(".")[0])
+        option = key[len(owner) + 1 :]
         if not owner:
             raise UsageError(f"a backend option must be named BACKEND.OPTION, not {key!r}")
         meant = [backend for backend in backends if owner in (backend.name, backend.name.partition("@")[0])]
         if not meant:
             raise UsageError(f"option {key} is for {owner}, but the backends are {', '.join(chosen)}")
         for backend in meant:
-            if option not in backend.option_help:
+            if not backend.takes_option(option):
                 known = ", ".join(backend.option_help) or "none"
                 raise UsageError(f"backend {owner} has no option {option}; it has {known}")
             chosen[backend.name][option] = options[key]

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -44,6 +44,8 @@ class Lane:
         self.path = path
         self.layout = backend.paths[path].layout
         self.kernels = backend.paths[path].kernels
+        self.optimization = backend.paths[path].optimization
+        self.environment = backend.paths[path].environment
         self.scratch = scratch
         self.limits = Limits()
         self.deadline = Deadline()
@@ -57,12 +59,22 @@ class Lane:
     def open(self, model: Model, timeout: float | None = None) -> Loaded:
         return Loaded(self, model, self.limits if timeout is None else replace(self.limits, seconds=timeout))
 
+    @contextlib.contextmanager
+    def with_option(self, name: str, value: str) -> Iterator[None]:
+        """Models that are loaded within the block get this backend option too."""
+        backend = self.backend
+        self.backend = replace(backend, options={**backend.options, name: value})
+        try:
+            yield
+        finally:
+            self.backend = backend
+
     @staticmethod
     def spawn_all(lanes: Sequence[Lane], format: str = "") -> None:
         """Starts their workers side by side, without waiting for them. They are about to read `format`."""
         groups: dict[tuple[str, ...], list[Lane]] = {}
         for lane in lanes:
-            if lane._child is None and lane.backend.python == sys.executable:
+            if lane._child is None and lane.backend.python == sys.executable and not lane.environment:
                 imports = _SLOW_IMPORTS.get(format, ()) if lane.backend.name == REFERENCE else ()
                 groups.setdefault(imports, []).append(lane)
         for imports, idle in groups.items():
@@ -82,7 +94,9 @@ class Lane:
         with self._spawning:
             if self._ended:
                 raise InterruptedError
-            return self._child or self._adopt(Child(_WORKER, self.scratch, self.backend.python))
+            return self._child or self._adopt(
+                Child(_WORKER, self.scratch, self.backend.python, environment=self.environment)
+            )
 
     def call(self, limits: Limits, method: str, *arguments: Any) -> Any:
         """Raises Death, or OutOfTime once the deadline is past."""
@@ -135,6 +149,7 @@ class Loaded:
         self.model = model
         self.load_seconds = 0.0
         self.notes: tuple[str, ...] = ()
+        self.precision = ""  # if the runtime reports a lower one
         self._limits = limits
         self._stateful = model.graph.is_stateful
         self._files: dict[int, _File] = {}  # by the subgraph that stands first in it
@@ -160,7 +175,7 @@ class Loaded:
                 source = stage(self.model, subgraph, self.lane.backend, self.lane.layout, stem)
             except UnsupportedError as error:
                 shutil.rmtree(folder)
-                self._refusal = Failure(FailureKind.REFUSED, str(error), at_load=True)
+                self._refusal = Failure(FailureKind.REFUSED, str(error), at_load=True, is_deliberate=True)
                 return self._refusal
             is_watched = self.lane.backend.name != REFERENCE  # which maps its file read-only
             self._files[subgraph] = _File(source, _checksum(source.path) if is_watched else None)
@@ -175,11 +190,12 @@ class Loaded:
         if kind is FailureKind.INTERNAL:
             raise InternalError(answer)
         if kind is not None:
-            message = answer.replace(file.source.path, Path(file.source.path).name)
-            self._refusal = Failure(kind, message, self.lane.spawn().log(), at_load=True)
+            message = answer[0].replace(file.source.path, Path(file.source.path).name)
+            log = self.lane.spawn().log()
+            self._refusal = Failure(kind, message, log, at_load=True, is_deliberate=answer[1])
             return self._refusal
         self.lane.loaded.add(file.key)
-        self.load_seconds, self.notes = answer
+        self.load_seconds, self.notes, self.precision = answer
         return None
 
     def run(self, cases: Sequence[Case]) -> list[Outcome]:

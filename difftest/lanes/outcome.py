@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from ..formats.graph import Array
 from ..processes.wire import FailureKind as FailureKind
+
+_LACKS_A_FEATURE = re.compile(
+    r"(not|n't|\bonly\b|\bno\b).{0,40}(support|implement)|un(support|implement)|supports? only|\bNYI\b"
+    r"|only .* supported|could not find an implementation|no kernel",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -15,6 +22,11 @@ class Failure:
     log: str = ""
     signal: str | None = None
     at_load: bool = False
+    is_deliberate: bool = False  # a refusal that the backend's own code, or difftest, has decided on
+
+    @property
+    def names_a_missing_feature(self) -> bool:
+        return _LACKS_A_FEATURE.search(self.explanation) is not None
 
     @property
     def explanation(self) -> str:

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from ..formats.table import WRITABLE
-from .backend import Backend, ImportPath, Session, Source
+from .backend import Backend, ImportPath, Refusal, Session, Source
 
 LOADERS = {"copy": "load", "no-copy": "load_no_copy"}
 SAVED_COPY = "backend.py"  # in a reproducer, for when the original is gone
+_PORT_KEYWORDS = ("input_names", "output_names")
 
 _SCRIPT = """\
 def load(path):
@@ -24,7 +26,7 @@ def load(path):
     script = Path({path!r})
     script = script if script.exists() else HERE / {saved!r}
     sys.path.insert(0, str(script.parent))
-    return runpy.run_path(str(script))[{function!r}](path)
+    return runpy.run_path(str(script))[{function!r}](path{keywords})
 """
 
 
@@ -34,14 +36,45 @@ def ability(run: Any, name: str) -> Any:
 
 
 class _ScriptSession(Session):
-    def __init__(self, load: Callable[[str], Any], source: Source) -> None:
-        self._run = load(source.path)
+    def __init__(self, load: Callable[..., Any], source: Source) -> None:
+        interface = source.interfaces.get(0)
+        known: dict[str, Any] = {"options": dict(source.options)}
+        if interface:
+            names = ([port.name for port in ports] for ports in (interface.inputs, interface.outputs))
+            known.update(zip(_PORT_KEYWORDS, names))  # noqa: B905
+        self._run = load(source.path, **{name: known[name] for name in _keywords(load, source.options)})
         for name in ("describe_method", "run_into", "hand_over"):  # what a Session may offer besides
             setattr(self, name, ability(self._run, name))
 
     def run(self, inputs: list[NDArray[Any]], subgraph: int = 0) -> list[NDArray[Any]]:
-        outputs: list[NDArray[Any]] = self._run(inputs)
+        try:
+            outputs: list[NDArray[Any]] = self._run(inputs)
+        except NotImplementedError as error:
+            raise Refusal(str(error) or "it raised NotImplementedError") from None
         return outputs
+
+
+def _parameters(load: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Returns those after the path."""
+    try:
+        return dict(list(inspect.signature(load).parameters.items())[1:])
+    except ValueError:  # a native function
+        return {}
+
+
+def _keywords(load: Callable[..., Any], options: Mapping[str, str]) -> list[str]:
+    """Returns the arguments that a loader asks for by name. Its own default for `options` stands."""
+    parameters = _parameters(load)
+    wants = "options" in parameters and (options or parameters["options"].default is inspect.Parameter.empty)
+    return [name for name in _PORT_KEYWORDS if name in parameters] + ["options"] * bool(wants)
+
+
+def _script(path: str, function: str, load: Callable[..., Any]) -> str:
+    keywords = "".join(f", {name}={name.upper()}" for name in _PORT_KEYWORDS if name in _parameters(load))
+    if "options" in _parameters(load):
+        is_required = "options" in _keywords(load, {})
+        keywords += ", options=OPTIONS" if is_required else ', **({"options": OPTIONS} if OPTIONS else {})'
+    return _SCRIPT.format(path=path, saved=SAVED_COPY, function=function, keywords=keywords)
 
 
 def script_backend(path: str) -> Backend:
@@ -59,7 +92,7 @@ def script_backend(path: str) -> Backend:
         name: ImportPath(
             partial(_ScriptSession, getattr(module, function)),
             f"its {function}()",
-            _SCRIPT.format(path=path, saved=SAVED_COPY, function=function),
+            _script(path, function, getattr(module, function)),
             copies=name == "copy",
         )
         for name, function in LOADERS.items()
@@ -68,4 +101,13 @@ def script_backend(path: str) -> Backend:
     formats = getattr(module, "FORMATS", WRITABLE)
     if not isinstance(formats, (list, tuple)) or not formats or not set(formats) <= set(WRITABLE):
         raise ValueError(f"FORMATS must list some of {', '.join(WRITABLE)}, not {formats!r}")
-    return Backend(path, tuple(formats), paths, module="", distribution="")
+    takes_options = any("options" in _parameters(getattr(module, LOADERS[name])) for name in paths)
+    return Backend(
+        path,
+        tuple(formats),
+        paths,
+        module="",
+        distribution="",
+        option_help={"*": "given to its loaders"} if takes_options else {},
+        static_shapes=getattr(module, "STATIC_SHAPES", False) is True,
+    )

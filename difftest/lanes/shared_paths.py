@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import gc
 import os
 import shutil
 import tempfile
@@ -15,11 +17,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..formats.table import FORMATS
-from .backend import Backend, ImportPath, Session, Source
+from .backend import Backend, ImportPath, Refusal, Session, Source
 
 Loader = Callable[[Source], Session]
 
 FED_SUFFIX = ".fed.npz"  # beside a model whose constants became inputs; keys are SUBGRAPH_POSITION
+
+# Freed memory reads as 0.747 in float32 and new memory as -6.02, so that either moves a sum.
+_FREED_BYTE = 0x3F
+POISON = {
+    "MALLOC_PERTURB_": str(_FREED_BYTE),
+    # glibc fills no block of its thread cache, and hands large ones back to the system.
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mmap_max=0",
+    "MallocScribble": "1",  # macOS
+    "PYTHONMALLOC": "malloc",
+}
 
 
 class _Layout(NamedTuple):
@@ -29,7 +41,7 @@ class _Layout(NamedTuple):
 
 # Each has its rewrite in formats/layouts.py.
 _LAYOUTS = {
-    "inline": _Layout("all constants lie inside the flatbuffer"),
+    "inline": _Layout("all constants lie inside the flatbuffer or the ONNX file"),
     "trailing": _Layout("all constants lie after the flatbuffer"),
     "constant-buffer": _Layout("constants lie in the legacy constant_buffer"),
     "segment": _Layout("constants lie in a segment after the flatbuffer", "no-copy"),
@@ -73,6 +85,22 @@ def load(path, load=load):
 {warming}    return load(path)
 """
 
+_SHARING_SCRIPT = """
+
+def load(path, load=load):
+    import gc
+
+    first, second = [load(path)], load(path)
+
+    def run(inputs):
+        if first:
+            first.pop()([value.copy() for value in inputs])
+            gc.collect()
+        return second(inputs)
+
+    return run
+"""
+
 
 def with_shared_paths(backend: Backend) -> Backend:
     """A path that the backend defines itself under the same name stays."""
@@ -100,6 +128,20 @@ def with_shared_paths(backend: Backend) -> Backend:
                 description=f"{path.description}, {state}",
                 script=path.script + _CACHING_SCRIPT.format(warming="    load(path)\n" * warm),
             )
+    shared["poisoned"] = replace(
+        first,
+        load=partial(_load_if_poisoned, first.load),
+        description="new and freed heap memory is filled with a pattern",
+        environment=POISON,
+    )
+    base = own.get("no-copy", first)
+    shared["shared"] = replace(
+        base,
+        load=partial(_load_if_poisoned, partial(_Sharing, base.load)),
+        description="two sessions use the constants, and the first is destroyed, with poisoned memory",
+        script=base.script + _SHARING_SCRIPT,
+        environment=POISON,
+    )
     shared["as-inputs"] = replace(
         first,
         load=partial(_Feeding, first.load),
@@ -108,7 +150,42 @@ def with_shared_paths(backend: Backend) -> Backend:
         layout="as-inputs",
         kernels="as-inputs",
     )
-    return replace(backend, paths=own | {name: path for name, path in shared.items() if name not in own})
+    added = {name: replace(path, is_default=False) for name, path in shared.items() if name not in own}
+    return replace(backend, paths=own | added)
+
+
+def _load_if_poisoned(load: Loader, source: Source) -> Session:
+    """With another allocator the path would pass, and have tested nothing."""
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    block = ctypes.c_void_p(libc.malloc(256))
+    is_filled = ctypes.string_at(block, 256) in (bytes([~_FREED_BYTE & 0xFF]) * 256, b"\xaa" * 256)
+    libc.free(block)
+    if not is_filled:
+        raise Refusal("this process's allocator does not fill memory on request")
+    return load(source)
+
+
+class _Sharing(Session):
+    """The first session runs once, since a runtime may prepare its weights only then."""
+
+    def __init__(self, load: Loader, source: Source) -> None:
+        self._first = [load(source)]
+        self._second = load(source)
+        self.notes, self.model_buffer = self._second.notes, self._second.model_buffer
+
+    def run(self, inputs: list[NDArray[Any]], subgraph: int = 0) -> list[NDArray[Any]]:
+        if self._first:
+            try:
+                self._first[0].run([value.copy() for value in inputs], subgraph)
+            finally:
+                self._first.pop().close()
+                gc.collect()
+        return self._second.run(inputs, subgraph)
+
+    def close(self) -> None:
+        for session in (*self._first, self._second):
+            session.close()
 
 
 def _load_and_scrub(load: Loader, source: Source) -> Session:

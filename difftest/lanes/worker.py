@@ -148,7 +148,7 @@ class _Worker:
         os._exit(128 + number)
 
     def load(self, key: int, path: str, source: Source, stateful: bool) -> tuple[FailureKind | None, Any]:
-        """Returns a failure with its message, or None with the seconds taken and the session's notes."""
+        """Returns a failure, its message and whether it is deliberate; or None and the session's facts."""
         self._tick(0)
         started = time.perf_counter()
         try:
@@ -156,12 +156,11 @@ class _Worker:
         except InternalError as error:
             return FailureKind.INTERNAL, str(error)
         except Exception as error:
-            return FailureKind.MEMORY if isinstance(error, MemoryError) else FailureKind.REFUSED, _message(
-                error
-            )
+            kind = FailureKind.MEMORY if isinstance(error, MemoryError) else FailureKind.REFUSED
+            return kind, (_message(error), isinstance(error, (Refusal, NotImplementedError)))
         seconds = time.perf_counter() - started
         self._models[key] = _Loaded(path, source, stateful, session, _checksum(session))
-        return None, (seconds, tuple(session.notes))
+        return None, (seconds, tuple(session.notes), session.precision)
 
     def unload(self, keys: list[int]) -> None:
         for key in keys:
@@ -207,6 +206,10 @@ class _Worker:
             inputs = list(map(wire.as_array, refs, contents))
         except ImportError:
             return FailureKind.REFUSED, "its Python lacks ml_dtypes, which this model's inputs need"
+        if self._backend.static_shapes:
+            for port, value in zip(model.source.interfaces[subgraph].inputs, inputs):  # noqa: B905
+                if value.shape != port.shape:
+                    return FailureKind.REFUSED, f'it takes "{port.name}" only as {list(port.shape)}'
         keeps_state = self._backend.keeps_state
         if model.stateful and not fresh and not keeps_state:
             return (

@@ -15,7 +15,7 @@ from ..lanes.pool import Pool, scratch_folder
 from ..options import OPTIONS, Options
 from ..reproducer.folder import LaneRef, Manifest, load_manifest
 from ..reproducer.replay import replay
-from ..results import Finding, ModelResult, Status, Subject, backend_of
+from ..results import Finding, Kind, ModelResult, Status, Subject, backend_of
 from ..runner.job import Job, limits_for
 from ..runner.out_folder import moved_to
 from ..runner.parallel import check_guarded
@@ -33,7 +33,7 @@ class Recheck:
 def recheck(out: Path, item: OpenFinding, model: ModelResult, subject: Subject) -> Recheck:
     if not model.verdict.compared:
         return Recheck(Status.UNCONFIRMED, f"the model was not compared: {model.reason}")
-    if item.finding.lane == EXPECTED:
+    if item.finding.lane == EXPECTED or _is_against_recording(item.finding):
         return _recheck_recording(model)
     try:
         with scratch_folder() as scratch:
@@ -44,6 +44,10 @@ def recheck(out: Path, item: OpenFinding, model: ModelResult, subject: Subject) 
         return Recheck(Status.FIXED)
     now = replace(now, repro=moved_to(out, item.finding).repro, known=subject.known.get(now.fingerprint, ""))
     return Recheck(Status.PERSISTING, finding=now)
+
+
+def _is_against_recording(finding: Finding) -> bool:
+    return finding.kind is Kind.NOT_EXACT and any(item.baseline.lane == EXPECTED for item in finding.outputs)
 
 
 def _recheck_recording(model: ModelResult) -> Recheck:
@@ -63,7 +67,7 @@ def _rerun(
     """
     finding = item.finding
     lanes = finding.lanes or (finding.lane,)
-    _require_lane(model, finding.lane)
+    _require_lane(model, lanes[0])
     if not item.case.reproducer:
         raise UsageError("its reproducer could not be saved")
     folder = out / item.case.reproducer
@@ -71,10 +75,11 @@ def _rerun(
     options = _options(manifest, model, subject, scratch / "out")
     backends = tuple(
         replace(backend, options=subject.backend_options.get(backend.name, {}))
-        for backend in resolve(options.backends, scratch)
+        for backend in resolve(options.backends, scratch, options.exact)
     )
     _require_versions(backends, model)
-    today = _as_of_today(manifest, options, subject, (folder / manifest.model).stat().st_size)
+    precision = next(lane.precision for lane in model.lanes if lane.name == lanes[0])
+    today = _as_of_today(manifest, options, subject, (folder / manifest.model).stat().st_size, precision)
     if now := replay(folder, manifest=today).now:
         return now
 
@@ -129,7 +134,7 @@ def _options(manifest: Manifest, model: ModelResult, subject: Subject, out: Path
     told: dict[str, Any] = {
         "paths": [lane.name.rpartition(":")[2] for lane in model.lanes],
         "values": model.values or "ordinary",
-        "precision": {lane.backend: lane.precision for lane in model.lanes if lane.precision},
+        "precision": {lane.backend: lane.precision for lane in model.lanes if lane.declares_precision},
         "bounds": model.bounds,
         **{name: getattr(subject, name) for name in ("atol", "rtol", "timeout", "memory_limit")},
     }
@@ -150,7 +155,9 @@ def _spec_of(name: str, subject: Subject, saved: str) -> str:
     return saved if subject.backends.get(name, name) == name else subject.backends[name]
 
 
-def _as_of_today(manifest: Manifest, options: Options, subject: Subject, model_bytes: int) -> Manifest:
+def _as_of_today(
+    manifest: Manifest, options: Options, subject: Subject, model_bytes: int, reported: str
+) -> Manifest:
     """Returns the manifest with this run's backends, bounds and limits.
 
     With the saved ones, a finding that the new settings resolve would keep failing for ever.
@@ -167,7 +174,7 @@ def _as_of_today(manifest: Manifest, options: Options, subject: Subject, model_b
         manifest,
         lane=located(manifest.lane),
         other=manifest.other and located(manifest.other),
-        tolerance=Tolerance.of(options, manifest.lane.name),
+        tolerance=Tolerance.of(options, manifest.lane.name, reported),
         timeout=limits.seconds,
         memory_bytes=limits.memory_bytes,
     )

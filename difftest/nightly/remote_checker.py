@@ -18,6 +18,7 @@ from ..cases.store import remembered_folder
 from ..errors import UsageError
 from ..lanes.discovery import BackendSpec, resolve
 from ..lanes.pool import Pool
+from ..options import Options
 from ..processes import wire
 from ..records import to_plain
 from ..runner.job import Job
@@ -32,7 +33,7 @@ class _Checker:
     def __init__(self, scratch: Path) -> None:
         self._root = str(scratch / "caller")
         self._pool = Pool(scratch, 1)
-        self._backends: dict[tuple[Spec, ...], tuple[BackendSpec, ...]] = {}
+        self._backends: dict[tuple[Spec | None, ...], tuple[BackendSpec, ...]] = {}
 
     def answer(self, remote_job: RemoteJob) -> Reply | str:
         """Checks a job and returns the reply, or a string that says why this machine cannot do it."""
@@ -53,7 +54,7 @@ class _Checker:
                     (b"#!", b"\x7fELF")
                 ):  # a command backend may execute it
                     path.chmod(0o700)
-        backends = self._resolved(tuple(options.backends), remote_job)
+        backends = self._resolved(options, remote_job)
         job = Job(self._root + remote_job.model, options, backends, remote_job.seed)
         result = check_guarded(job, self._pool)
         folders = [Path(finding.repro) for finding in result.findings if finding.repro]
@@ -67,9 +68,10 @@ class _Checker:
             Path(self._root + name).unlink(missing_ok=True)
         return reply
 
-    def _resolved(self, specs: tuple[Spec, ...], remote_job: RemoteJob) -> tuple[BackendSpec, ...]:
+    def _resolved(self, options: Options, remote_job: RemoteJob) -> tuple[BackendSpec, ...]:
+        specs = (*options.backends, options.exact)
         if specs not in self._backends:
-            self._backends[specs] = tuple(resolve(specs, self._pool.scratch))
+            self._backends[specs] = tuple(resolve(options.backends, self._pool.scratch, options.exact))
         return tuple(
             replace(item, options=remote_job.backend_options.get(item.name, {}))
             for item in self._backends[specs]

@@ -70,7 +70,7 @@ class Packer:
             if path.exists():  # the remote check reports a missing file, as a local one would
                 files[os.path.abspath(path)] = _content(path)
         scripts: Files = {}
-        for script in (spec.backend for spec in options.backends if spec.is_file):
+        for script in (spec.backend for spec in (*options.backends, options.exact) if spec and spec.is_file):
             if script not in self._scripts:
                 self._scripts[script] = script_files(Path(script))
             scripts |= self._scripts[script]

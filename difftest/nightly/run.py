@@ -136,6 +136,9 @@ def _checks(
 def _subject(label: str, job: Job) -> Subject:
     options = job.options.anchored()
     own = (name for name, option in OPTIONS.items() if option.scope > Scope.RUN and name != "backends")
+    golden = next(
+        (item.name for item in job.backends if item.is_golden), options.exact and str(options.exact)
+    )
     return Subject(
         label,
         os.path.abspath(job.path),
@@ -146,7 +149,7 @@ def _subject(label: str, job: Job) -> Subject:
         options.rtol,
         options.timeout,
         options.memory_limit,
-        {name: to_plain(getattr(options, name)) for name in own},
+        {name: to_plain(getattr(options, name)) for name in own} | {"exact": golden},
     )
 
 

@@ -52,7 +52,11 @@ def _changes(before: Mapping[str, str], after: Mapping[str, str]) -> tuple[Chang
 def _with_finding(model: ModelResult, finding: Finding) -> ModelResult:
     verdict = finding.kind.verdict
     comparison = Comparison(
-        finding.lane, finding.lane, verdict, remembered_cases=1, reason=f"in a saved case, {finding.summary}"
+        finding.first_lane,
+        finding.first_lane,
+        verdict,
+        remembered_cases=1,
+        reason=f"in a saved case, {finding.summary}",
     )
     return replace(
         model,
@@ -115,7 +119,7 @@ class _Tracker:
         for finding in model.findings:
             item, case = earlier.pop(finding.fingerprint, None), SavedCase.of(finding, model.sha256)
             status = Status.PERSISTING if item else Status.NEW
-            item = item or OpenFinding(label, finding, case, run.started, "", good.get(finding.lane))
+            item = item or OpenFinding(label, finding, case, run.started, "", good.get(finding.first_lane))
             # A shard may report a finding because its old case still fails. Keep that case for rechecks.
             if finding.repro and case.reproducer != item.case.reproducer:
                 item = replace(item, case=case)

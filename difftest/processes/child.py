@@ -24,11 +24,12 @@ import psutil
 
 from . import wire
 from .forking import Clone, Forked, Launcher, can_clone
+from .logs import excerpt, plain_lines
 from .wire import FailureKind
 
 _PACKAGES = ("difftest", "difftest_interpreters")
 _POLL_MILLISECONDS = 50
-_LOG_TAIL_BYTES = 2000
+_LOG_TAIL_BYTES, _LOG_LINES = 2**16, 24
 _LOG_LIMIT_BYTES = 2**26
 
 # Telemetry is switched off here, not in the backend, since a user's script may import the runtime too.
@@ -200,9 +201,10 @@ class Child:
             return 0
 
     def log(self) -> str:
-        """The end of what it has printed since the last request."""
+        """Returns an excerpt of what it has printed since the last request."""
         start = max(0, os.fstat(self._log).st_size - _LOG_TAIL_BYTES)
-        return os.pread(self._log, _LOG_TAIL_BYTES, start).decode(errors="replace").strip()
+        text = os.pread(self._log, _LOG_TAIL_BYTES, start).decode(errors="replace")
+        return "\n".join(excerpt(plain_lines(text), _LOG_LINES))
 
     def _stopped(self, kind: FailureKind, cause: str) -> Death:
         self.kill_with_descendants()

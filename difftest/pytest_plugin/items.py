@@ -13,7 +13,7 @@ import pytest
 
 from ..lanes.discovery import REFERENCE
 from ..records import to_plain
-from ..report.text import model_lines, printable
+from ..report.text import model_lines, printable, unjudged_lines
 from ..results import Comparison, Finding, ModelResult, Verdict, backend_of, worst
 from .checker import Checker
 from .settings import Known, Settings
@@ -54,6 +54,8 @@ def outcome_for(model: ModelResult, backend: str, known: Sequence[Known], strict
     if model.lanes and all(lane.backend != backend for lane in model.lanes):
         return Outcome(Ending.SKIP, Verdict.UNSUPPORTED, printable(f"{backend} does not read {model.format}"))
     own = _share(model, backend)
+    if model.verdict is Verdict.UNSUPPORTED and own.verdict.compared:  # the reference, alone
+        own = replace(own, verdict=model.verdict, reason=model.reason)
     test = name_of_test(model.path, backend)
     shown = [item for item in known if any(item.excuses(found.fingerprint, test) for found in own.findings)]
     gone = [item for item in known if item.is_expected_in(test) and item not in shown]
@@ -142,6 +144,7 @@ class Note(TypedDict):
     verdict: str
     remarks: list[str]  # shown even when the test passes
     shown: list[str]  # keys of known findings
+    demands: dict[str, bool]  # see `ModelResult.demands`
     tests: int  # the number of tests collected, before any is deselected
     model: dict[str, Any] | None  # the whole result, if a report needs it
 
@@ -189,6 +192,7 @@ class ModelTest(pytest.Item):
         model = with_known(replace(checker.result(self._model), path=self._label), settings.known)
         outcome = outcome_for(model, self._backend, settings.known, checker.options.strict)
         remarks = [printable(f"{self._label}: warning: {warning}") for warning in model.warnings]
+        remarks += [printable(f"{self._label}: {line}") for line in unjudged_lines(model.comparisons)]
         if outcome.verdict is Verdict.UNDECIDED and outcome.ending is Ending.PASS:
             remarks.append(self.name + outcome.text.splitlines()[0].removeprefix(self._label))
         self.note = Note(
@@ -196,6 +200,7 @@ class ModelTest(pytest.Item):
             verdict=outcome.verdict.value,
             remarks=remarks,
             shown=list(outcome.shown),
+            demands=model.demands,
             tests=self._models.tests,
             model=to_plain(replace(model, path=self._model)) if settings.reports else None,
         )

@@ -13,7 +13,7 @@ import pytest
 from ..records import from_plain
 from ..report.files import write_reports
 from ..report.text import count, printable
-from ..results import ModelResult, Result, Verdict
+from ..results import ModelResult, Result, Verdict, unmet
 from ..runner.run import fresh_seed
 from .checker import Checker
 from .items import Models, ModelTest, Note
@@ -96,7 +96,8 @@ class ModelSession:
         if not compared:
             return ["nothing was compared"]
         idle = {note["backend"] for note in self._notes.values()} - compared
-        return [f"backend {name} compared nothing" for name in self._plan.named_backends if name in idle]
+        problems = [f"backend {name} compared nothing" for name in self._plan.named_backends if name in idle]
+        return problems + unmet(note["demands"] for note in self._notes.values())
 
     def _stale(self) -> list[str]:
         """Returns a message for each known finding that was expected but showed in no test.

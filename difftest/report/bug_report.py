@@ -26,6 +26,12 @@ def bug_report(
     finding: Finding, source: str, graph: Graph, cases: Sequence[Case], versions: Mapping[str, str]
 ) -> str:
     runs = f" It shows in the last of {len(cases)} runs." if len(cases) > 1 else ""
+    has_exact = finding.evidence and not finding.evidence.source
+    expected = (
+        "the right outputs, their exact values and the error allowed"
+        if has_exact
+        else "what that is held against"
+    )
     return f"""\
 # Finding: {finding.kind}
 
@@ -44,7 +50,7 @@ shows the fault.{runs}
 `difftest replay .` does the same with difftest.
 
 `inputs.npz` holds the inputs. Where outputs are at fault, `actual.npz` holds what the runtime gave, and
-`expected.npz` the right outputs, their exact values and the error allowed.
+`expected.npz` {expected}.
 
 ## Versions
 

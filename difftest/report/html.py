@@ -19,6 +19,7 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup
 
+from ..processes.logs import excerpt
 from ..results import Finding, Result, Side, Status, TrackedFinding
 from . import charts, coverage, overview, terminal, text, wording
 
@@ -113,9 +114,7 @@ def _marked_bytes(side: Side, other: Side) -> list[tuple[str, bool]]:
 
 
 def _log_tail(log: str) -> list[str]:
-    lines = log.expandtabs().splitlines()
-    hidden = len(lines) - _LOG_LINES
-    return [f"({text.count(hidden, 'earlier line')} in the JSON report)"] * (hidden > 0) + lines[-_LOG_LINES:]
+    return excerpt(log.expandtabs().splitlines(), _LOG_LINES)
 
 
 def _asset(name: str) -> str:

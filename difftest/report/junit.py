@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from ..results import ModelResult, Result, Verdict
 from .overview import Cell, Standing, row_of
-from .text import finding_lines, model_lines, printable
+from .text import finding_lines, judged_cell, model_lines, precision_remark, printable, unjudged_lines
 from .wording import line
 
 _INCONCLUSIVE = (Verdict.UNDECIDED, Verdict.UNSUPPORTED)
@@ -92,9 +92,11 @@ def _details(model: ModelResult, backend: str, cell: Cell) -> Iterator[str]:
         yield from finding_lines(finding)
     for item in model.comparisons_of(backend):
         reason = f": {item.reason}" if item.reason and not cell.findings else ""
-        yield f"{item.candidate} against {item.baseline}: {item.verdict}{reason}"
+        judged = f", {judged_cell(item)} operators judged" if judged_cell(item) else ""
+        yield f"{item.candidate} against {item.baseline}: {item.verdict}{judged}{reason}"
+    yield from unjudged_lines(model.comparisons_of(backend))
     for lane in model.lanes:
         if lane.backend == backend and lane.precision:
-            yield f"{lane.name} is judged at {lane.precision} precision"
+            yield f"{lane.name} {precision_remark(lane)}"
     yield from (f"{name} is held to the user's bound of {bound:g}" for name, bound in model.bounds.items())
     yield from (f"warning: {warning}" for warning in model.warnings)

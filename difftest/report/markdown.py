@@ -13,7 +13,7 @@ from ..results import Finding, History, Result, Status
 from . import coverage
 from .bug_report import fenced
 from .overview import Cell, Row, Standing, backends_of, objections, outcome, tally, worst_first
-from .text import count, finding_lines
+from .text import count, finding_lines, least_judged, precision_remark, unjudged_lines
 from .wording import line, moment, news_first, status_counts, transition
 
 # There are at most 10 lists, which keeps the whole under GitHub's 1 MiB.
@@ -132,14 +132,17 @@ def _matrix(rows: Sequence[Row], backends: Sequence[str]) -> list[str]:
     if not rows:
         return []
     shown = backends[:_MOST_BACKENDS]
-    head = _table_row(["Model", "Verdict", *(_cell(line(name, 60)) for name in shown), "Why"])
+    head = _table_row(
+        ["Model", "Verdict", *(_cell(line(name, 60)) for name in shown), "Operators judged", "Why"]
+    )
     lines = []
     for row in rows:
         cells = [_cell_label(row.cells[name]) if name in row.cells else "" for name in shown]
         reasons = [row.reason, *(cell.reason for cell in row.cells.values())]
         why = _cell(next(filter(None, reasons), ""))
-        lines.append(_table_row([_cell(row.model.path), _label(row.standing), *cells, why]))
-    table = f"{head}\n{_table_row(['---'] * (len(shown) + 3))}\n{_limited(lines, 'model', _MOST_ROWS)}"
+        judged = least_judged(row.model.comparisons)
+        lines.append(_table_row([_cell(row.model.path), _label(row.standing), *cells, judged, why]))
+    table = f"{head}\n{_table_row(['---'] * (len(shown) + 4))}\n{_limited(lines, 'model', _MOST_ROWS)}"
     hidden = len(backends) - len(shown)
     return [
         *_section("Models, worst first", table),
@@ -164,10 +167,11 @@ def _caveats(rows: Sequence[Row]) -> Iterator[str]:
     paths: dict[str, list[str]] = {}
     for model in (row.model for row in rows):
         texts = [
-            f"{lane.backend} is judged at {lane.precision} precision"
+            f"{lane.name if lane.reports_precision else lane.backend} {precision_remark(lane)}"
             for lane in model.lanes
             if lane.precision
         ]
+        texts += unjudged_lines(model.comparisons)
         texts += [f"{name} is held to the user's bound of {bound:g}" for name, bound in model.bounds.items()]
         for text in dict.fromkeys([*texts, *model.warnings]):
             paths.setdefault(text, []).append(model.path)

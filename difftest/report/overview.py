@@ -56,7 +56,7 @@ class Row:
 
 def row_of(model: ModelResult) -> Row:
     lanes = [lane.name for lane in model.lanes] + [item.candidate for item in model.comparisons]
-    lanes += [lane for finding in model.findings for lane in (finding.lane, *finding.lanes)]
+    lanes += [lane for finding in model.findings for lane in (finding.first_lane, *finding.lanes)]
     cells = {backend: _cell(model, backend) for backend in dict.fromkeys(map(backend_of, lanes))}
     return Row(model, _standing(model.verdict, excused=not model.failed), cells)
 

@@ -9,7 +9,7 @@ from tabulate import tabulate
 
 from ..results import Comparison, Result, Verdict, worst
 from .coverage import summary_lines
-from .text import count, printable
+from .text import count, judged_cell, least_judged, printable
 
 PASSED, FAILED, NOT_TESTED = "[TEST PASSED]", "[TEST FAILED]", "[TEST INCOMPLETE]"
 _DETAILED_MODELS = 3  # with more models, the table has one row for each
@@ -53,7 +53,7 @@ def largest_difference(comparison: Comparison) -> str:
         diff.max_abs for diff in comparison.outputs if diff.max_ulp is not None and diff.max_abs is not None
     ]
     return ", ".join(
-        ([f"{max(floats):.3g}"] if floats else []) + ([count(max(steps), "step")] if steps else [])
+        ([f"{max(floats):.3g} absolute"] if floats else []) + ([count(max(steps), "step")] if steps else [])
     )
 
 
@@ -67,11 +67,13 @@ def _by_comparison(result: Result) -> str:
             cases_cell(item),
             item.differing_cases,
             largest_difference(item),
+            judged_cell(item),
         )
         for model in result.models
         for place, item in enumerate(model.comparisons)
     ]
-    return table(rows, ("model", "baseline", "candidate", "verdict", "cases", "differ", "by"))
+    measures = ("cases", "differ", "largest output difference", "operators judged")
+    return table(rows, ("model", "baseline", "candidate", "verdict", *measures))
 
 
 def _by_model(result: Result) -> str:
@@ -80,7 +82,6 @@ def _by_model(result: Result) -> str:
     for model in result.models:
         cells = [model.comparisons_of(backend) for backend in backends]
         verdicts = [worst(item.verdict for item in items) if items else "" for items in cells]
-        rows.append(
-            (model.path, model.verdict, max((item.cases for item in model.comparisons), default=0), *verdicts)
-        )
-    return table(rows, ("model", "verdict", "cases", *backends))
+        cases = max((item.cases for item in model.comparisons), default=0)
+        rows.append((model.path, model.verdict, cases, least_judged(model.comparisons), *verdicts))
+    return table(rows, ("model", "verdict", "cases", "operators judged", *backends))

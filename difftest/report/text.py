@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ..processes.logs import excerpt
 from ..results import (
     CheckStatus,
     Comparison,
@@ -56,7 +57,7 @@ def _remarks(model: ModelResult) -> Iterator[str]:
     said = set()
     for lane in model.lanes:
         remarks = [f"{lane.status}: {lane.reason}"] if lane.status == "unsupported" else list(lane.notes)
-        remarks += [f"is judged at {lane.precision} precision"] if lane.precision else []
+        remarks += [precision_remark(lane)] if lane.precision else []
         remarks += _method_remark(lane)
         for remark in remarks:
             if (backend_of(lane.name), remark) not in said and not (
@@ -64,12 +65,41 @@ def _remarks(model: ModelResult) -> Iterator[str]:
             ):
                 said.add((backend_of(lane.name), remark))
                 yield f"{lane.name} {remark}"
+    yield from unjudged_lines(model.comparisons)
     for operator, bound in model.bounds.items():
         yield f"{operator} is held to the user's bound of {bound:g}"
     if undefined := max((comparison.undefined_elements for comparison in model.comparisons), default=0):
         yield f"held against no backend, being undefined or not finite: {count(undefined, 'output element')}"
     for warning in model.warnings:
         yield f"warning: {warning}"
+
+
+def precision_remark(lane: LaneResult) -> str:
+    return f"is judged at {lane.precision} precision" + ", which its runtime reports" * lane.reports_precision
+
+
+def judged_cell(comparison: Comparison) -> str:
+    has_count = comparison.operators_total and comparison.verdict.compared
+    return f"{comparison.operators_judged}/{comparison.operators_total}" if has_count else ""
+
+
+def least_judged(comparisons: Iterable[Comparison]) -> str:
+    """Returns the count of the runtime on which the fewest operators were judged."""
+    ran = [item for item in comparisons if item.verdict.compared]
+    own = [item for item in ran if backend_of(item.candidate) != "reference"] or ran
+    return judged_cell(min(own, key=lambda item: item.operators_judged)) if own else ""
+
+
+def unjudged_lines(comparisons: Iterable[Comparison]) -> list[str]:
+    """Names every kind of operator that a runtime ran unjudged. Lanes that agree on them share a line."""
+    lanes: dict[str, dict[str, None]] = {}
+    for item in comparisons:
+        if item.verdict.compared and item.unjudged_operators and backend_of(item.candidate) != "reference":
+            left = (
+                f"{item.operators_total - item.operators_judged} of {count(item.operators_total, 'operator')}"
+            )
+            lanes.setdefault(f"{left}: {', '.join(item.unjudged_operators)}", {})[item.candidate] = None
+    return [f"not judged on {', '.join(names)}: {text}" for text, names in lanes.items()]
 
 
 def _method_remark(lane: LaneResult) -> list[str]:
@@ -88,20 +118,24 @@ def _indented(lines: Iterator[str] | list[str]) -> list[str]:
 def finding_lines(finding: Finding) -> list[str]:
     lines = [finding.summary]
     if finding.evidence:
-        lines.append(f"  {evidence_line(finding.evidence)}")
+        lines.append(f"  {evidence_line(finding.evidence, finding.lane)}")
+    if finding.recorded_case:
+        lines.append(f"  that is with simpler inputs; it was found in {finding.recorded_case}")
+    if finding.recorded_evidence:
+        lines.append(f"  {evidence_line(finding.recorded_evidence, finding.lane)}")
     if len(finding.part) > 1:
         lines.append(
             f"  smallest failing part: {', '.join(f'{item.index} {item.name}' for item in finding.part)}"
         )
     if len(finding.lanes) > 1:
-        lines.append(f"  also on {', '.join(finding.lanes[1:])}")
+        lines.append(f"  {'also on' if finding.lane else 'against'} {', '.join(finding.lanes[1:])}")
     if finding.also_at:
         places = ", ".join(str(item.index) for item in finding.also_at[:10])
         more = ", ..." if len(finding.also_at) > 10 else ""
         lines.append(f"  also at {count(len(finding.also_at), 'other operator')}: {places}{more}")
     lines += _outputs_lines(finding.outputs)
     if finding.log:
-        lines += ["the end of its log:", *(f"  {line}" for line in finding.log.splitlines()[-_LOG_LINES:])]
+        lines += ["from its log:", *(f"  {line}" for line in excerpt(finding.log.splitlines(), _LOG_LINES))]
     lines.append(
         f"fingerprint: {finding.fingerprint}" + (f" (known: {finding.known})" if finding.known else "")
     )
@@ -128,13 +162,25 @@ def evidence_values(evidence: Evidence) -> tuple[str, str, str]:
     return inputs, shown(evidence.exact, digits), shown(evidence.actual, digits)
 
 
-def evidence_line(evidence: Evidence) -> str:
+def evidence_labels(evidence: Evidence, lane: str) -> tuple[str, str, str]:
+    """Returns what to call the two values, and the elements at which they are apart."""
+    source = "recorded" if evidence.source == "expected" else evidence.source
+    is_wrong = lane not in ("", "expected") and not source
+    return (
+        source or "exact",
+        "recorded" if lane == "expected" else "got",
+        "are wrong" if is_wrong else "differ",
+    )
+
+
+def evidence_line(evidence: Evidence, lane: str) -> str:
     inputs, exact, actual = evidence_values(evidence)
+    first, second, verb = evidence_labels(evidence, lane)
     return (
         (f"input {inputs}   " if inputs else "")
-        + f"exact {exact}   got {actual}"
+        + f"{first} {exact}   {second} {actual}"
         + f"   allowed {evidence.allowed:.2g}"
-        + f"   (element {list(evidence.element)}; {evidence.wrong_elements} of {evidence.elements} are wrong)"
+        + f"   (element {list(evidence.element)}; {evidence.wrong_elements} of {evidence.elements} {verb})"
     )
 
 

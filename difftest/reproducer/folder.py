@@ -29,7 +29,7 @@ from ..records import from_plain, stored_as, to_plain
 from ..report.bug_report import bug_report
 from ..results import Finding
 from ..versions import versions_of
-from .script import standalone_script
+from .script import PORTS, port_names, standalone_script
 
 FORMAT = 1
 MANIFEST = "finding.json"
@@ -99,7 +99,7 @@ def save_reproducer(
         entry = check.entry_for_script(violation.cases)
         runnable = promoted(graph, entry) if entry else graph
         names = {}
-        for lane in lanes[:1] if check.other_model else lanes:
+        for lane in check.script_lanes:
             layout = lane.layout or conversion_for(lane.backend, graph)
             stem = "-".join(filter(None, ("signature" if entry else "model", layout)))
             as_given = stem == "model" and found.model.format in lane.backend.formats
@@ -119,6 +119,8 @@ def save_reproducer(
             "README.md": bug_report(finding, manifest.source, graph, violation.cases, manifest.versions),
             MANIFEST: json.dumps({"format": FORMAT, **to_plain(manifest)}, indent=1),
         }
+        if PORTS in texts["repro.py"]:
+            texts[PORTS] = json.dumps(port_names(runnable))
         for name, text in texts.items():
             (folder / name).write_text(text, "utf-8", "backslashreplace")
     return replace(finding, repro=str(target))

@@ -10,6 +10,8 @@ from ..judge.check import Check
 from ..lanes.lane import Lane
 from .bundling import bundled, names_used
 
+PORTS = "ports.json"  # the names of inputs and outputs, which are kept out of the script
+
 _HEAD = '''\
 """Exits with a status other than 0 while the fault that README.md describes reproduces."""
 
@@ -26,11 +28,20 @@ _BODY = """\
 from difftest.judge.saved import Saved
 from {module} import {function}
 
-{loaders}
+{start}{loaders}
 
 DTYPES, IS_STATEFUL = {dtypes!r}, {is_stateful}
 {function}(Saved(load, HERE / {model!r}, DTYPES, IS_STATEFUL{other}){arguments})
 print("The fault does not reproduce.")
+"""
+_RESTART = """\
+import os
+import sys
+
+ENVIRONMENT = {environment!r}
+if not ENVIRONMENT.items() <= os.environ.items():
+    os.execve(sys.executable, [sys.executable, *sys.argv], {{**os.environ, **ENVIRONMENT}})
+
 """
 
 
@@ -45,6 +56,7 @@ def standalone_script(check: Check, whole: Graph, runnable: Graph, model_names: 
     body = _BODY.format(
         module=function.__module__,
         function=function.__name__,
+        start=_start(check),
         loaders=loaders,
         dtypes=[[tensor.dtype for tensor in body.input_tensors] for body in whole.subgraphs],
         is_stateful=runnable.is_stateful,
@@ -53,6 +65,18 @@ def standalone_script(check: Check, whole: Graph, runnable: Graph, model_names: 
         arguments="".join(f", {name}={value!r}" for name, value in arguments.items()),
     )
     return _HEAD + bundled(body)
+
+
+def port_names(graph: Graph) -> dict[str, list[str]]:
+    body = graph.subgraphs[0]
+    sides = {"INPUT_NAMES": body.input_tensors, "OUTPUT_NAMES": body.output_tensors}
+    return {key: [tensor.name for tensor in tensors] for key, tensors in sides.items()}
+
+
+def _start(check: Check) -> str:
+    """An allocator reads its settings when the process starts. A script with two lanes starts each itself."""
+    environment = dict(check.lane.environment)
+    return _RESTART.format(environment=environment) if environment and len(check.script_lanes) == 1 else ""
 
 
 def _loader(lane: Lane, graph: Graph) -> str:
@@ -70,6 +94,8 @@ def _loader(lane: Lane, graph: Graph) -> str:
     }
     script = lane.backend.paths[lane.path].script
     used = names_used(ast.parse(script))
-    return (
-        "".join(f"{name} = {value!r}\n" for name, value in constants.items() if name in used) + "\n" + script
-    )
+    lines = [f"{name} = {value!r}\n" for name, value in constants.items() if name in used]
+    if names := [name for name in port_names(graph) if name in used]:
+        lines.append("import json\n")
+        lines += [f"{name} = json.loads((HERE / {PORTS!r}).read_bytes())[{name!r}]\n" for name in names]
+    return "".join(lines) + "\n" + script

@@ -16,8 +16,10 @@ from ..judge.check import Check, Counterexample
 from ..judge.checks.other_model import add_other_model, input_guide, other_model_path
 from ..judge.checks.table import CHECKS
 from ..judge.compare import FIRST_CASES, Comparer
-from ..judge.findings import finding_for, merged, name_operator, operator_ref
+from ..judge.conclusion import Conclusion
+from ..judge.findings import finding_for, merged, name_operator, operator_ref, with_remedy, with_versions
 from ..judge.lane_pairs import LanePairs, Relation
+from ..judge.malformed import malformation
 from ..judge.triage import Triage
 from ..judge.verdicts import Verdicts
 from ..lanes.discovery import REFERENCE
@@ -26,7 +28,7 @@ from ..lanes.outcome import FailureKind
 from ..lanes.pool import Pool
 from ..options import DEFAULT_BUDGET_SECONDS
 from ..reproducer.folder import save_reproducer
-from ..results import Comparison, Finding, ModelResult, Verdict, backend_of, worst
+from ..results import Finding, ModelResult
 from .job import Job, require_room, set_limits
 from .rewrites import RewriteProof
 
@@ -41,6 +43,7 @@ class ModelCheck:
         self._facts = facts
         self._lanes = lanes
         self._pool = pool
+        self._malformation = ""
         if options.against:
             add_other_model(lanes, other_model_path(str(options.against), job.path), job.backends, pool)
             Lane.spawn_all(list(lanes.other_lanes))
@@ -76,9 +79,12 @@ class ModelCheck:
     def run(self, advance: Callable[[int], None]) -> ModelResult:
         comparer = self._compare(advance)
         started, deadline = time.perf_counter(), self._pool.deadline
+        with deadline.keeping_results():
+            self._malformation = malformation(comparer)
         counterexamples = Triage(comparer, self._options).run()
         with deadline.keeping_results():
             counterexamples = merged(counterexamples)
+            counterexamples = list(map(with_remedy, counterexamples))
         if counterexamples and not deadline.remaining:
             self._warnings.append(f"{deadline.reason}, so the findings may not be fully reduced")
         with deadline.keeping_results():
@@ -97,15 +103,17 @@ class ModelCheck:
                 lane.retire()
         verdicts = Verdicts(comparer, found)
         comparisons = verdicts.comparisons()
-        verdict = worst(comparison.verdict for comparison in comparisons)
+        conclusion = Conclusion(comparer, comparisons, self._options, self._malformation)
+        verdict, reason = conclusion.verdict()
         return replace(
             self._facts,
             verdict=verdict,
-            reason=_reason(verdict, comparisons, comparer) if not findings else "",
+            reason="" if findings else reason,
             comparisons=tuple(comparisons),
             findings=findings,
             lanes=tuple(verdicts.lanes(self._options)),
-            warnings=(*self._schedule.warnings, *self._warnings, *self._unvaried(comparer)),
+            warnings=(*self._schedule.warnings, *self._warnings, *conclusion.warnings()),
+            named_paths=conclusion.named_paths(),
             judge_seconds=judge_seconds,
         )
 
@@ -145,7 +153,11 @@ class ModelCheck:
         baselines = [f"{backend.name}:{next(iter(backend.paths))}" for backend in self._job.backends]
         findings: dict[str, tuple[Finding, Check]] = {}
         for found in counterexamples:
+            found = with_versions(found, self._job.backends)
             finding = finding_for(self._lanes.model_of(found.check.lane).graph, found, baselines)
+            if self._malformation:
+                summary = f"the model is malformed ({self._malformation}); on it, {finding.summary}"
+                finding = replace(finding, summary=summary)
             if finding.fingerprint in findings:
                 earlier, check = findings[finding.fingerprint]
                 lanes = tuple(dict.fromkeys(earlier.lanes + finding.lanes))
@@ -163,15 +175,6 @@ class ModelCheck:
             findings[finding.fingerprint] = finding, found.check
         return list(findings.values())
 
-    def _unvaried(self, comparer: Comparer) -> list[str]:
-        keys = dict(self._model.graph.entries)
-        return [
-            (f'the outputs of signature "{keys[subgraph]}"' if len(keys) > 1 else "the outputs")
-            + f" never varied over {runs} cases, so agreement on them proves little; try --range or --data"
-            for subgraph, (runs, only) in comparer.unvaried.items()
-            if runs > 1 and only is not None and self._model.graph.subgraphs[subgraph].inputs
-        ]
-
 
 def _require_comparable(graph: Graph) -> None:
     if not any(graph.subgraphs[entry.subgraph].outputs for entry in graph.entries):
@@ -181,18 +184,3 @@ def _require_comparable(graph: Graph) -> None:
             raise UnsupportedError(
                 f"{name_operator(operator_ref(graph, site))}, has no seed, so no two runs agree"
             )
-
-
-def _reason(verdict: Verdict, comparisons: Sequence[Comparison], comparer: Comparer) -> str:
-    # A real runtime's reason says more than the reference's.
-    ordered = sorted(
-        comparisons,
-        key=lambda item: (backend_of(item.candidate) == REFERENCE, backend_of(item.baseline) != REFERENCE),
-    )
-    reasons = [item.reason for item in ordered if item.verdict is verdict and item.reason]
-    reasons += [
-        f"{name}: {tally.refusal.message}" for name, tally in comparer.tallies.items() if tally.refusal
-    ]
-    if verdict is Verdict.UNSUPPORTED:
-        return next(iter(reasons), "there is only one lane, and so nothing to compare it with")
-    return reasons[0] if reasons and verdict not in (Verdict.IDENTICAL, Verdict.ROUNDING) else ""

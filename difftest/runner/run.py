@@ -52,7 +52,7 @@ def fresh_seed() -> int:
 
 
 def backends_for(options: Options, scratch: Path) -> tuple[BackendSpec, ...]:
-    backends = tuple(with_options(resolve(options.backends, scratch), options.backend_options))
+    backends = tuple(with_options(resolve(options.backends, scratch, options.exact), options.backend_options))
     check_choices(backends, options)
     return backends
 
@@ -112,21 +112,23 @@ def plan_check(
 ) -> Plan:
     """`found` is what `find_models` gave. `options_for` gives a model options of its own."""
     chosen = {path: options_for(path) if options_for else options for path in found if not found[path]}
-    choices = dict.fromkeys(tuple(own.backends) for own in chosen.values() or [options])
-    resolved = {specs: resolve(specs, scratch) for specs in choices}
+    choices = dict.fromkeys((tuple(own.backends), own.exact) for own in chosen.values() or [options])
+    resolved = {(specs, exact): resolve(specs, scratch, exact) for specs, exact in choices}
     everyone = [backend for backends in resolved.values() for backend in backends]
 
     def backends_of(own: Options) -> tuple[BackendSpec, ...]:
         # A setting for the whole run may name a backend that this model leaves out.
         check_choices(list({backend.name: backend for backend in everyone}.values()), own)
         settings = {backend.name: backend.options for backend in with_options(everyone, own.backend_options)}
-        return tuple(replace(item, options=settings[item.name]) for item in resolved[tuple(own.backends)])
+        backends = resolved[tuple(own.backends), own.exact]
+        return tuple(replace(item, options=settings[item.name]) for item in backends)
 
     jobs = tuple(Job(path, own, backends_of(own), seed) for path, own in chosen.items())
     if not jobs:
         backends_of(options)
     _require_inputs(jobs)
-    named = (backend.name for specs, backends in resolved.items() if specs for backend in backends)
+    named = (backend.name for (specs, _), backends in resolved.items() if specs for backend in backends)
+    takes_defaults = any(not specs for specs, _ in resolved)
     return Plan(
         seed,
         tuple(found),
@@ -135,7 +137,7 @@ def plan_check(
         tuple(dict.fromkeys(named)),
         options.strict,
         versions_of(everyone),
-        tuple(f"{problem}; it is left out" for problem in (broken_backends() if () in resolved else ())),
+        tuple(f"{problem}; it is left out" for problem in (broken_backends() if takes_defaults else ())),
     )
 
 

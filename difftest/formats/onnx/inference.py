@@ -1,4 +1,4 @@
-"""ONNX's inliner and shape inference, in a child process: they are native, and a bad model can kill them."""
+"""ONNX's checker, inliner and shape inference, in a child process, since a bad model can kill them."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import psutil
 
 from ...processes import wire
 from ...processes.child import Death, Limits, Service
+from .checker import Objections, objections_to
 
 STANDARD = ("", "ai.onnx")  # domains
 
@@ -22,16 +23,18 @@ _GROWTH = 16
 _SERVICE = Service(__name__, clones=True)  # importing `onnx` again would take a second
 
 
-def with_types(model: Any) -> Any:
+def with_types(model: Any) -> tuple[Any, Objections]:
     """The ModelProto with its functions inlined. What cannot be inferred stays unknown, and so unjudged."""
     from google.protobuf.message import Error as ProtobufError  # raised past its limits of size and depth
 
     for _ in range(2 if _SERVICE.child else 1):  # an old child may have died of something else
         with contextlib.suppress(Death, ProtobufError), _SERVICE.reserved() as child:
             request = model.SerializeToString()
-            answer = child.call(Limits(_SECONDS + len(request) // 2**23), "infer", request, sys.path)
-            return type(model).FromString(answer) if answer else model
-    return model
+            answer, objections = child.call(
+                Limits(_SECONDS + len(request) // 2**23), "infer", request, sys.path
+            )
+            return type(model).FromString(answer) if answer else model, objections
+    return model, Objections()
 
 
 def release() -> None:
@@ -43,6 +46,11 @@ def _inferred(model: Any) -> Any:
     """Inference stops at an operator that ONNX lacks, whose result is taken to be like its input."""
     from onnx import inliner, shape_inference
 
+    copied = [
+        item for item in model.graph.initializer if item.raw_data and item.data_location == item.EXTERNAL
+    ]
+    for proto in copied:  # inference reads no constant that is marked as external
+        proto.data_location = proto.DEFAULT
     with contextlib.suppress(Exception):  # ONNX raises errors of many types on a malformed model
         if model.functions:
             model = inliner.inline_local_functions(model)
@@ -50,6 +58,9 @@ def _inferred(model: Any) -> Any:
             model = shape_inference.infer_shapes(model)
             if not _guess_types(model.graph):
                 break
+    names = {item.name for item in copied}
+    for proto in (item for item in model.graph.initializer if item.name in names):
+        proto.data_location = proto.EXTERNAL
     return model
 
 
@@ -73,8 +84,8 @@ class _Server:
     def __init__(self) -> None:
         self._held = getattr(psutil.Process().memory_info(), "data", 0)  # a clone has its parent's
 
-    def infer(self, model: bytes, module_path: list[str]) -> bytes:
-        """Returns nothing if the result is absurdly large."""
+    def infer(self, model: bytes, module_path: list[str]) -> tuple[bytes, Objections]:
+        """Returns no model if that is absurdly large."""
         sys.path[:] = module_path
         import onnx
 
@@ -84,7 +95,8 @@ class _Server:
                 resource.RLIMIT_DATA, (self._held + _MEMORY_BYTES + _GROWTH * len(model), most)
             )
         answer: bytes = _inferred(onnx.ModelProto.FromString(model)).SerializeToString()
-        return answer if len(answer) <= _RESULT_BYTES + _GROWTH * len(model) else b""
+        fits = len(answer) <= _RESULT_BYTES + _GROWTH * len(model)
+        return answer if fits else b"", objections_to(onnx.ModelProto.FromString(model))
 
 
 def serve(channel: wire.Channel) -> None:

@@ -16,7 +16,7 @@ from ..validation import MAX_NESTING
 from . import wire
 from .constants import Constants
 from .inference import STANDARD, release, with_types
-from .terms import CAPTURES, DTYPES, SUBGRAPH, UNKNOWN, is_reserved, package
+from .terms import CAPTURES, DTYPES, OBJECTIONS, SUBGRAPH, UNKNOWN, is_reserved, package
 
 LEFT_IN_PLACE = 256  # bytes. Shape inference reads smaller constants, such as shapes and axes.
 _LARGE = 2**24  # bytes of a file. Such a model is read once, and needs the memory.
@@ -61,7 +61,9 @@ def from_proto(model: Any, stored: Mapping[str, Constant] = {}, path: Path | Non
     if not model.HasField("graph") or not model.opset_import:
         raise ModelError("not a whole ONNX model: it lacks its graph or its opset")
     try:
-        reader = _Reader(with_types(model), stored, path)
+        _inline_small_external(model, path)
+        typed, objections = with_types(model)
+        reader = _Reader(typed, stored, path)
     except UnicodeDecodeError:
         raise ModelError("corrupted: a name is not UTF-8") from None
     return Graph(
@@ -69,8 +71,18 @@ def from_proto(model: Any, stored: Mapping[str, Constant] = {}, path: Path | Non
         tuple(reader.subgraphs[number] for number in sorted(reader.subgraphs)),
         description=_text(model.producer_name),
         companions=tuple(reader.constants.companions.values()),
-        extras={"opsets": reader.opsets, "ir_version": model.ir_version},
+        extras={"opsets": reader.opsets, "ir_version": model.ir_version, OBJECTIONS: objections},
     )
+
+
+def _inline_small_external(model: Any, path: Path | None) -> None:
+    """Gives inference a copy of external shapes and axes. They still count as external."""
+    constants = Constants(path)
+    for proto in model.graph.initializer:
+        if proto.data_location == proto.EXTERNAL:
+            constant = constants.tensor(proto, _text(proto.name)).constant
+            if constant is not None and len(constant.raw) < LEFT_IN_PLACE:
+                proto.raw_data = constant.raw.tobytes()
 
 
 def _text(value: str | bytes) -> str:

@@ -18,6 +18,7 @@ CAPTURES = "captured_tensors"
 SUBGRAPH = "_subgraph_index"
 UNKNOWN = "unknown"  # the dtype of what shape inference did not reach
 FROM_ORT = "from_ort"  # set in the extras of a graph that was read from an .ort file
+OBJECTIONS = "objections"  # in a graph's extras: what ONNX's checker says of its file
 EXTRA = "pip install 'model-difftest[onnx]'"
 
 # By TensorProto.DataType.

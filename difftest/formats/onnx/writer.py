@@ -16,7 +16,7 @@ from .terms import CAPTURES, SUBGRAPH, TYPE_CODES, UNKNOWN, is_reserved, package
 DEFAULT_OPSET = 21
 _IR_VERSION = 10  # of that opset
 _INLINE_LIMIT = 2**31 - 2**26  # protobuf ends at 2 GiB
-_LEAST_EXTERNAL = 128  # bytes. Runtimes read shapes and axes before they open any other file.
+_LEAST_ALIGNED = 128  # bytes. No runtime uses a smaller constant in place.
 _ALIGNMENT = 8  # of the widest element
 _PAGE = 4096  # external data must start on one, to be mapped
 
@@ -131,7 +131,7 @@ class _Writer:
         constant = tensor.constant
         assert constant is not None
         size = dense_bytes(tensor.dtype, tensor.size)
-        if size is None or size < _LEAST_EXTERNAL or not is_main:
+        if size is None or (size < _LEAST_ALIGNED and not constant.external) or not is_main:
             graph.initializer.append(self._tensor(tensor, name))
             return
         proto = self._onnx.TensorProto(name=name, data_type=_type_code(tensor), dims=tensor.shape)

@@ -49,9 +49,11 @@ class Bounds(Check):
         for tally in tallies:
             own = [item for item in pairs if tally.name in (item.pair.baseline, item.pair.candidate)]
             first = next(other for other in tallies if other.loaded.model is tally.loaded.model)
-            peer = None if tally is first else first.loaded.lane
+            # Lanes of unlike precision differ by more than the tolerance, and neither is wrong.
+            is_alike = first.loaded.precision == tally.loaded.precision
+            peer = first.loaded.lane if tally is not first and is_alike else None
             lane = tally.loaded.lane
-            check, trials = cls(lane, triage.tolerance(lane.backend.name)), _by_interest(triage.comparer, own)
+            check, trials = cls(lane, triage.tolerance(lane.name)), _by_interest(triage.comparer, own)
             budget = _JUDGE_SECONDS / len(tallies)
             assessment = assess(tally.loaded.model, check, trials, peer, budget, triage.comparer.pool)
             _note(assessment, tally, own)
@@ -101,7 +103,8 @@ def _by_interest(comparer: Comparer, pairs: Sequence[PairTally]) -> list[Trial]:
         for tally in pairs
     )
     furthest = [trial for rank in zip_longest(*ranked) for trial in rank if trial]
-    ordered = comparer.stored + furthest[:2] + comparer.first[:2] + furthest[2:] + comparer.first[2:]
+    unlike = [tally.unlike for tally in pairs if tally.unlike][:1]
+    ordered = comparer.stored + furthest[:2] + unlike + comparer.first[:2] + furthest[2:] + comparer.first[2:]
     return list(dict.fromkeys(ordered))
 
 
@@ -115,17 +118,11 @@ def _add_by_cause(triage: Triage, tally: LaneTally, found: Sequence[Counterexamp
         if len(groups) > 1 and isinstance(found[0].check, Bounds):
             fails, cases = copying_test(found[0], of_output=True)
             on_any_model = fails(cases)
-    identical_lanes = [
-        triage.tallies[item.pair.candidate]
-        for item in triage.comparer.pairs
-        if item.pair.relation in (Relation.PATHS, Relation.KERNELS)
-        if item.pair.baseline == tally.name and item.compared and not item.differing
-    ]
     for first, *others in [found] if on_any_model else groups.values():
         reduced = triage.reduced(first)
         also_at = tuple(item.site for item in others if item.site)
         reduced = replace(reduced, also_at=also_at, on_any_model=on_any_model or reduced.on_any_model)
-        triage.add(reduced, [tally, *identical_lanes])
+        triage.add(reduced, triage.with_identical_lanes(tally.name))
 
 
 def _note(assessment: Assessment, tally: LaneTally, pairs: Sequence[PairTally]) -> None:
@@ -134,8 +131,11 @@ def _note(assessment: Assessment, tally: LaneTally, pairs: Sequence[PairTally]) 
     tally.reported["margins"] = tuple(
         OperatorMargin(operator_ref(graph, site), shares[site]) for site in sorted(shares)
     )
+    tally.judged = assessment.reached - assessment.unjudged.keys()
     for item in pairs:
         item.was_judged = True
+        other = item.pair.baseline if item.pair.candidate == tally.name else item.pair.candidate
+        item.undecided = item.undecided or assessment.open_differences.get(other, "")
         if item.differing or not item.compared:
             item.undecided = item.undecided or name_unjudged(graph, assessment.unjudged)
         if assessment.left_out:

@@ -9,16 +9,17 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ...cases.case import Case
+from ...cases.case import Case, Origin
 from ...formats.graph import Graph
-from ...lanes.discovery import EXPECTED
+from ...lanes.lane import Lane
 from ...lanes.outcome import Failure, FailureKind
-from ...results import Kind
+from ...results import Kind, backend_of
 from ..check import Check, Counterexample, Tester
 from ..error_propagation import is_valid
+from ..findings import remarked
 from ..reduce import blaming_no_operator, copying_test
 from ..saved import Run, Saved
-from ..tallies import LaneTally
+from ..tallies import LaneTally, is_resized
 from ..triage import Triage, by_backend
 from ..trial import Trial
 from ..violation import Violation
@@ -49,7 +50,9 @@ class Failures(Check):
             patience = min(first.loaded.lane.limits.seconds, max(least, 5 * slowest))
             attempts = (_confirmed(triage, first, trial, patience) for trial in first.failed)
             if found := next(filter(None, attempts), None):
-                triage.add(found, group)
+                triage.add(remarked(found, _about_shapes(first)), group)
+            for tally in group:
+                tally.doubt = "" if found else first.doubt
 
     def test(self, on: Tester, cases: Sequence[Case]) -> Violation | None:
         for place, outcome in enumerate(on.loaded.run(cases)):
@@ -100,22 +103,48 @@ def _confirmed(triage: Triage, tally: LaneTally, trial: Trial, patience: float) 
         valid = None
         with triage.deadline.keeping_results():
             valid = is_valid(model.graph, cases)
-        # Without the reference, only another lane's success shows that the case is valid.
-        ran_elsewhere = any(
-            len(trial.outputs(other)) > place for other in trial.outcomes if other != EXPECTED
-        )
-        if not (ran_elsewhere if valid is None else valid):
+        if not valid and not (valid is None and _is_vouched_for(triage, lane, trial, place)):
             with tally.in_time("had its error judged"):
                 triage.deadline.check()
+                if valid is None:
+                    tally.doubt = tally.doubt or _doubt(tally, cases[-1], failure)
             return None
     timeout = patience if failure.kind is FailureKind.HANG else None
-    check = Failures(lane, triage.tolerance(lane.backend.name), timeout=timeout)
+    check = Failures(lane, triage.tolerance(lane.name), timeout=timeout)
     found = triage.confirmed(check, violation_of(failure, cases), trial)
     with triage.deadline.keeping_results():
         if not failure.is_death and (earlier := misshapen_result(triage, found, cases)):
             return earlier
     # The finding tells what the user's model did, not the part with its shorter timeout.
     return replace(found, violation=replace(found.violation, detail=failure.message, failure=failure))
+
+
+def _is_vouched_for(triage: Triage, lane: Lane, trial: Trial, place: int) -> bool:
+    """Whether a case is valid by the user's word, or runs on another import path of the same runtime.
+
+    That another runtime runs it shows nothing, since many do not check their indices.
+    """
+    ran = [name for name in trial.outcomes if len(trial.outputs(name)) > place]
+    is_recorded = trial.cases[place].origin is Origin.RECORDED
+    return any(is_recorded or backend_of(name) == lane.backend.name for name in ran)
+
+
+def _doubt(tally: LaneTally, case: Case, failure: Failure) -> str:
+    flags = "--shape or --data" if _about_shapes(tally) else "--range or --data"
+    return (
+        f"{tally.name} raised an error on {case.label}, and the reference cannot tell whether that is valid:"
+        f" {failure.message}; give valid inputs with {flags}"
+    )
+
+
+def _about_shapes(tally: LaneTally) -> str:
+    if tally.fails_declared or not tally.declared_runs:
+        return ""
+    graph, backend = tally.loaded.model.graph, tally.loaded.lane.backend
+    if not all(any(is_resized(graph, case) for case in trial.cases) for trial in tally.failed):
+        return ""
+    advice = "set STATIC_SHAPES = True in the script" if backend.is_script else "give --shape"
+    return f"only resized cases fail: if it takes only the declared shapes, {advice}"
 
 
 def require_no_failure(saved: Saved, seconds: float, memory: int) -> None:

@@ -48,7 +48,7 @@ class OtherModel(Check):
                 tally.undecided = "a lane could not be judged"
                 continue
             lane, other = triage.lane(tally.pair.candidate), triage.tallies[tally.pair.baseline].loaded
-            check = cls(lane, triage.tolerance(lane.backend.name), other.lane, other_model=other.model)
+            check = cls(lane, triage.tolerance(lane.name), other.lane, other_model=other.model)
             with triage.in_time([tally]):
                 tally.undecided = check._judge(triage, dict.fromkeys(tally.furthest[:_TRIALS] + stored))
 
@@ -83,7 +83,8 @@ class OtherModel(Check):
                     return None
                 violations.append(violation)
         if violations and identical(violations[0].actual, ours[len(violations[0].cases) - 1]):
-            return replace(violations[0], expected_from=OTHER_MODEL)
+            evidence = violations[0].evidence and replace(violations[0].evidence, source=OTHER_MODEL)
+            return replace(violations[0], expected_from=OTHER_MODEL, evidence=evidence)
         on.caveat = "the reference interpreter cannot bound the other model"
         return beyond_tolerance(self.tolerance, on.graph, cases, ours[-1], theirs[-1], OTHER_MODEL)
 

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -51,7 +56,7 @@ class Paths(Check):
             pending = [item for item in pending if item[0] not in alike]
 
     def test(self, on: Tester, cases: Sequence[Case]) -> Violation | None:
-        return _first_difference(cases, on.outputs(cases), on.outputs(cases, on.other), on.other.lane.name)
+        return first_difference(cases, on.outputs(cases), on.outputs(cases, on.other), on.other.lane.name)
 
     def concluded(self, found: Counterexample) -> Counterexample:
         """If a layout spoils any weights, the operator only shows that, and every model's finding is one."""
@@ -73,21 +78,30 @@ class Paths(Check):
         return own.lanes[0] in earlier.lanes and is_there
 
     def script(self, graph: Graph) -> tuple[Callable[..., None], dict[str, Any]]:
+        environments = [dict(lane.environment) for lane in self.script_lanes]
+        if any(environments):
+            return require_same_paths_apart, {"environments": environments}
         return require_same_paths, {}
 
+    @property
+    def script_lanes(self) -> list[Lane]:
+        return list(filter(None, (self.lane, self.other)))
 
-def _first_difference(cases: Sequence[Case], ours: Outputs, theirs: Outputs, other: str) -> Violation | None:
+
+def first_difference(
+    cases: Sequence[Case], ours: Outputs, theirs: Outputs, other: str, kind: Kind = Kind.PATH_MISMATCH
+) -> Violation | None:
     for place, (actual, expected) in enumerate(zip(ours, theirs, strict=False)):
         if not identical(actual, expected):
-            return Violation(Kind.PATH_MISMATCH, tuple(cases[: place + 1]), "", actual, expected, other)
+            return Violation(kind, tuple(cases[: place + 1]), "", actual, expected, other)
     return None
 
 
 def _blamed(triage: Triage, baseline: str, candidates: Sequence[str], trial: Trial) -> Counterexample:
     """The side outside the bounds is wrong. Within them, the one that fewer other lanes agree with is."""
     first, second = triage.lane(baseline), triage.lane(candidates[0])
-    tolerance = triage.tolerance(first.backend.name)
-    seen = _first_difference(trial.cases, trial.outputs(second.name), trial.outputs(baseline), baseline)
+    tolerance = triage.tolerance(first.name)
+    seen = first_difference(trial.cases, trial.outputs(second.name), trial.outputs(baseline), baseline)
     assert seen is not None
     found = replace(triage.confirmed(Paths(second, tolerance, first), seen, trial), lanes=tuple(candidates))
     violation, place = found.violation, len(seen.cases) - 1
@@ -111,3 +125,20 @@ def _blamed(triage: Triage, baseline: str, candidates: Sequence[str], trial: Tri
 def require_same_paths(saved: Saved) -> None:
     assert saved.other is not None
     require_same_bytes(saved.last_outputs(), saved.other.last_outputs())
+
+
+def require_same_paths_apart(saved: Saved, environments: Sequence[dict[str, str]]) -> None:
+    """Runs this script again for each lane, since an allocator's settings hold for a whole process."""
+    assert saved.other is not None
+    if len(sys.argv) == 3:
+        with open(sys.argv[2], "wb") as answer:
+            pickle.dump((saved, saved.other)[int(sys.argv[1])].last_outputs(), answer)
+        sys.exit(0)
+    outputs = []
+    for side, environment in enumerate(environments):
+        with tempfile.NamedTemporaryFile() as file:
+            command = [sys.executable, sys.argv[0], str(side), file.name]
+            if status := subprocess.call(command, env={**os.environ, **environment}):
+                sys.exit(f"the run ended with status {status}")
+            outputs.append(pickle.load(file))
+    require_same_bytes(*outputs)

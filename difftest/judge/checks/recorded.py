@@ -11,9 +11,8 @@ from ...formats.graph import Array, Graph
 from ...lanes.discovery import EXPECTED
 from ...ops.interpreter import Interpreter
 from ...ops.step import Step
-from ...results import Kind
 from ..bytediff import identical
-from ..check import Check, Tester
+from ..check import Check, Counterexample, Tester
 from ..error_propagation import Spread
 from ..findings import name_unjudged
 from ..lane_pairs import Relation
@@ -66,10 +65,16 @@ class Recorded(Check):
         except UnsupportedError:
             return next(filter(None, self._against_lane(on, cases)), None)
 
-    def describe(self, violation: Violation, at: str) -> str:
-        if violation.kind is Kind.WRONG_VALUE and violation.expected_from == EXPECTED:
-            return f"is beyond the tolerance from {EXPECTED}{at}"
-        return super().describe(violation, at)
+    def summary(self, found: Counterexample, at: str) -> str:
+        violation = found.violation
+        how = f": {violation.detail}" if violation.detail else " by more than rounding"
+        if violation.expected_from != EXPECTED:
+            return f"the model differs from the recorded outputs{at}{how}"
+        how = how.replace("rounding", "the tolerance")
+        return (
+            f"{found.lanes[0]} differs from the recorded outputs{at}{how};"
+            " the reference has no result there, so either may be wrong"
+        )
 
     def _against_lane(self, on: Tester, cases: Sequence[Case]) -> Iterator[Violation | None]:
         for place, (case, actual) in enumerate(zip(cases, on.outputs(cases), strict=True)):

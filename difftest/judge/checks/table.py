@@ -6,7 +6,9 @@ from .bounds import Bounds
 from .changed_input import ChangedInput
 from .changed_model import ChangedModel
 from .context import Context
+from .exact import Exact
 from .failure import Failures
+from .loading import Loading
 from .methods import METHOD_CHECKS
 from .other_model import OtherModel
 from .paths import Paths
@@ -16,8 +18,8 @@ from .stability import Stability
 
 # In the order in which they detect, since an earlier one's fault may explain what a later one sees.
 CHECKS: tuple[type[Check], ...] = (
-    *(Failures, ChangedModel, ChangedInput, Stability),
-    *(Bounds, Bias, Context, Peer, Paths, OtherModel, Recorded),
+    *(Failures, Loading, ChangedModel, ChangedInput, Stability),
+    *(Bounds, Bias, Context, Peer, Paths, Exact, OtherModel, Recorded),
     *METHOD_CHECKS,
 )
 BY_NAME = {check.name: check for check in CHECKS}

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...formats.graph import Array
-from ..arithmetic import FP64, Arithmetic
+from ..arithmetic import FP32, FP64, Arithmetic
 from ..exact import OPERANDS_MUST_FIT, Exact, check_size
 
+_LARGEST_BYTE_PRODUCT = 255 * 128
 BLOCK = 2**19  # elements of a temporary array, so that it stays in the cache
 
 # Linear in both operands. The last axis of its result runs over the output channels.
@@ -131,6 +132,8 @@ def sum_of_products(
         error *= roundings
         if quantised_over is not None:
             error += against(quantisation_error(sizes, quantised_over, arithmetic), np.abs)
+            # The product of the two scales may be subnormal and be flushed, with all that it multiplies.
+            error += np.minimum(total, roundings * (_LARGEST_BYTE_PRODUCT * FP32.tiny))
         total += error
         error[~(total <= arithmetic.largest)] = np.inf  # a partial sum may overflow
         return error
