@@ -47,7 +47,8 @@ def _compared(model: Path, polygraphy: str, folder: Path) -> Iterator[Ratio]:
     seconds = [statistics.median(cost.seconds for cost in side) for side in sides]
     peaks = [statistics.median(cost.peak_bytes for cost in side) / 2**20 for side in sides]
     print(
-        f"  {model.name}: {seconds[0]:.1f} s, {peaks[0]:.0f} MB; Polygraphy {seconds[1]:.1f} s, {peaks[1]:.0f} MB"
+        f"  {model.name}: {seconds[0]:.1f} s, {peaks[0]:.0f} MB;"
+        f" Polygraphy {seconds[1]:.1f} s, {peaks[1]:.0f} MB"
     )
     lanes = json.loads((folder / "report.json").read_text())["models"][0]["lanes"]
     margins = next(lane["margins"] for lane in lanes if lane["name"] == "onnxruntime:copy")

@@ -63,7 +63,9 @@ def _rates(model: Path, backend: str, load: Callable[[Path], Run]) -> tuple[floa
     cases, bare_seconds = _bare_loop(model, load(model), load(model))
     with tempfile.TemporaryDirectory() as out:
         started = time.perf_counter()
-        (result,) = difftest.check(model, backends=[backend], cases=cases, seed=1, jobs=2, out=out).models
+        (result,) = difftest.check(
+            model, backends=[backend], paths="copy,no-copy", cases=cases, seed=1, jobs=2, out=out
+        ).models
         seconds = time.perf_counter() - started
     if result.verdict is not Verdict.IDENTICAL or result.comparisons[0].cases != cases:
         raise NotRunError(f"{model.name} is {result.verdict} {result.reason}")

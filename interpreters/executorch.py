@@ -64,4 +64,6 @@ EXECUTORCH = Backend(
         "nvidia-cuda-runtime>=13,<14; sys_platform == 'linux'",
     ),
     default_version="1.6.0",
+    install_advice="versions before 1.6 need torch, so `pip install` that version into an environment of"
+    " your own, and name it as --backend executorch@FOLDER",
 )

@@ -77,6 +77,10 @@ class BiasTally:
             self.add(*result)
 
     def add(self, case: Case, expected: Expectation, actual: Array) -> None:
+        result, shown, step = expected, actual, np.ones(())
+        if expected.levels:
+            expected, origin, step = expected.levels
+            actual = np.rint((actual - origin) / step)
         sample, zero_points = _sample(actual.size), np.broadcast_to(expected.zero_point, actual.shape)
         exact, stored, allowed, undefined, zero_point, given = (
             value.flat[sample]
@@ -102,8 +106,8 @@ class BiasTally:
                 group.values.update(np.unique(exact[mask])[:_LEAST_ELEMENTS].tolist())
                 group.cases.append(case)
                 others = ~_telling(expected)[name]
-                nearest = replace(expected, allowed=np.full(others.shape, 0.5), undefined=others)
-                group.last = find_violation([nearest], [actual], group.cases)
+                nearest = replace(result, allowed=np.full(others.shape, 0.5) * np.abs(step), undefined=others)
+                group.last = find_violation([nearest], [shown], group.cases)
 
     def violation(self) -> Violation | None:
         for name, group in self._groups.items():

@@ -102,6 +102,15 @@ class Stretch:
         return found
 
     @cached_property
+    def _last_quantizer(self) -> int | None:
+        """The position of a requantiser whose levels show through the dequantiser that ends the stretch."""
+        operators = self.graph.subgraphs[0].operators
+        if not operators or Trait.DEQUANTIZES not in self._traits[-1] or len(self.graph.subgraphs) > 1:
+            return None
+        positions = (site.position for site in self._requantizing)
+        return next((at for at in positions if operators[at].outputs == operators[-1].inputs[:1]), None)
+
+    @cached_property
     def _shows_rounding(self) -> bool:
         """Whether its last rounding can be told from earlier ones, which a sum of products would magnify."""
         operators, rounds = self.graph.subgraphs[0].operators, False
@@ -145,7 +154,7 @@ class Stretch:
     def _read(self, tolerance: Tolerance, cases: Sequence[Case], actual: Outputs, watch: Watch) -> Reading:
         reading = Reading()
         is_quantized = all(value.dtype.kind in "iu" for value in actual[-1])
-        if self._error_carriers is not None or is_quantized:
+        if self._error_carriers is not None or is_quantized or self._last_quantizer is not None:
             reading = self.read_directly(tolerance, cases, actual, watch)
             if len(self.working) < 2 or not reading.violation:
                 return reading
@@ -173,7 +182,7 @@ class Stretch:
             if share > 1 and not reading.violation:
                 reading.violation = find_violation(expectations, results, cases[: place + 1], run.operands)
             is_telling = self._shows_rounding and not self.graph.is_stateful and np.isfinite(share)
-            if is_telling and len(results) == 1 and expectations[0].unbiased:
+            if is_telling and len(results) == 1 and (expectations[0].unbiased or expectations[0].levels):
                 reading.rounded.append((case, expectations[0], results[0]))
         return reading
 
@@ -203,7 +212,10 @@ class _DirectRun:
     def _execute(self, step: Step, case: Case) -> list[Array]:
         stretch, indices = self._stretch, step.operator.outputs
         observed = [self._actual[index] for index in indices if index in self._actual]
-        if not observed and step.site.position not in (stretch._error_carriers or ()):
+        if not observed and step.site.position not in (
+            *(stretch._error_carriers or ()),
+            stretch._last_quantizer,
+        ):
             return step.compute()
         is_complete = len(observed) == len(indices)
         if is_complete and stretch._is_exact and len(stretch.working) == 1 and not step.definition.sums:
@@ -233,6 +245,15 @@ class _DirectRun:
                 # The reference rounded the earlier result once, and the lane need not have.
                 slack = earlier.allowed + np.abs(earlier.exact - earlier.stored)
                 own = replace(own, allowed=own.allowed + np.where(np.isfinite(slack), slack, 0.0))
+            elif Trait.DEQUANTIZES in step.traits and earlier.unbiased:
+                origin, first = (
+                    step.expect(inputs=[np.full_like(earlier.stored, level), *step.inputs[1:]])[0].exact
+                    for level in (0, 1)
+                )
+                size = first - origin
+                exact, allowed = origin + earlier.exact * size, own.allowed + earlier.allowed * np.abs(size)
+                undefined = own.undefined | earlier.undefined
+                own = Expectation(own.stored, exact, allowed, undefined, levels=(earlier, origin, size))
             elif Trait.CLAMPS in step.traits and earlier.unbiased and _same_steps(step, tensors[index]):
                 # A fused clamp leaves the rounding of the operator before it to be seen.
                 kept = own.stored == earlier.stored

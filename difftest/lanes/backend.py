@@ -120,3 +120,4 @@ class Backend:
     # adds that setting's advice, if it has any.
     remedies: Mapping[str, str] = field(default_factory=dict)
     verifier: str = ""  # a regular expression for the refusals which say that the file is malformed
+    install_advice: str = ""  # for when the runtime installs, and then does not import

@@ -68,6 +68,7 @@ class BackendSpec:
     static_shapes: bool = False
     remedies: Mapping[str, str] = field(default_factory=dict)
     verifier: str = ""
+    install_advice: str = ""
     python: str = sys.executable
     file: str = ""  # the absolute path of a script or of a command backend
     environment: str | None = None  # a version, or the path of an environment

@@ -27,7 +27,7 @@ HOME_VARIABLE = "DIFFTEST_ENVIRONMENTS"
 FORMAT = 1
 _RECORD = "difftest-environment.json"
 
-# From a Python to the version of the runtime that imports in it. Raises UsageError if none does.
+# From a Python to the version of the runtime that works in it. Raises UsageError if none does.
 Verifier = Callable[[str], str]
 
 
@@ -76,7 +76,7 @@ def default(distribution: str) -> Environment | None:
 
 
 def install(distribution: str, version: str, recipe: Sequence[str], verify: Verifier) -> Environment:
-    """Without a version, the newest. An environment gets its name only once its runtime has imported."""
+    """Without a version, the newest. An environment gets its name only once its runtime has run a model."""
     require_writable(home(), home())
     home().mkdir(parents=True, exist_ok=True)
     with locked(home() / ".lock", lambda: print("waiting for another install to end", file=sys.stderr)):
@@ -89,7 +89,7 @@ def install(distribution: str, version: str, recipe: Sequence[str], verify: Veri
         ) as partial:
             built = Path(partial, "new")
             _build(built, [item.replace("{}", f"=={version}" if version else "") for item in recipe])
-            version = verify(_python_in(built))
+            version = _verified(built, verify)
             if not VERSION.fullmatch(version):
                 raise UsageError(f"the install brought no version of {distribution}")
             if existing := _working(distribution, version, verify):  # another run may be using it
@@ -114,14 +114,28 @@ def _working(distribution: str, version: str, verify: Verifier) -> Environment |
         return None
 
 
+def _verified(folder: Path, verify: Verifier) -> str:
+    """A runtime that was built for NumPy 1 does not say so, and fails beside NumPy 2."""
+    try:
+        return verify(_python_in(folder))
+    except UsageError:
+        with contextlib.suppress(UsageError):
+            _pip_install(folder, ["--only-binary=:all:", "numpy<2", "ml_dtypes"])
+            return verify(_python_in(folder))
+        raise
+
+
 def _build(folder: Path, requirements: Sequence[str]) -> None:
+    # Some systems cannot put pip into a new environment.
+    without = ["--without-pip"] if importlib.util.find_spec("pip") else []
+    _call("venv", [sys.executable, "-m", "venv", *without, str(folder)], folder.parent)
+    _pip_install(folder, requirements)
+
+
+def _pip_install(folder: Path, requirements: Sequence[str]) -> None:
     python = _python_in(folder)
-    if importlib.util.find_spec("pip"):  # some systems cannot put pip into a new environment
-        _call("venv", [sys.executable, "-m", "venv", "--without-pip", str(folder)], folder.parent)
-        pip = [sys.executable, "-m", "pip", "--python", python]
-    else:
-        _call("venv", [sys.executable, "-m", "venv", str(folder)], folder.parent)
-        pip = [python, "-m", "pip"]
+    has_pip = importlib.util.find_spec("pip") is not None
+    pip = [sys.executable, "-m", "pip", "--python", python] if has_pip else [python, "-m", "pip"]
     quiet = ("--no-input", "--no-compile", "--disable-pip-version-check", "--no-warn-script-location")
     _call("pip", [*pip, "install", *quiet, *requirements], folder.parent)
 

@@ -2,11 +2,27 @@
 
 from __future__ import annotations
 
-from ..errors import UsageError
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ..cases.case import Case
+from ..errors import ModelError, UsageError
+from ..formats.model import Model
+from ..formats.table import FORMATS
+from ..processes.child import Limits
 from ..specs import VERSION
 from . import environments
-from .discovery import describe_in_worker, known_backend, portable_target, registered
-from .pool import scratch_folder
+from .discovery import (
+    STARTUP_SECONDS,
+    BackendSpec,
+    describe_in_worker,
+    known_backend,
+    portable_target,
+    registered,
+)
+from .pool import Pool, scratch_folder
 
 
 def install(request: str) -> tuple[str, environments.Environment]:
@@ -18,18 +34,33 @@ def install(request: str) -> tuple[str, environments.Environment]:
     if pinned and not VERSION.fullmatch(version):
         raise UsageError(f"{request}: a version is written as in {name}==1.2.3")
 
-    def verify(python: str) -> str:
-        with scratch_folder() as scratch:
-            facts = describe_in_worker(portable_target(registered()[name]), scratch, python, "try_runtime")
-        if isinstance(facts, str):
-            raise UsageError(f"{backend.module} does not import: {facts}")
-        return str(facts["version"])
-
     recipe = backend.install or (backend.distribution + "{}", "numpy", "ml_dtypes")
     try:
-        made = environments.install(backend.distribution, version or backend.default_version, recipe, verify)
-    except (UsageError, OSError) as error:
-        raise UsageError(f"{request} was not installed: {error}") from None
+        made = environments.install(
+            backend.distribution, version or backend.default_version, recipe, partial(_proven, backend)
+        )
+    except (UsageError, ModelError, OSError) as error:
+        advice = f"; {backend.install_advice}" if backend.install_advice and "import" in str(error) else ""
+        raise UsageError(f"{request} was not installed: {str(error).rstrip('.')}{advice}") from None
     if not pinned:
         environments.make_default(backend.distribution, made)
     return name, made
+
+
+def _proven(backend: BackendSpec, python: str) -> str:
+    """Returns the version of the runtime in that Python, once it has run a model rightly."""
+    target = portable_target(registered()[backend.name])
+    with scratch_folder() as scratch, Pool(scratch, 1) as pool:
+        facts = describe_in_worker(target, scratch, python, "try_runtime")
+        if isinstance(facts, str):
+            raise UsageError(f"{backend.module} does not import: {facts}")
+        lane = pool.lane(replace(backend, target=target, python=python), next(iter(backend.paths)))
+        lane.limits = Limits(STARTUP_SECONDS)
+        format, values = backend.formats[0], np.arange(1, 5, dtype=np.float32)
+        with lane.open(Model(FORMATS[format].module("builder").weighted_model(format, (), values))) as loaded:
+            (outcome,) = loaded.run([Case((values,))])
+    if outcome.failure:
+        raise UsageError(f"it does not run a model of one addition: {outcome.failure.explanation}")
+    if not np.array_equal(outcome.outputs, [2 * values]):
+        raise UsageError("it gives a wrong result for a model of one addition")
+    return str(facts["version"])

@@ -24,6 +24,8 @@ class Expectation:
     unbiased: bool = False  # a quantised result that is rounded to nearest, so errors average out
     zero_point: Array | float = 0.0  # of such a result
     unrounded: Callable[[], tuple[Array, Array]] | None = None  # see `Exact`
+    # Of a dequantised result: what its levels may be, the value of level 0, and that of one step.
+    levels: tuple[Expectation, Array, Array] | None = None
 
     def violations(self, actual: Array) -> Array:
         """The elements of `actual`, of the right shape and type, that no correct kernel gives."""

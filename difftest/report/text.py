@@ -128,7 +128,8 @@ def finding_lines(finding: Finding) -> list[str]:
             f"  smallest failing part: {', '.join(f'{item.index} {item.name}' for item in finding.part)}"
         )
     if len(finding.lanes) > 1:
-        lines.append(f"  {'also on' if finding.lane else 'against'} {', '.join(finding.lanes[1:])}")
+        label, others = ("also on", finding.lanes[1:]) if finding.lane else ("the lanes:", finding.lanes)
+        lines.append(f"  {label} {', '.join(others)}")
     if finding.also_at:
         places = ", ".join(str(item.index) for item in finding.also_at[:10])
         more = ", ..." if len(finding.also_at) > 10 else ""

@@ -15,6 +15,8 @@ from ..graph import ABSENT, Array, Graph, Operator, Subgraph, Tensor
 from ..storage import as_constant, dtype_name
 from .writer import DEFAULT_OPSET
 
+_OLD_OPSET = 14  # which runtimes of several years ago load too
+
 
 class OnnxBuilder:
     """Tensors are handed out as their indices."""
@@ -105,14 +107,14 @@ def new_builder(format: str, opset: int) -> OnnxBuilder:
 
 
 def copying_model(format: str, avoided: Collection[str], value: Array, quantization: object) -> Graph:
-    model = OnnxBuilder()
+    model = OnnxBuilder(_OLD_OPSET)
     name, numbers = ("Unsqueeze", [0]) if "Reshape" in avoided else ("Reshape", [value.size])
     model.output(model.op(name, [model.input(value.shape, dtype_name(value)), np.array(numbers, np.int64)]))
     return model.graph()
 
 
 def weighted_model(format: str, avoided: Collection[str], weights: Array) -> Graph:
-    model = OnnxBuilder()
+    model = OnnxBuilder(_OLD_OPSET)
     model.output(
         model.op("Mul" if "Add" in avoided else "Add", [model.input(weights.shape), weights], weights.shape)
     )

@@ -14,7 +14,6 @@ from . import wire
 from .terms import CAPTURES, SUBGRAPH, TYPE_CODES, UNKNOWN, is_reserved, package
 
 DEFAULT_OPSET = 21
-_IR_VERSION = 10  # of that opset
 _INLINE_LIMIT = 2**31 - 2**26  # protobuf ends at 2 GiB
 _LEAST_ALIGNED = 128  # bytes. No runtime uses a smaller constant in place.
 _ALIGNMENT = 8  # of the widest element
@@ -32,14 +31,10 @@ def write(graph: Graph, format: str, path: Path | None = None) -> list[bytes | m
             for constant, offset in writer.external.items():
                 file.writelines([bytes(offset - file.tell()), constant.raw.data])
     opsets = graph.extras.get("opsets", {"": DEFAULT_OPSET})
-    model = onnx.ModelProto(
-        # Before version 4, each initialiser had to be an input too.
-        ir_version=max(graph.extras.get("ir_version", _IR_VERSION), 4),
-        producer_name="difftest",
-        opset_import=[
-            onnx.OperatorSetIdProto(domain=name, version=version) for name, version in opsets.items()
-        ],
-    )
+    imports = [onnx.OperatorSetIdProto(domain=name, version=version) for name, version in opsets.items()]
+    ir_version = graph.extras.get("ir_version") or onnx.helper.find_min_ir_version_for(imports, True)
+    # Before version 4, each initialiser had to be an input too.
+    model = onnx.ModelProto(ir_version=max(ir_version, 4), producer_name="difftest", opset_import=imports)
     body: list[bytes | memoryview] = [main.SerializeToString()]
     size = len(body[0])
     for proto, raw in writer.weights:

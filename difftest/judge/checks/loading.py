@@ -60,7 +60,8 @@ class Loading(Check):
     def describe(self, violation: Violation, at: str) -> str:
         assert self.other is not None
         how = self.other.backend.paths[self.other.path].description
-        return f"fails to load a valid model{at}, which {self.other.name} runs ({how}): {violation.detail}"
+        message = violation.detail.rstrip(".")
+        return f"fails to load a valid model{at}, which {self.other.name} runs ({how}): {message}"
 
     def identity(self, kind: Kind, operator: str) -> tuple[str, ...]:
         return f"{kind.value} at load", operator
