@@ -25,7 +25,11 @@ from . import NotRunError, Ratio
 # Alone, this is rounding: the expected result is then still within our bound or spread.
 BEYOND_TOLERANCE = "our result is outside the case's tolerance"
 # Expected results that are written out to four decimals, so that only the case's tolerance applies.
-_ABBREVIATED = ("test_averagepool_2d_ceil_last_window_starts_on_pad",)
+_ABBREVIATED = (
+    "test_averagepool_2d_ceil_last_window_starts_on_pad",
+    "test_roialign_aligned_false",
+    "test_roialign_aligned_true",
+)
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,7 @@ class Operator:
     number: int | None = None  # its index in the file, where that is not its position in the subgraph
     # Its name in the file: an ONNX node's, or that of a TFLite operator's first output. A .pte file has none.
     node: str = ""
+    output_places: tuple[int, ...] = ()  # of its outputs among all that it can give, if some are left out
 
     @property
     def operands(self) -> tuple[int, ...]:

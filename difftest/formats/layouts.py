@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from .graph import Array, Constant, Graph, Subgraph, Tensor
+from .pte.xnnpack_writer import with_calls
 from .storage import PACKED_BITS, constant_value, dense_bytes, is_float
 from .tflite import plan
 
@@ -16,13 +17,15 @@ _LEAST_EXTERNAL = 128  # bytes
 
 
 def relaid(graph: Graph, layout: str) -> Graph:
-    return _REWRITES[layout](graph) if layout else graph
+    """The constants inside a delegate stay where they are."""
+    return _REWRITES[layout](with_calls(graph)) if layout else graph
 
 
 def fed_values(graph: Graph, layout: str) -> dict[int, list[Array]]:
     """By subgraph: the values of the inputs that the layout adds after the model's own."""
     if layout != "as-inputs":
         return {}
+    graph = with_calls(graph)
     return {
         number: [constant_value(graph.subgraphs[number].tensors[index]) for index in indices]
         for number, indices in _feedable(graph).items()

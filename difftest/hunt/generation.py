@@ -78,7 +78,7 @@ def check_operators(formats: Collection[str], operators: Collection[str]) -> Non
 
 
 def _plain(name: str) -> str:
-    return name.rpartition("::")[2].lower()
+    return name.rpartition("::")[2].rpartition(".")[2].lower()
 
 
 def can_follow(first: str, second: str) -> bool:

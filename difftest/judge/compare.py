@@ -14,7 +14,7 @@ from ..cases.schedule import Schedule
 from ..formats.graph import Array
 from ..lanes import spill
 from ..lanes.discovery import EXPECTED, REFERENCE
-from ..lanes.outcome import NOT_RUN, FailureKind, Outcome
+from ..lanes.outcome import NOT_RUN, Failure, FailureKind, Outcome
 from ..lanes.pool import Pool
 from .bytediff import identical
 from .check import Check
@@ -88,6 +88,9 @@ class Comparer:
         with self.deadline.keeping_results():
             self._run_batches(batch, batches, until, least, advance)
         self.pool.wait()
+        for tally in self.tallies.values():
+            if tally.is_running and tally.refused_cases and not tally.runs and not tally.failed:
+                tally.refusal = Failure(FailureKind.REFUSED, tally.error)
         running = [tally for tally in self.tallies.values() if tally.is_running]
         for tally in running:
             with tally.in_time("had run its cases"):
@@ -184,6 +187,9 @@ class Comparer:
         dropped = False
         for name, results in outcomes.items():
             tally, failure = self.tallies[name], results[0].failure
+            backend = tally.loaded.lane.backend
+            if backend.is_script or backend.static_shapes:  # these refuse single cases
+                continue
             if failure and failure.kind is FailureKind.REFUSED and len(tally.loaded.model.graph.entries) == 1:
                 tally.refusal, dropped = failure, True
         return dropped

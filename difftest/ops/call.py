@@ -63,6 +63,17 @@ class Call:
     def output(self, position: int = 0) -> Tensor:
         return self.subgraph.tensors[self.operator.outputs[position]]
 
+    @property
+    def output_count(self) -> int:
+        """How many results the kernel must give, with those that the model leaves out before its last."""
+        return max(self.operator.output_places, default=len(self.operator.outputs) - 1) + 1
+
+    def seen(self, place: int, shape: tuple[int, ...]) -> Array | None:
+        """Returns the lane's own result in that place, if the judge has one of that shape."""
+        places = self.operator.output_places or range(len(self.operator.outputs))
+        value = dict(zip(places, self.observed or (), strict=False)).get(place)
+        return value if value is not None and value.shape == shape else None
+
     def is_quantized(self, position: int) -> bool:
         return is_quantized(self.tensor(position))
 

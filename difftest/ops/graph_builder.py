@@ -16,6 +16,7 @@ import numpy as np
 
 from ..errors import DifftestError
 from ..formats.graph import Array, Graph, Quantization, Tensor
+from ..formats.pte.xnnpack_schema import NODES
 from ..formats.storage import as_constant, dtype_name, is_float
 from ..formats.table import FORMATS
 from ..formats.tflite.builder import quantized
@@ -253,7 +254,7 @@ class GraphBuilder:
         types = [Out(out or self.scheme) if isinstance(out, str) else out for out in outs]
         arguments = [self._argument(item) for item in operands]
         indices = [self.add(_blank(out), np.zeros(())).index for out in types]
-        if self.format == "pte":
+        if self.format == "pte" and name not in NODES:
             self.model.call(name, arguments, [self._argument(self.values[index]) for index in indices])
         else:
             self.model.operator(name, arguments, indices, **options)

@@ -208,7 +208,7 @@ def _objection(graph: Graph, subgraph: Subgraph, operator: Operator, definition:
         return "it is a custom operator"
     if delegate := operator.options.get("delegate"):
         return (
-            f"only {delegate.name} can see into it; compare the program with its portable form by --against"
+            f"the delegate {delegate.name} is opaque; compare the program with its portable form by --against"
         )
     if definition.kernel is None:
         return "the reference interpreter lacks it"

@@ -113,6 +113,8 @@ class Step:
                 call.state_errors[position] = error
         result = self.definition.kernel(call)
         outputs = [result] if isinstance(result, Exact | Moved) else result
+        if self.operator.output_places and len(outputs) == call.output_count:
+            outputs = [outputs[place] for place in self.operator.output_places]
         if len(outputs) != len(self.output_tensors):
             raise UndefinedError(
                 f"it gives {len(outputs)} outputs, and the model lists {len(self.output_tensors)}"

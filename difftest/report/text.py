@@ -218,7 +218,7 @@ def diff_lines(diff: OutputDiff) -> list[str]:
         f" first at byte {diff.first_offset} = element {list(diff.element)}",
         *(f"  {side.lane:{width}}   {side.hex}   {side.value}" for side in sides),
     ]
-    if diff.max_ulp is not None:
+    if diff.max_ulp is not None and diff.max_abs is not None:
         lines.append(f"  largest difference: {diff.max_abs:.6g} absolute, {diff.max_ulp} ULP")
     elif diff.max_steps is not None:
         lines.append(f"  largest difference: {count(diff.max_steps, 'step')}")

@@ -181,7 +181,8 @@ def test_broken_plugins_spoil_only_runs_that_name_them(tmp_path):
 @pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
 def test_lost_output_costs_no_report_and_is_no_mismatch(tmp_path, redirection):
     add_model(tmp_path / "add.tflite")
-    line = f"'{sys.executable}' -m difftest --model add.tflite --backend litert --cases 2 --json r.json {redirection}"
+    line = f"'{sys.executable}' -m difftest --model add.tflite --backend litert --cases 2"
+    line += f" --json r.json {redirection}"
     ended = subprocess.run(line, shell=True, cwd=tmp_path, capture_output=True, text=True)
     assert ended.returncode == 2 and "standard output" in ended.stderr and "Traceback" not in ended.stderr
     assert json.loads((tmp_path / "r.json").read_text())["models"][0]["verdict"] == "identical"

@@ -59,7 +59,10 @@ class OnnxBuilder:
             for item in inputs
         )
         options = {key: self._stored(value) for key, value in attributes.items()}
-        self.operators.append(Operator(name, operands, tuple(outputs), options, version=self._opset))
+        places, version = options.pop("output_places", ()), 1 if "." in name else self._opset
+        self.operators.append(
+            Operator(name, operands, tuple(outputs), options, version=version, output_places=places)
+        )
 
     def op(
         self,
@@ -86,7 +89,8 @@ class OnnxBuilder:
         body = Subgraph(
             "main", tuple(self.tensors), tuple(self.operators), tuple(self.inputs), tuple(self.outputs)
         )
-        return Graph("onnx", (body,), extras={"opsets": {"": self._opset}})
+        domains = {operator.name.rpartition(".")[0]: 1 for operator in self.operators}
+        return Graph("onnx", (body,), extras={"opsets": domains | {"": self._opset}})
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         write_model(self.graph(), Path(path))

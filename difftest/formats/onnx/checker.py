@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
+from .terms import MICROSOFT
+from .unknown_operators import unknown_nodes
+
 # Exporters and optimisers write these on purpose, and runtimes load them.
 _HABITS = re.compile(
     r"Field '(shape|type)' of '(type|value_info)' is required|Field 'name' of 'graph'|No Op registered"
@@ -28,6 +31,11 @@ def objections_to(model: Any) -> Objections:
         return Objections()  # the checker would hold it to older definitions
     for tensor in _tensors(model.graph):
         _excuse_missing_data(tensor)
+    for node in unknown_nodes(model):
+        if not node.domain:  # or the checker would stop at it
+            node.domain = MICROSOFT
+            if all(item.domain != MICROSOFT for item in model.opset_import):
+                model.opset_import.add(domain=MICROSOFT, version=1)
     try:
         onnx.checker.check_model(model)
     except Exception as error:  # it raises several types

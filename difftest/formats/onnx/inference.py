@@ -12,8 +12,7 @@ import psutil
 from ...processes import wire
 from ...processes.child import Death, Limits, Service
 from .checker import Objections, objections_to
-
-STANDARD = ("", "ai.onnx")  # domains
+from .unknown_operators import guess_types
 
 _SECONDS = 30
 _MEMORY_BYTES = 2**30  # and `_GROWTH` times the model's
@@ -56,28 +55,12 @@ def _inferred(model: Any) -> Any:
             model = inliner.inline_local_functions(model)
         for _ in range(len(model.graph.node) + 1):
             model = shape_inference.infer_shapes(model)
-            if not _guess_types(model.graph):
+            if not guess_types(model):
                 break
     names = {item.name for item in copied}
     for proto in (item for item in model.graph.initializer if item.name in names):
         proto.data_location = proto.EXTERNAL
     return model
-
-
-def _guess_types(graph: Any) -> bool:
-    known = {
-        item.name: item.type.tensor_type.elem_type
-        for item in (*graph.input, *graph.value_info, *graph.output)
-    }
-    known |= {item.name: item.data_type for item in graph.initializer}
-    guessed = False
-    for node in graph.node:
-        like = known.get(node.input[0]) if node.input and node.domain not in STANDARD else None
-        for name in node.output if like else ():
-            if name and name not in known:
-                graph.value_info.add(name=name).type.tensor_type.elem_type = known[name] = like
-                guessed = True
-    return guessed
 
 
 class _Server:

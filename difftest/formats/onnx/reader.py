@@ -15,8 +15,8 @@ from ..storage import as_constant, dtype_name
 from ..validation import MAX_NESTING
 from . import wire
 from .constants import Constants
-from .inference import STANDARD, release, with_types
-from .terms import CAPTURES, DTYPES, OBJECTIONS, SUBGRAPH, UNKNOWN, is_reserved, package
+from .inference import release, with_types
+from .terms import CAPTURES, DTYPES, OBJECTIONS, STANDARD, SUBGRAPH, UNKNOWN, is_reserved, package
 
 LEFT_IN_PLACE = 256  # bytes. Shape inference reads smaller constants, such as shapes and axes.
 _LARGE = 2**24  # bytes of a file. Such a model is read once, and needs the memory.
@@ -185,17 +185,18 @@ class _Scope:
             self._reader.subgraphs[place] = scope.finish(captures)
             options[CAPTURES] = len(captures)
         inputs = tuple(self.find(item) if item else ABSENT for item in (*node.input, *captures))
-        given = list(node.output)
-        while given and not given[-1]:
-            given.pop()
-        outputs = tuple(self._declare(item) if item else self._left_out() for item in given)
-        table = "RandomOptions" if name in _RANDOM else ""
-        version = self._reader.opsets.get(domain, 1)
-        return Operator(name, inputs, outputs, options, table, version, number=number, node=_text(node.name))
-
-    def _left_out(self) -> int:
-        self._tensors.append(Tensor("", UNKNOWN, (), is_ranked=False))
-        return len(self._tensors) - 1
+        places = tuple(place for place, item in enumerate(node.output) if item)
+        return Operator(
+            name,
+            inputs,
+            tuple(self._declare(node.output[place]) for place in places),
+            options,
+            "RandomOptions" if name in _RANDOM else "",
+            self._reader.opsets.get(domain, 1),
+            number=number,
+            node=_text(node.name),
+            output_places=places if places != tuple(range(len(places))) else (),
+        )
 
     def _constant(self, node: Any) -> Tensor | None:
         if len(node.attribute) != 1 or len(node.output) != 1:

@@ -44,6 +44,15 @@ DTYPES = {
 }
 TYPE_CODES = {name: code for code, name in DTYPES.items()}
 
+STANDARD = ("", "ai.onnx")  # domains
+MICROSOFT = "com.microsoft"
+
+
+def is_of_onnxruntime(name: str, opset: int) -> bool:
+    """Two of ONNX Runtime's own operators stand in the standard domain."""
+    is_early = name == "LayerNormalization" and opset < 17
+    return is_early or name == "SimplifiedLayerNormalization" or name.startswith(f"{MICROSOFT}.")
+
 
 def is_reserved(attribute: str) -> bool:
     """To a Graph, these names mean control flow, so the option's name gets one more underscore."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -86,12 +87,8 @@ class _Writer:
         used = [*own, *body.outputs, *(index for item in body.operators for index in item.operands)]
         written = [index for item in body.operators for index in item.outputs]
         for index in dict.fromkeys([*used, *written]):
-            is_left_out = index not in used and (body.tensors[index].name, body.tensors[index].dtype) == (
-                "",
-                UNKNOWN,
-            )
             if index not in names:
-                names[index] = "" if is_left_out else self._unique(body.tensors[index].name)
+                names[index] = self._unique(body.tensors[index].name)
         proto = self._onnx.GraphProto(name=body.name or "graph")
         for index in dict.fromkeys(used):
             if body.tensors[index].constant is not None and index not in body.inputs:
@@ -160,9 +157,9 @@ class _Writer:
 
         count = len(operator.inputs) - operator.options.get(CAPTURES, 0)
         domain, _, kind = operator.name.rpartition(".")
-        node = self._onnx.NodeProto(
-            op_type=kind, input=named(operator.inputs[:count]), output=named(operator.outputs)
-        )
+        given = dict(zip(operator.output_places or itertools.count(), operator.outputs, strict=False))
+        outputs = [given.get(place, ABSENT) for place in range(max(given, default=-1) + 1)]
+        node = self._onnx.NodeProto(op_type=kind, input=named(operator.inputs[:count]), output=named(outputs))
         if operator.node:  # ONNX Runtime refuses two nodes of one name
             node.name = _claimed(operator.node, self._node_names)
         if domain:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..files import write_model
-from ..graph import Array, Graph, Operator, Signature, Subgraph, Tensor
+from ..graph import ABSENT, Array, Graph, Operator, Signature, Subgraph, Tensor
 from ..storage import as_constant, dtype_name
 from .method_reader import primitive
 from .terms import ET_VIEW, In, Listed, Tail
@@ -96,6 +96,13 @@ class MethodBuilder:
         output = self.tensor(shape, dtype or (like.dtype if like else "float32"), dynamic)
         self.call(kernel, args, [output])
         return output
+
+    def operator(
+        self, node: str, inputs: Sequence[Value | None], outputs: Sequence[int], **fields: Any
+    ) -> None:
+        """Adds a node of the XNNPACK delegate, such as "XNNAdd"."""
+        operands = tuple(ABSENT if item is None else item.index for item in inputs)
+        self.operators.append(Operator(node, operands, tuple(outputs), fields))
 
     def append(self, operator: Operator) -> None:
         """For instructions that are no kernel calls; see `terms`."""

@@ -20,10 +20,13 @@ _SCALARS = {
     "bool": "?",
     "byte": "b",
     "ubyte": "B",
+    "short": "h",
+    "ushort": "H",
     "int": "i",
     "uint": "I",
     "long": "q",
     "ulong": "Q",
+    "float": "f",
     "double": "d",
 }
 BYTES = "bytes"  # a [ubyte] that is kept in place, as a Constant
@@ -106,7 +109,7 @@ class _Decoder:
 
 def _absent(kind: str) -> Any:
     if kind in _SCALARS:
-        return {"bool": False, "double": 0.0}.get(kind, 0)
+        return {"bool": False, "float": 0.0, "double": 0.0}.get(kind, 0)
     if kind == BYTES:
         return Constant(np.zeros(0, np.uint8))
     return "" if kind == "string" else () if kind.startswith("[") else None

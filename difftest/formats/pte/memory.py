@@ -102,8 +102,17 @@ def placements(body: Subgraph) -> tuple[dict[int, Placement | None], list[int]]:
     arenas += [0] * (2 - len(arenas))
     views = {item.outputs[0]: item for item in body.operators if item.name in (VIEW, ET_VIEW)}
     places: dict[int, Placement | None] = {}
+    used = {
+        *body.inputs,
+        *body.outputs,
+        *(at for item in body.operators for at in (*item.inputs, *item.outputs)),
+    }
     for index, tensor in enumerate(body.tensors):
-        if tensor.is_primitive or (tensor.constant is not None and not tensor.is_variable):
+        if (
+            index not in used
+            or tensor.is_primitive
+            or (tensor.constant is not None and not tensor.is_variable)
+        ):
             places[index] = None
         elif keeps_plan and (tensor.extras.get("placement") or not _was_constant(body, index)):
             places[index] = tensor.extras.get("placement")

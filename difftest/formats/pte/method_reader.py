@@ -9,19 +9,22 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...errors import ModelError
-from ..graph import Operator, Subgraph, Tensor
+from ..graph import Constant, Operator, Subgraph, Tensor
 from ..storage import as_constant, dtype_name
 from ..validation import item_at
 from .flat import Table
 from .memory import check_plan, lies_on, with_views_and_state
 from .schema import LITERAL_LISTS, PRIMITIVES
 from .terms import COPY_INDEX, DELEGATE, ET_VIEW, JUMP, MOVE, Delegate, In, Listed, Out, Tail
+from .xnnpack_reader import with_nodes
 
 
 class Program(Protocol):
     def tensor(self, table: Table, index: int) -> Tensor: ...
 
     def delegate(self, table: Table, scratch: Sequence[Table]) -> Delegate: ...
+
+    def named_data(self) -> dict[str, Constant]: ...
 
 
 def primitive(value: bool | int | float | str | None, name: str) -> Tensor:
@@ -77,9 +80,8 @@ class MethodReader:
             extras,
         )
         check_plan(body)
-        return _with_relative_jumps(
-            with_views_and_state(body, len(self._instructions)), len(self._instructions)
-        )
+        body = with_nodes(with_views_and_state(body, len(self._instructions)), self._program.named_data())
+        return _with_relative_jumps(body, len(self._instructions))
 
     def _value(self, index: int) -> Table:
         value: Table = item_at(self._values, index, "value")

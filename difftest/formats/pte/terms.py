@@ -6,10 +6,11 @@ be written more than once. A scalar that is computed, or is an input or output, 
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from ..graph import Constant
+from ..graph import Array, Constant, Tensor
 
 # Operators that are no kernel calls.
 MOVE = "move"
@@ -66,3 +67,32 @@ class Placement(NamedTuple):
 
     arena: int
     offset: int
+
+
+# The nodes of an XNNPACK delegate are operators too, with the names and the fields of its schema. Their
+# `number` is that of the call. A copy stands wherever the program and the delegate see a tensor differently.
+COPY = "XNNCopy"
+PARTITION = "partition"  # the option that holds the call which a node came from
+LIMITS = "limits"  # of its result
+DYNAMIC = "dynamic"  # its first operand is rounded to 8 bits, with one scale for that many last axes
+
+
+class Blocks(NamedTuple):
+    """In `extras["blocks"]` of a tensor that holds two weights of 4 bits in each byte. Level 8 is zero."""
+
+    depth: int
+    scales: Array  # by channel and block
+    length: int  # of a block, or 0 for one scale for each channel
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """A delegate call as its file has it, so that it can be written back unchanged."""
+
+    delegate: Delegate
+    size: int  # in operators
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+    def __repr__(self) -> str:
+        return self.delegate.name

@@ -18,6 +18,7 @@ from .memory import placements
 from .schema import BOUNDED, DTYPES, EXTERNAL, IN_SEGMENT, LITERAL_LISTS, PRIMITIVES, PROGRAM, STATIC
 from .segments import SegmentWriter, padding
 from .terms import DELEGATE, JUMP, MOVE, VIEW, In, Listed, Out, Placement, Tail
+from .xnnpack_writer import with_calls
 
 _HEADER = struct.Struct("<4sI3Q")
 _SCALAR_TYPES = {name: code for code, name in DTYPES.items()}
@@ -25,7 +26,7 @@ _KINDS = {bool: "Bool", int: "Int", float: "Double", str: "String"}
 
 
 def write(graph: Graph, format: str, path: Path | None = None) -> list[memoryview]:
-    program = _Program(graph)
+    program = _Program(with_calls(graph))
     if program.external:
         if path is None:
             raise UnsupportedError("a program with external constants needs a path, for its .ptd file")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -35,3 +36,18 @@ def tanh_of(result: Exact) -> Exact:
         return (0.0 if inner_bound is None else inner_bound(arithmetic)) + 16 * arithmetic.unit
 
     return replace(result, value=np.tanh(result.value), bound=bound)
+
+
+def followed(result: Exact, function: Callable[[Array], Exact], slope: Array | float) -> Exact:
+    """Applies an element-wise kernel, which magnifies the rounded result's error by at most `slope`."""
+    outer = function(result.value)
+
+    def bound(arithmetic: Arithmetic) -> Array:
+        inner, own = (item.bound(arithmetic) if item.bound else 0.0 for item in (result, outer))
+        size = np.abs(result.value)
+        error = own + slope * (inner + arithmetic.unit * size + arithmetic.tiny)
+        return np.where(size + inner <= arithmetic.largest, error, np.inf)
+
+    return replace(
+        outer, bound=bound, undefined=outer.undefined | result.undefined | ~np.isfinite(result.value)
+    )

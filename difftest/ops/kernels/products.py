@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -31,6 +32,11 @@ class Weights:
     def shape(self) -> tuple[int, ...]:
         return self.stored.shape
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether to count every weight as a term, which saves a pass over them."""
+        return self.zero is None and bool(self.stored.all())
+
     def swapaxes(self, first: int, second: int) -> Weights:
         scale, zero = (
             part if part is None else part.swapaxes(first, second) for part in (self.scale, self.zero)
@@ -49,10 +55,10 @@ class Weights:
         return block
 
     def blocks(self, axis: int | None, dtype: DTypeLike = np.float64) -> Iterator[Array]:
-        if axis is None or self.stored.size <= BLOCK:
+        if axis is None or math.prod(self.shape) <= BLOCK:
             yield self.real((), dtype)
             return
-        count = max(BLOCK * self.shape[axis] // self.stored.size, 1)
+        count = max(BLOCK * self.shape[axis] // math.prod(self.shape), 1)
         for start in range(0, self.shape[axis], count):
             yield self.real((*[slice(None)] * axis, slice(start, start + count)), dtype)
 
@@ -121,7 +127,7 @@ def sum_of_products(
         if bias is not None:
             along_rows(np.add, total, np.abs(bias))
         nonzero = (x != 0).astype(np.float32)
-        if is_large and channel_axis is not None and weights.zero is None and weights.stored.all():
+        if is_large and channel_axis is not None and weights.is_dense:
             one_channel = [1 if axis == channel_axis else size for axis, size in enumerate(weights.shape)]
             roundings = product(nonzero, np.ones(one_channel, np.float32))
         else:

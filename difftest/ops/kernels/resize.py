@@ -25,6 +25,7 @@ class Sampling:
     after: float = 0.0
     cancelled: float = 0.0  # the size of rounded terms that `after` is the difference of
     rounds_up: bool = False  # to find the nearest element
+    length: float = 1.0  # of the result before it is rounded to `count`; only a filter needs it
 
     @property
     def scale(self) -> float:

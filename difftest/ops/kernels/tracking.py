@@ -25,6 +25,22 @@ class Estimate:
     def reach(self) -> Array:
         return np.asarray(np.abs(self.value) + self.error)
 
+    def moved(self, move: Callable[[Array], Array]) -> Estimate:
+        """`move` only rearranges elements."""
+        with OPERANDS_MUST_FIT:
+            error = move(np.broadcast_to(self.error, self.value.shape)) if np.ndim(self.error) else self.error
+            return Estimate(move(self.value), error)
+
+
+def joined(parts: Sequence[Estimate], axis: int) -> Estimate:
+    with OPERANDS_MUST_FIT:
+        value = np.concatenate([part.value for part in parts], axis)
+    if not any(np.any(part.error) for part in parts):
+        return Estimate(value)
+    return Estimate(
+        value, np.concatenate([np.broadcast_to(part.error, part.value.shape) for part in parts], axis)
+    )
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -77,8 +93,28 @@ class Tracker:
             count = count + 4 * self.hybrid  # two scales, each rounded and applied
         return self._rounded(value, totals[1], totals[0] + (0 if bias is None else np.abs(bias)), count)
 
+    def of(self, result: Exact) -> Estimate:
+        """Takes another kernel's result, rounded, as the start of a chain."""
+        if self.arithmetic is None:
+            return Estimate(result.value)
+        error = result.bound(self.arithmetic) if result.bound else 0.0
+        return self._rounded(result.value, error, np.abs(result.value))
+
+    def matmul(self, left: Estimate, right: Estimate, extra: int = 0) -> Estimate:
+        """Both factors may be in error. Each term may be rounded `extra` times more."""
+        with OPERANDS_MUST_FIT:
+            value = left.value @ right.value
+        if self.arithmetic is None:
+            return Estimate(value)
+        size = left.reach @ right.reach
+        errors = [np.broadcast_to(item.error, item.value.shape) for item in (left, right)]
+        carried = errors[0] @ right.reach + np.abs(left.value) @ errors[1]
+        count = np.count_nonzero(left.reach, axis=-1, keepdims=True) + extra
+        return self._rounded(value, carried, size, count)
+
     def add(self, first: Estimate, second: Estimate) -> Estimate:
-        value = first.value + second.value
+        with OPERANDS_MUST_FIT:
+            value = first.value + second.value
         if self.arithmetic is None:
             return Estimate(value)
         return self._rounded(value, first.error + second.error, first.reach + second.reach)
@@ -99,6 +135,15 @@ class Tracker:
             return Estimate(value)
         error = first.reach * second.error + np.abs(second.value) * first.error
         return self._rounded(value, error, np.abs(value) + error)
+
+    def divide(self, first: Estimate, second: Estimate) -> Estimate:
+        """It may multiply by an estimate of the reciprocal, which errs by 2.5 ULP."""
+        value = np.asarray(first.value / second.value)
+        if self.arithmetic is None:
+            return Estimate(value)
+        least = np.abs(second.value) - second.error
+        error = np.where(least > 0, (first.error + np.abs(value) * second.error) / least, np.inf)
+        return self._rounded(value, error, np.abs(value) + error, 5)
 
     def complement(self, x: Estimate) -> Estimate:
         return self.add(Estimate(np.ones(())), Estimate(-x.value, x.error))

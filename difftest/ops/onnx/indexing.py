@@ -221,3 +221,41 @@ def _non_zero(call: Call) -> Moved:
 @OPERATORS.generator("NonZero", schemes=("bool", "float32", *WIDE, "uint8"))
 def _generate_non_zero(graph: GraphBuilder, name: str) -> None:
     graph.op(name, [graph.take()], Out("int64", dynamic=True))
+
+
+@OPERATORS.define("Hardmax", since=13)
+def _hardmax(call: Call) -> Exact:
+    x = call.real(0)
+    axis = normalize_axis_index(call.option("axis", -1), x.ndim)
+    is_peak = x == x.max(axis=axis, keepdims=True, initial=-np.inf)
+    undefined = np.broadcast_to(np.isnan(x).any(axis=axis, keepdims=True), x.shape)
+    return Exact((is_peak & (is_peak.cumsum(axis=axis) == 1)).astype(np.float64), undefined=undefined)
+
+
+@OPERATORS.generator("Hardmax", schemes=FLOATS, least_opset=13)
+def _generate_hardmax(graph: GraphBuilder, name: str) -> None:
+    value = graph.take()
+    graph.op(name, [value], axis=graph.axis(value.rank))
+
+
+@sizes.rule(1, indices=True)
+def _valid_lengths(use: Use) -> dict[int, Domain]:
+    return {1: sizes.between(1, use.shape(0)[use.operator.options.get("time_axis", 0)])}
+
+
+@OPERATORS.define("ReverseSequence", inputs=_valid_lengths)
+def _reverse_sequence(call: Call) -> Moved:
+    x, lengths, time = call.stored(0), call.stored(1), call.option("time_axis")
+    if x.ndim < 2 or {time, call.option("batch_axis", 1)} != {0, 1} or lengths.shape != (x.shape[1 - time],):
+        raise UndefinedError(f"its axes and lengths do not fit {list(x.shape)}")
+    indexing.check_indices(lengths, x.shape[time] + 1)
+    steps = np.arange(x.shape[time])[:, None]
+    sources = np.where(steps < lengths, lengths - 1 - steps, steps)
+    return Moved(x.swapaxes(0, time)[sources, np.arange(len(lengths))].swapaxes(0, time))
+
+
+@OPERATORS.generator("ReverseSequence", schemes=ANY_TYPE)
+def _generate_reverse_sequence(graph: GraphBuilder, name: str) -> None:
+    value, time = graph.take(range(2, 5)), graph.option("time axis", (0, 1))
+    lengths = graph.given(int64(graph.random([value.shape[1 - time]], 1, value.shape[time] + 1)))
+    graph.op(name, [value, lengths], time_axis=time, batch_axis=1 - time)

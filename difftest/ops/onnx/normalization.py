@@ -139,7 +139,7 @@ def _generate_channel_norm(graph: GraphBuilder, name: str) -> None:
 
 @OPERATORS.define("LayerNormalization", traits=Trait.ROWWISE)
 def _layer_norm(call: Call) -> list[Exact]:
-    axes, count = tuple(range(_axis(call, -1), call.stored(0).ndim)), len(call.operator.outputs)
+    axes, count = tuple(range(_axis(call, -1), call.stored(0).ndim)), call.output_count
     gamma, beta = call.real(1), call.real(2) if call.has(2) else np.zeros(())
 
     def compute(x: Array) -> list[Exact]:

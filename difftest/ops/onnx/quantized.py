@@ -29,12 +29,12 @@ from .linear import convolve, filters_for, multiply
 SCALE = Domain(2.0**-8, 4)
 
 
-def _floats(call: Call, position: int) -> Array:
+def floats_of(call: Call, position: int) -> Array:
     """Zero if the operand is left out."""
     return call.stored(position).astype(np.float64) if call.has(position) else np.zeros(())
 
 
-def _along(values: Array, shape: tuple[int, ...], axis: int) -> Array:
+def along(values: Array, shape: tuple[int, ...], axis: int) -> Array:
     """One value, or one for each place on that axis."""
     if values.size == 1:
         return values.reshape(())
@@ -45,10 +45,10 @@ def _along(values: Array, shape: tuple[int, ...], axis: int) -> Array:
 
 def _parameter(call: Call, position: int) -> Array:
     """A scale or zero point for the tensor, an axis or blocks, shaped to broadcast against operand 0."""
-    values, shape, axis = _floats(call, position), call.stored(0).shape, call.option("axis", 1)
+    values, shape, axis = floats_of(call, position), call.stored(0).shape, call.option("axis", 1)
     block = call.option("block_size")
     if not block or values.size == 1:
-        return _along(values, shape, axis)
+        return along(values, shape, axis)
     with OPERANDS_MUST_FIT:
         return np.broadcast_to(values.take(np.arange(shape[axis]) // block, axis), shape)
 
@@ -57,13 +57,13 @@ def _coarsest(*dtypes: str) -> Arithmetic:
     return min([FP32, *(OF_DTYPE[name] for name in dtypes if name in OF_DTYPE)], key=lambda item: item.digits)
 
 
-def _levels(call: Call, steps: Array, zero: Array) -> Array:
+def levels_of(call: Call, steps: Array, zero: Array) -> Array:
     return np.asarray(np.clip(np.rint(steps) + zero, *integer_range(call.output().dtype)))
 
 
 @OPERATORS.define("QuantizeLinear", traits=Trait.QUANTIZES, inputs=values.within(SCALE, 1))
 def _quantize(call: Call) -> Exact:
-    x, scale, zero = _floats(call, 0), _parameter(call, 1), _parameter(call, 2)
+    x, scale, zero = floats_of(call, 0), _parameter(call, 1), _parameter(call, 2)
     result = conversion.quantize_to_integers(x, scale, zero, *integer_range(call.output().dtype))
     division = _coarsest(call.tensor(1).dtype, DTYPES.get(call.option("precision"), ""))
 
@@ -73,7 +73,7 @@ def _quantize(call: Call) -> Exact:
         unit = max(arithmetic.unit, division.unit)
         if unit <= FP32.unit:
             return result.bound(arithmetic)
-        low, high = (_levels(call, x / scale * (1 + share * unit), zero) for share in (-3, 3))
+        low, high = (levels_of(call, x / scale * (1 + share * unit), zero) for share in (-3, 3))
         return np.asarray(np.nan_to_num(np.abs(high - low)))
 
     return replace(result, bound=bound)
@@ -84,7 +84,7 @@ def _quantize(call: Call) -> Exact:
 )
 def _dequantize(call: Call) -> Exact:
     scale, zero = _parameter(call, 1), _parameter(call, 2)
-    real = np.asarray((_floats(call, 0) - zero) * scale)
+    real = np.asarray((floats_of(call, 0) - zero) * scale)
     return conversion.dequantize(real, scale, zero, call.tensor(0).dtype)
 
 
@@ -131,9 +131,9 @@ def _quantize_dynamically(call: Call) -> list[Exact]:
     is_near_tie = abs(-low / scale - zero) > 0.5 - slack
     if call.observed and is_near_tie and abs(float(call.observed[2]) + low / scale) < 0.5 + slack:
         zero, is_near_tie = np.float64(call.observed[2]), False
-    reach = _levels(call, x / scale + slack, zero) - _levels(call, x / scale - slack, zero) + is_near_tie
+    reach = levels_of(call, x / scale + slack, zero) - levels_of(call, x / scale - slack, zero) + is_near_tie
     return [
-        Exact(_levels(call, FP32.round(x / FP32.round(scale)), zero), lambda _: reach),
+        Exact(levels_of(call, FP32.round(x / FP32.round(scale)), zero), lambda _: reach),
         Exact(scale, lambda arithmetic: 3 * arithmetic.unit * scale),
         Exact(np.asarray(zero), lambda _: float(is_near_tie)),
     ]
@@ -145,25 +145,25 @@ def _generate_dynamic(graph: GraphBuilder, name: str) -> None:
 
 
 def _per_row(call: Call, position: int) -> Array:
-    values = _floats(call, position)
-    return _along(values, call.stored(0).shape, -2) if values.ndim < 2 else values
+    values = floats_of(call, position)
+    return along(values, call.stored(0).shape, -2) if values.ndim < 2 else values
 
 
-def _per_column(call: Call, position: int) -> Array:
-    values = _floats(call, position)
+def per_column(call: Call, position: int) -> Array:
+    values = floats_of(call, position)
     return values.reshape(()) if values.size == 1 else values
 
 
 def _matrix_sums(call: Call, right: int, zeros: tuple[int, int]) -> Array:
     """In float64, which is exact."""
-    left = _floats(call, 0) - _per_row(call, zeros[0])
-    return multiply(left, _floats(call, right) - _per_column(call, zeros[1])).value
+    left = floats_of(call, 0) - _per_row(call, zeros[0])
+    return multiply(left, floats_of(call, right) - per_column(call, zeros[1])).value
 
 
 def _window_sums(call: Call, right: int, zeros: tuple[int, int], bias: Array | None = None) -> Array:
-    filters = _floats(call, right)
-    filters -= _along(_floats(call, zeros[1]), filters.shape, 0)
-    return convolve(call, _floats(call, 0) - _floats(call, zeros[0]).reshape(()), filters, bias).value
+    filters = floats_of(call, right)
+    filters -= along(floats_of(call, zeros[1]), filters.shape, 0)
+    return convolve(call, floats_of(call, 0) - floats_of(call, zeros[0]).reshape(()), filters, bias).value
 
 
 def _overflows(sums: Array) -> Array:
@@ -181,27 +181,33 @@ def _requantized(call: Call, sums: Array, scale: Array) -> Exact:
     target, zero = _per_row(call, 6), _per_row(call, 7)
     if not all(np.isfinite(part).all() and (part > 0).all() for part in (scale, target)):
         raise UndefinedError("a scale is not positive and finite")
-    steps = sums * scale / target
-    value = _levels(call, steps, zero)
+    return requantized(call, sums * scale / target, zero, _overflows(sums))
+
+
+def requantized(call: Call, steps: Array, zero: Array, undefined: Array | bool = False) -> Exact:
+    """`steps` is the real-valued result, in steps from the zero point."""
+    value = levels_of(call, steps, zero)
     slack = 0.5 + 4 * _coarsest(call.tensor(1).dtype).unit * np.abs(steps)
 
     def bound(_: Arithmetic) -> Array:
         return np.asarray(
-            np.maximum(_levels(call, steps + slack, zero) - value, value - _levels(call, steps - slack, zero))
+            np.maximum(
+                levels_of(call, steps + slack, zero) - value, value - levels_of(call, steps - slack, zero)
+            )
         )
 
-    return Exact(value, bound, _overflows(sums))
+    return Exact(value, bound, undefined)
 
 
 @OPERATORS.define("QLinearMatMul", inputs=values.within(SCALE, 1, 4, 6))
 def _quantized_matmul(call: Call) -> Exact:
-    return _requantized(call, _matrix_sums(call, 3, (2, 5)), _per_row(call, 1) * _per_column(call, 4))
+    return _requantized(call, _matrix_sums(call, 3, (2, 5)), _per_row(call, 1) * per_column(call, 4))
 
 
 @OPERATORS.define("QLinearConv", inputs=values.within(SCALE, 1, 4, 6))
 def _quantized_conv(call: Call) -> Exact:
-    sums = _window_sums(call, 3, (2, 5), _floats(call, 8) if call.has(8) else None)
-    return _requantized(call, sums, _floats(call, 1).reshape(()) * _along(_floats(call, 4), sums.shape, 1))
+    sums = _window_sums(call, 3, (2, 5), floats_of(call, 8) if call.has(8) else None)
+    return _requantized(call, sums, floats_of(call, 1).reshape(()) * along(floats_of(call, 4), sums.shape, 1))
 
 
 def grid_over(graph: GraphBuilder, real: Array) -> Grid:

@@ -1,9 +1,10 @@
-"""Resize, by the nearest element or linearly."""
+"""Resize, by the nearest element, linearly or cubically."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -15,12 +16,12 @@ from ..call import Call
 from ..exact import Exact, Moved, Output, check_size
 from ..graph_builder import GraphBuilder
 from ..inputs import sizes, values
-from ..kernels import resize
+from ..kernels import resize, sampling
 from ..kernels.conversion import computed_in
 from ..kernels.integers import is_integer
 from ..kernels.resize import Sampling
 from . import OPERATORS
-from .generating import BYTES, image, int64, stated
+from .generating import BYTES, FLOATS, image, int64, stated
 
 _TRANSFORMATION = "coordinate_transformation_mode"
 _TRANSFORMATIONS = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
@@ -44,7 +45,7 @@ class _Axis:
 @OPERATORS.objects_to("Resize")
 def _lacks_mode(subgraph: Subgraph, operator: Operator) -> str | None:
     for name, known in (
-        ("mode", ("nearest", "linear")),
+        ("mode", ("nearest", "linear", "cubic")),
         (_TRANSFORMATION, _TRANSFORMATIONS),
         ("nearest_mode", tuple(_NEAREST)),
     ):
@@ -62,12 +63,19 @@ def _lacks_mode(subgraph: Subgraph, operator: Operator) -> str | None:
 )
 def _resize(call: Call) -> Output:
     x, mode, axes = call.stored(0), call.option("mode", "nearest"), _axes(call)
-    if call.option("antialias") and any(axis.length < axis.extent for axis in axes):
-        raise UnsupportedError("the reference interpreter lacks antialiasing")
     samplings = [_sampling(call, axis) for axis in axes]
     if mode == "nearest":
         return _nearest(call, samplings)
     real = x.astype(np.float64)
+    antialias = bool(call.option("antialias")) and any(axis.length < axis.extent for axis in axes)
+    if mode == "cubic" or antialias:
+        if is_integer(x):
+            raise UnsupportedError("ONNX does not say how a filter rounds integers")
+        shape = (
+            partial(sampling.cubic, call.option("cubic_coeff_a", -0.75)) if mode == "cubic" else sampling.tent
+        )
+        result = sampling.filtered(real, samplings, shape, antialias, bool(call.option("exclude_outside")))
+        return computed_in(result, FP32) if x.dtype == np.float64 else result
     result = resize.resize_linear(real, samplings)
     inner = result.bound
     assert inner is not None
@@ -82,10 +90,15 @@ _TRANSFORMATIONS_LAYERS = ("asymmetric", "align_corners", "pytorch_half_pixel", 
 
 @OPERATORS.generator("Resize", schemes=("float32", "float16", "int32", *BYTES))
 def _generate_resize(graph: GraphBuilder, name: str) -> None:
-    value, mode = image(graph), graph.option("mode", ("nearest", "linear"))
+    value, mode = (
+        image(graph),
+        graph.option("mode", ("nearest", "linear", "cubic")[: 2 + (graph.scheme in FLOATS)]),
+    )
     options = stated(graph, coordinate_transformation_mode=_TRANSFORMATIONS_LAYERS[: 3 + (graph.opset >= 19)])
     if mode == "nearest":
         options |= stated(graph, nearest_mode=("floor", "ceil", "round_prefer_ceil"))
+    if mode == "cubic":
+        options |= stated(graph, cubic_coeff_a=(-0.5,), exclude_outside=(1,))
     kept = 2
     if graph.opset >= 18 and graph.flag("axes"):
         options["axes"], kept = list(range(2, value.rank)), 0
@@ -134,7 +147,7 @@ def _axes(call: Call) -> list[_Axis]:
 
 
 def _sampling(call: Call, axis: _Axis) -> Sampling:
-    scaled = Sampling(axis.number, axis.count, axis.extent, axis.length)
+    scaled = Sampling(axis.number, axis.count, axis.extent, axis.length, length=axis.length)
     match call.option(_TRANSFORMATION, "half_pixel"):
         case "align_corners" | "pytorch_half_pixel" if axis.count <= 1:
             return replace(scaled, numerator=0)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from typing import Any
 
 from ...formats.graph import ABSENT, Operator, Subgraph
-from ...formats.onnx.terms import CAPTURES, SUBGRAPH, package
-from ..table import Definition
+from ...formats.onnx.terms import CAPTURES, SUBGRAPH, is_of_onnxruntime, package
+from ..table import Definition, Objection
 
 # An older opset is also understood where the operator is defined as in OLDEST_OPSET, or where its record's
 # `since` says that later definitions only added types, negative axes or attributes with harmless defaults.
@@ -18,6 +18,8 @@ _SCHEMA_TYPES = {"float32": "float", "float64": "double"}
 
 
 def objection(record: Definition, subgraph: Subgraph, operator: Operator) -> str | None:
+    if is_of_onnxruntime(operator.name, operator.version):  # their records say what they take
+        return None
     return next(_objections(record.since or OLDEST_OPSET, subgraph, operator), None)
 
 
@@ -70,7 +72,9 @@ def _type_objections(schema: Any, subgraph: Subgraph, operator: Operator) -> Ite
     if not schema.min_output <= len(operator.outputs) <= schema.max_output:
         yield f"it cannot give {len(operator.outputs)} outputs"
     bound: dict[str, str] = {}
-    for formal, index in (*_paired(schema.inputs, inputs), *_paired(schema.outputs, operator.outputs)):
+    given = dict(zip(operator.output_places, operator.outputs, strict=False))
+    outputs = [given.get(place, ABSENT) for place in range(max(given) + 1)] if given else operator.outputs
+    for formal, index in (*_paired(schema.inputs, inputs), *_paired(schema.outputs, outputs)):
         dtype = subgraph.tensors[index].dtype
         if f"tensor({_SCHEMA_TYPES.get(dtype, dtype)})" not in formal.types:
             yield f"in opset {operator.version} its {formal.name} cannot be {dtype}"
@@ -85,3 +89,22 @@ def _paired(formals: Sequence[Any], indices: Sequence[int]) -> list[tuple[Any, i
         for position, index in enumerate(indices)
         if index != ABSENT
     ]
+
+
+def takes(attributes: str, inputs: Collection[int], outputs: int = 1, **defaults: object) -> Objection:
+    """Stands for the schema of one of ONNX Runtime's own operators, which gain options with each release.
+
+    `inputs` are the places that may be filled. The attributes in `defaults` may have only that value.
+    """
+
+    def object_to(subgraph: Subgraph, operator: Operator) -> str | None:
+        for key, value in operator.options.items():
+            if key not in attributes.split() and (key not in defaults or value != defaults[key]):
+                return f'the reference interpreter lacks its attribute "{key}"'
+        for place, index in enumerate(operator.inputs):
+            if index != ABSENT and place not in inputs:
+                return f"the reference interpreter lacks its input {place}"
+        last = max(operator.output_places, default=len(operator.outputs) - 1)
+        return f"the reference interpreter lacks its output {last}" if last >= outputs else None
+
+    return object_to
