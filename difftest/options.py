@@ -22,6 +22,7 @@ from .option_kinds import Form, Kind, Move, located
 
 VALUE_KINDS = ("ordinary", "extreme", "luci")
 PRECISIONS = ("fp32", "fp16", "bf16", "tf32")
+PIXEL_SCALINGS = ("unit", "signed", "raw", "imagenet")
 DEFAULT_PATHS = ("copy", "no-copy")
 DEFAULT_CASES = 100
 DEFAULT_OUT = "difftest-out"
@@ -169,7 +170,14 @@ class Options:
         kinds.FILES,
         (),
         "--data FILE|DIR",
-        "recorded cases: .npz, a recording, ONE's raw or HDF5 files; repeatable",
+        "your own cases: .npy, .npz, images, a folder of them, a recording, ONE's files; repeatable",
+        Scope.ONE_MODEL,
+    )
+    pixels: str | None = _row(
+        kinds.one_of(PIXEL_SCALINGS),
+        None,
+        "--pixels SCALING",
+        f"how images in --data are scaled: {' | '.join(PIXEL_SCALINGS)}",
         Scope.ONE_MODEL,
     )
     against: StrPath | None = _row(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -15,6 +16,7 @@ from ..formats.graph import Graph
 from . import overrides, search
 from .case import Case
 from .expansion import fingerprint
+from .language import DecoderSource
 from .recipes import Recipe, Style, completed, outlines, schedule, simplicity, simplified
 from .space import InputSpace
 
@@ -139,6 +141,21 @@ class CaseSource:
     def _case(call: _Call, number: int, fresh: bool) -> Case:
         inputs = call.space.inputs(call.layout, call.recipes, call.variation)
         return Case(inputs, call.space.subgraph, fresh, number=number)
+
+
+def case_source(
+    graph: Graph,
+    *,
+    seed: int,
+    values: str,
+    ranges: Mapping[str, tuple[float, float]],
+    shapes: Mapping[str, tuple[int, ...]],
+    deadline: Deadline | None = None,
+) -> CaseSource | DecoderSource:
+    if not shapes:
+        with contextlib.suppress(UnsupportedError):
+            return DecoderSource(graph, seed, ranges, deadline or Deadline())
+    return CaseSource(graph, seed=seed, values=values, ranges=ranges, shapes=shapes, deadline=deadline)
 
 
 @lru_cache(8)

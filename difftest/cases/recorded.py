@@ -1,4 +1,4 @@
-"""Recorded cases: .npz files with input_0, input_1.. and optionally output_0, output_1.."""
+"""Reads arrays from .npy and .npz files, and fits them to a model's tensors without changing a value."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import contextlib
 import lzma
 import math
 import os
-import re
 import struct
 import warnings
 import zipfile
@@ -14,17 +13,16 @@ import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tokenize import TokenError
+from typing import IO
 
 import numpy as np
 
 from ..errors import DifftestError, UsageError
-from ..formats.graph import Array, Entry, Graph, Subgraph, Tensor
+from ..formats.graph import Array, Subgraph, Tensor
 from ..formats.storage import PACKED_BITS, integer_range, numpy_dtype
 from ..formats.validation import MAX_TENSOR_BYTES
-from .case import Case, Origin
 from .overrides import shape_misfit
 
-_KEY = re.compile(r"(input|output)_(0|[1-9][0-9]{0,8})")
 # What zipfile and NumPy raise on damaged, encrypted or oddly compressed content.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -45,35 +43,6 @@ def recorded_beside(model_path: str | os.PathLike[str]) -> Path | None:
     model = Path(model_path)
     path = model.parent / f"{model.stem}.io.npz"
     return path if os.path.isfile(path) else None
-
-
-def load_recorded(path: str | os.PathLike[str], graph: Graph) -> Case:
-    """Loads an .npz file as a case for an entry that it fits.
-
-    It prefers an entry whose outputs fit too, then `forward`, then the first.
-    """
-    with open_archive(Path(path)) as archive:
-        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-        arrays = {key: read_array(archive, member) for key, member in members.items() if _KEY.fullmatch(key)}
-    with naming(path):
-        if not arrays:
-            raise UsageError(f"it has no array named input_0, only {list(members)[:5]}")
-        inputs, outputs = _numbered(arrays, "input"), _numbered(arrays, "output")
-        misfits = []
-
-        def rank(entry: Entry) -> tuple[bool, bool]:
-            tensors = graph.subgraphs[entry.subgraph].output_tensors
-            stale = any(map(shape_misfit, tensors, (array.shape for array in outputs)))
-            return stale, entry.key != "forward"
-
-        for entry in sorted(graph.entries, key=rank):
-            try:
-                fitted, expected = fit_entry(inputs, outputs, graph.subgraphs[entry.subgraph])
-            except UsageError as invalid:
-                misfits.append(invalid)
-            else:
-                return Case(fitted, entry.subgraph, True, Origin.RECORDED, 0, expected, os.fspath(path))
-        raise misfits[0]
 
 
 @contextlib.contextmanager
@@ -105,31 +74,35 @@ def read_arrays(path: Path) -> dict[str, Array]:
 
 
 def read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
-    """Reads one array of an archive. It checks the header first, as NumPy allocates whatever that claims."""
-    name = member.filename.removesuffix(".npy")
     with archive.open(member) as file:
-        is_first_version = np.lib.format.read_magic(file) == (1, 0)
-        read = (
-            np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-        )
-        shape, _, dtype = read(file)
-        if dtype.hasobject:
-            raise UsageError(f"{name} holds pickled objects, which are never loaded")
-        size = math.prod(size or 1 for size in shape) * max(dtype.itemsize, 1)
-        if size > MAX_TENSOR_BYTES:
-            raise UsageError(f"{name} is beyond the memory limit of {MAX_TENSOR_BYTES >> 30} GiB a tensor")
-        if math.prod(shape) * dtype.itemsize > member.file_size:
-            raise UsageError(f"{name} is cut short")
-        file.seek(0)
-        return np.lib.format.read_array(file, allow_pickle=False)
+        return _array_in(file, member.filename.removesuffix(".npy"), member.file_size)
 
 
-def _numbered(arrays: dict[str, Array], role: str) -> list[Array]:
-    keys = [f"{role}_{number}" for number in range(sum(key.startswith(role) for key in arrays))]
-    for key in keys:
-        if key not in arrays:
-            raise UsageError(f"{key} is missing")
-    return [arrays[key] for key in keys]
+def read_npy(path: Path) -> Array:
+    with naming(path):
+        if path.exists() and not path.is_file():
+            raise UsageError("not a regular file")
+        try:
+            with path.open("rb") as file:
+                return _array_in(file, "it", path.stat().st_size)
+        except _DAMAGE as error:
+            raise UsageError(f"not a readable .npy file: {error}") from None
+
+
+def _array_in(file: IO[bytes], name: str, length: int) -> Array:
+    """Checks the header first, since NumPy allocates whatever that claims."""
+    is_first_version = np.lib.format.read_magic(file) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    shape, _, dtype = read(file)
+    if dtype.hasobject:
+        raise UsageError(f"{name} holds pickled objects, which are never loaded")
+    size = math.prod(size or 1 for size in shape) * max(dtype.itemsize, 1)
+    if size > MAX_TENSOR_BYTES:
+        raise UsageError(f"{name} is beyond the memory limit of {MAX_TENSOR_BYTES >> 30} GiB a tensor")
+    if math.prod(shape) * dtype.itemsize > length:
+        raise UsageError(f"{name} is cut short")
+    file.seek(0)
+    return np.lib.format.read_array(file, allow_pickle=False)
 
 
 def fit_entry(
@@ -167,7 +140,8 @@ def _reshaped(array: Array, tensor: Tensor, is_input: bool) -> Array:
         # Files often declare an output as a scalar when they mean "unknown".
         return array.reshape(tensor.shape) if is_input or tensor.shape else array
     if is_input:
-        raise UsageError(cause)
+        is_permuted = sorted(array.shape) == sorted(tensor.shape)
+        raise UsageError(cause + "; its axes seem to be in another order, as NHWC against NCHW" * is_permuted)
     return array  # declared output shapes can be stale, so the comparison decides
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -15,19 +15,15 @@ from ..formats.files import mapped
 from ..formats.graph import Graph
 from ..formats.model import open_model
 from ..formats.pte import bundle
+from ..formats.search import walk
 from .case import Case, Origin
 from .hdf5_files import NEEDS_H5PY, expected_beside, has_h5py, is_hdf5, load_hdf5
 from .raw_files import load_raw, raw_files, raw_prefix
-from .recorded import fit_entry, load_recorded, naming, recorded_beside
+from .recorded import fit_entry, naming, recorded_beside
 from .recording import Header, content_hash, load_recording, read_header
+from .samples import Recorded, is_sample, is_test_data, load_samples
 
 _TEST_INPUT = Path("metadata", "tc", "input.h5")
-
-
-@dataclass
-class Recorded:
-    cases: list[Case] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
 
 def recorded_files(model: str | os.PathLike[str], data: Sequence[str]) -> list[Path]:
@@ -40,17 +36,18 @@ def recorded_files(model: str | os.PathLike[str], data: Sequence[str]) -> list[P
     for source in search.named(data) + search.beside():
         prefix = raw_prefix(source)
         files += [source, expected_beside(source)] if prefix is None else list(raw_files(prefix))
+        files += source.glob("*.pb") if is_test_data(source) else ()
     return list(dict.fromkeys(file for file in files if file and not os.path.isdir(file)))
 
 
-def load_named(model: Path, graph: Graph, data: Sequence[str]) -> Recorded:
+def load_named(model: Path, graph: Graph, data: Sequence[str], pixels: str | None = None) -> Recorded:
     """Loads the cases that `--data` names. At least some of them must belong to this model."""
-    search = _Search(model)
+    search = _Search(model, pixels)
     return search.load(search.named(data), graph, data)
 
 
-def load_all(model: Path, graph: Graph, data: Sequence[str]) -> Recorded:
-    search = _Search(model)
+def load_all(model: Path, graph: Graph, data: Sequence[str], pixels: str | None = None) -> Recorded:
+    search = _Search(model, pixels)
     named = search.named(data)
     found = search.load(named, graph, data)
     found.cases += bundled_cases(model, graph)
@@ -68,8 +65,9 @@ def load_all(model: Path, graph: Graph, data: Sequence[str]) -> Recorded:
 
 
 class _Search:
-    def __init__(self, model: Path) -> None:
-        self._model = model.absolute()
+    def __init__(self, model: Path, pixels: str | None = None) -> None:
+        self._model, self._pixels = model.absolute(), pixels
+        self._left_out: list[Path] = []  # files in a folder of samples that are none
 
     @cached_property
     def _hash(self) -> str:
@@ -82,7 +80,7 @@ class _Search:
         sources = []
         for item in data:
             path = Path(item).absolute()
-            sources += self._in_folder(path) if os.path.isdir(path) else [path]
+            sources += self._in_folder(path) if os.path.isdir(path) and not is_test_data(path) else [path]
         return list({_identity(source): source for source in sources}.values())
 
     def beside(self) -> list[Path]:
@@ -95,21 +93,35 @@ class _Search:
                 if len(models) == 1 and model in (package, models[0]):  # several models are a pipeline
                     model, tests = models[0], [package / _TEST_INPUT]
         found = [recorded_beside(model), Path(f"{model}.input0"), *tests]
-        return [path for path in found if path and os.path.isfile(path)]
+        # ONNX's test data names no model, so it belongs to one that is alone in its folder.
+        sets = (
+            sorted(filter(is_test_data, model.parent.glob("test_data_set_*")))
+            if model.suffix == ".onnx"
+            else []
+        )
+        is_alone = bool(sets) and len(list(model.parent.glob("*.onnx"))) == 1
+        return [path for path in found if path and os.path.isfile(path)] + sets * is_alone
 
     def _in_folder(self, top: Path) -> list[Path]:
-        """Finds the model's files in a folder: recordings by the model's hash, other files by its name."""
+        """Finds the model's files in a folder: recordings by the model's hash, other files by its name.
+
+        A folder with no file of either kind, for any model, holds samples.
+        """
         for test in (top / _TEST_INPUT, top / _TEST_INPUT.name):
             if os.path.isfile(test):
                 return [test]
         name, stem = self._model.name, self._model.stem
         plain = (f"{stem}.io.npz", f"{stem}.npz", f"{stem}.h5", f"{stem}.input.h5", f"{name}.input.h5")
         ours, namesakes = [], []
-        for folder, children, names in os.walk(top):
-            children[:] = sorted(child for child in children if not child.startswith("."))
-            for file in sorted(names):
-                path = Path(folder, file)
+        others, is_by_model = [], False
+        for folder, children, names in walk(top):
+            others += [Path(folder, child) for child in children if is_test_data(Path(folder, child))]
+            children[:] = [child for child in children if not is_test_data(Path(folder, child))]
+            for file in names:
+                others.append(path := Path(folder, file))
+                is_by_model |= file.endswith((".io.npz", ".input0", ".h5"))
                 if file.lower().endswith(".npz") and (header := _header_if_any(path)):
+                    is_by_model = True
                     if header.sha256 == self._hash:
                         ours.append(path)
                     elif header.model == name:
@@ -118,17 +130,25 @@ class _Search:
                     ours.append(path)
                 elif file.endswith(".npz") and f"-{self._hash[:8]}-" in file:
                     ours.append(path)  # a damaged recording, which must not go unnoticed
-        return ours or namesakes
+        if ours or namesakes or is_by_model:
+            return ours or namesakes
+        self._left_out += [path for path in others if not is_sample(path) and not path.name.startswith(".")]
+        return [path for path in others if is_sample(path) and not path.name.startswith(".")]
 
     def load(self, sources: Sequence[Path], graph: Graph, data: Sequence[str]) -> Recorded:
-        found, foreign = Recorded(), []
+        found, foreign, notes = Recorded(), [], dict[str, list[Path]]()
         for source in sources:
             if (prefix := raw_prefix(source)) is not None:
                 found.cases.append(load_raw(prefix, graph))
             elif is_hdf5(source):
                 found.cases += load_hdf5(source, graph)
-            elif (header := read_header(source)) is None:
-                found.cases.append(load_recorded(source, graph))
+            elif (is_sample(source) and source.suffix.lower() != ".npz") or not (
+                header := read_header(source)
+            ):
+                samples = load_samples(source, graph, self._pixels)
+                found.cases += samples.cases
+                for note in samples.warnings:
+                    notes.setdefault(note, []).append(source)
             elif header.sha256 != self._hash:
                 foreign.append(self._about_foreign(source, header))
             else:
@@ -137,9 +157,17 @@ class _Search:
                     found.warnings.append(f"{source} is incomplete: {header.problem}")
         if data and not found.cases:
             raise UsageError(
-                foreign[0] if foreign else f"{data[0]}: the folder holds no recording of this model"
+                foreign[0]
+                if foreign
+                else f"{data[0]}: the folder holds no recording of this model, and no samples"
             )
         found.warnings += [f"{message}, and was not used" for message in foreign]
+        if self._left_out:
+            notes["it is no sample, and was not used"], self._left_out = self._left_out, []
+        found.warnings += [
+            f"{first}{f' and {len(rest)} more' * bool(rest)}: {note}"
+            for note, (first, *rest) in notes.items()
+        ]
         return found
 
     def _about_foreign(self, source: Path, header: Header) -> str:

@@ -11,7 +11,7 @@ from ..deadline import Deadline
 from ..formats.graph import Graph
 from ..options import DEFAULT_CASES, Options
 from .case import Case, Origin
-from .generation import CaseSource
+from .generation import case_source
 from .overrides import obeys
 from .recorded_search import load_all
 from .store import recall
@@ -34,7 +34,7 @@ class Schedule:
         self._extreme = options.values == "extreme"
         self._count = DEFAULT_CASES if options.cases is None else options.cases
         self._mixes_signatures = True
-        recorded = load_all(path, graph, options.data)
+        recorded = load_all(path, graph, options.data, options.pixels)
         remembered, self.warnings = recall(Path(options.out), model_hash, graph)
         fitting = [
             case
@@ -49,7 +49,7 @@ class Schedule:
         self.stored = fitting + [
             replace(case, extreme=case.extreme or self._extreme) for case in recorded.cases
         ]
-        self._source = CaseSource(
+        self._source = case_source(
             guide or graph,
             seed=seed,
             values=options.values,
@@ -80,6 +80,9 @@ class Schedule:
 
     def __iter__(self) -> Iterator[tuple[Case, ...]]:
         return sequences(chain(self.stored, self._generated(islice(self._source, self._count))))
+
+    def keep_only_stored(self) -> None:
+        self._count = 0
 
     def samples(self, count: int) -> list[Case]:
         """The first generated cases, however many the check runs."""

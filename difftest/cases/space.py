@@ -18,6 +18,7 @@ from .calibration import PROBES, Calibration, Restraint, calibrate
 from .dry_run import SHORT_LOOP, DryRun, Validity, affordable_dry_runs, attempt
 from .expansion import Slot, expand
 from .inference import Inference, infer, kept_small, stored_domain
+from .language import as_padded, roles_of
 from .recipes import Fill, Recipe, Sign
 
 Recipes = tuple[Recipe, ...]  # one for each input
@@ -50,6 +51,7 @@ class InputSpace:
         for tensor in tensors:
             overrides.check_type(tensor)
         self._names = names = overrides.input_names(graph, subgraph)
+        self._roles = roles_of(names)
         self._given = {
             at: overrides.given_range(tensors[at], *ends)
             for at, ends in overrides.matched(ranges, names).items()
@@ -88,7 +90,8 @@ class InputSpace:
 
     def inputs(self, layout: int, recipes: Recipes, variation: int = 0) -> tuple[Array, ...]:
         is_restrained = all(recipe.restrained for recipe in recipes)
-        return expand((self.layouts if is_restrained else self._unrestrained)[layout], recipes, variation)
+        inputs = expand((self.layouts if is_restrained else self._unrestrained)[layout], recipes, variation)
+        return as_padded(inputs, self._roles, self._given) if self._roles else inputs
 
     def accepts(self, layout: int, recipes: Recipes, variation: int = 0) -> bool:
         if self._demanded is None:

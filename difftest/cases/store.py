@@ -6,6 +6,7 @@ A sequence is one .npz file. Its last case is stored as `input_0`.., so `--data`
 from __future__ import annotations
 
 import io
+import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +29,10 @@ def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
         key: value.astype(np.float32) if value.dtype.kind == "V" else value for key, value in arrays.items()
     }
     file = io.BytesIO()
-    np.savez_compressed(file, allow_pickle=False, **portable)
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:  # NumPy's writer reserves some keys
+        for key, value in portable.items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(value), allow_pickle=False)
     return file.getvalue()
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..atomic import is_stream, require_writable, write_file
 from ..cases.case import Case
-from ..cases.generation import CaseSource
+from ..cases.generation import case_source
 from ..cases.recorded_search import load_named
 from ..cases.recording import Header, RecordingWriter, content_hash, read_header
 from ..cases.schedule import as_run, sequences
@@ -92,8 +92,8 @@ def _lane(backends: Sequence[BackendSpec], path: str, format: str, pool: Pool) -
 
 def _cases(file: str, graph: Graph, lane: Lane, options: Options) -> Iterable[Case]:
     assert options.seed is not None
-    given = load_named(Path(file), graph, options.data)
-    source = CaseSource(
+    given = load_named(Path(file), graph, options.data, options.pixels)
+    source = case_source(
         graph, seed=options.seed, values=options.values, ranges=options.ranges, shapes=options.shapes
     )
     if source.unmatched:

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 
 from ..cases.case import Case
-from ..cases.generation import CaseSource
+from ..cases.generation import case_source
 from ..cases.recorded_search import load_named
 from ..errors import UnsupportedError, UsageError
 from ..formats.graph import Array, Graph, Tensor
@@ -73,12 +73,14 @@ def _case(file: str, graph: Graph, signature: str | None, options: Options) -> t
     if signature is not None and signature not in subgraphs:
         raise UnsupportedError(f"no signature {signature}; it has {', '.join(subgraphs) or 'none'}")
     if options.data:
-        case = load_named(Path(file), graph, options.data).cases[0]
+        case = load_named(Path(file), graph, options.data, options.pixels).cases[0]
         if signature is not None and case.subgraph != subgraphs[signature]:
             raise UsageError(f"{options.data[0]}: the case is for another signature than {signature}")
         return case, case.label
     seed = fresh_seed() if options.seed is None else options.seed
-    source = CaseSource(graph, seed=seed, values=options.values, ranges=options.ranges, shapes=options.shapes)
+    source = case_source(
+        graph, seed=seed, values=options.values, ranges=options.ranges, shapes=options.shapes
+    )
     if source.unmatched:
         raise UnsupportedError(f"no input is called {min(source.unmatched)}")
     for case in islice(source, 2 * len(graph.entries)):

@@ -117,6 +117,10 @@ class Operator:
         return self.options_table == "RandomOptions"
 
     @property
+    def is_unseeded(self) -> bool:
+        return self.is_random and not (self.options.get("seed") or self.options.get("seed2"))
+
+    @property
     def callees(self) -> tuple[int, ...]:
         """The subgraphs that this operator calls."""
         found: list[int] = []

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..errors import ModelError, UsageError
 from ..options import StrPath
-from . import containers
+from . import bundles, containers
 from .files import mapped, parse_model, write_model
 from .graph import Graph
 from .onnx.terms import FROM_ORT
@@ -22,6 +22,7 @@ class Model:
     graph: Graph
     file: Path | None = None  # whose bytes lanes get as they are; without one, the graph is written
     content: bytes | None = None  # those bytes, where the file only wraps them
+    is_member: bool = False  # the file holds other models too
 
     @property
     def format(self) -> str:
@@ -38,8 +39,8 @@ class Model:
 
     def sha256(self) -> str:
         """Of its files, one after the other."""
-        digest = hashlib.sha256()
-        for path in self.files:
+        digest = hashlib.sha256(self.content or b"" if self.is_member else b"")
+        for path in () if self.is_member else self.files:
             with path.open("rb") as file:
                 hashlib.file_digest(file, lambda: digest)
         return digest.hexdigest()
@@ -66,6 +67,9 @@ class Model:
 
 def open_model(path: StrPath, ptd: StrPath | None = None) -> Model:
     """Of a model file, or of a folder, source file or bundle that holds one. Raises ModelError."""
+    if holder := bundles.bundle_of(Path(path)):
+        content = bundles.extract(holder, Path(path))
+        return Model(parse_model(content), holder, content, is_member=True)
     inner = containers.unpack(Path(path)) or Path(path)
     file, data = (inner, mapped(inner)) if isinstance(inner, Path) else (Path(path), memoryview(inner))
     graph = parse_model(data, Path(ptd or file))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from ..errors import ModelError
-from . import containers
+from . import bundles, containers
 from .table import SUFFIXES
 
 
@@ -18,12 +18,21 @@ def find_models(patterns: Iterable[str], out: Path) -> dict[str, str]:
     seen = set()
     for pattern in patterns:
         pattern = pattern if os.path.lexists(pattern) else os.path.expanduser(pattern)
-        matches = list(_matches(pattern, out))
+        matches = [inner for match in _matches(pattern, out) for inner in _unbundled(*match)]
         for path, problem in matches or [(pattern, _why_nothing(pattern))]:
             if os.path.abspath(path) not in seen:
                 seen.add(os.path.abspath(path))
                 found[path] = problem
     return found
+
+
+def _unbundled(path: str, problem: str) -> list[tuple[str, str]]:
+    if problem or not bundles.is_bundle(path):
+        return [(path, problem)]
+    try:
+        return [(f"{path}/{name}", "") for name in bundles.models_in(Path(path))]
+    except ModelError as error:
+        return [(path, str(error))]
 
 
 def _why_nothing(pattern: str) -> str:
@@ -35,7 +44,7 @@ def _why_nothing(pattern: str) -> str:
 def _matches(pattern: str, out: Path) -> Iterator[tuple[str, str]]:
     if os.path.isdir(pattern):
         yield from _in_folder(pattern, out)
-    elif os.path.lexists(pattern):
+    elif os.path.lexists(pattern) or bundles.bundle_of(Path(pattern)):
         yield pattern, ""
     else:
         paths = sorted(glob.glob(pattern, recursive=True))
@@ -49,7 +58,7 @@ def _matches(pattern: str, out: Path) -> Iterator[tuple[str, str]]:
 
 def _is_model(path: str) -> bool:
     name = path.lower()
-    return name.endswith(SUFFIXES) or (
+    return name.endswith((*SUFFIXES, *bundles.SUFFIXES)) or (
         name.endswith(containers.SUFFIXES) and containers.holds_model(Path(path))
     )
 
@@ -59,17 +68,28 @@ def _is_ours(folder: Path, out: Path) -> bool:
     return folder.resolve().is_relative_to(out.resolve()) and (folder / "finding.json").exists()
 
 
+def walk(
+    top: str | Path, on_error: Callable[[OSError], None] | None = None
+) -> Iterator[tuple[str, list[str], list[str]]]:
+    """As `os.walk`, in order and without hidden folders. It follows links, and enters no folder twice."""
+    seen = set()
+    for folder, children, names in os.walk(top, onerror=on_error, followlinks=True):
+        is_new = os.path.realpath(folder) not in seen
+        seen.add(os.path.realpath(folder))
+        children[:] = sorted(name for name in children if is_new and not name.startswith("."))
+        if is_new:
+            yield folder, children, sorted(names)
+
+
 def _in_folder(top: str, out: Path) -> Iterator[tuple[str, str]]:
     unreadable: list[OSError] = []
-    for folder, children, names in os.walk(top, onerror=unreadable.append):
+    for folder, children, names in walk(top, unreadable.append):
         if containers.is_package(Path(folder)):
             children.clear()
             yield from _in_package(folder)
             continue
-        children[:] = sorted(
-            name for name in children if not name.startswith(".") and not _is_ours(Path(folder, name), out)
-        )
-        for name in sorted(names):
+        children[:] = [name for name in children if not _is_ours(Path(folder, name), out)]
+        for name in names:
             # macOS keeps metadata under such names.
             if not name.startswith("._") and _is_model(os.path.join(folder, name)):
                 yield os.path.join(folder, name), ""

@@ -137,6 +137,8 @@ def _check_order(subgraph: Subgraph) -> None:
             reading = (
                 f'operator {position}, {operator.name}, reads tensor {index} "{subgraph.tensors[index].name}"'
             )
+            if index not in producers and operator.is_custom:  # scratch space, as Vela gives an Ethos-U
+                continue
             if index not in producers:
                 raise ModelError(f"{reading}, which nothing writes")
             edges = {

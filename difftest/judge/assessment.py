@@ -176,6 +176,9 @@ class _Assessor:
 
     def _walk_through(self, trial: Trial, judged: Judged) -> bool:
         """Runs the stretch's operators one by one. If they give its results in turn, those are right."""
+        if any(operator.is_unseeded for _, operator in judged.stretch.graph.operators()):
+            self.result.unjudged |= dict.fromkeys(judged.stretch.sites, "its result is random")
+            return False
         stretch, cases, walk = judged.stretch, judged.cases, self._walk_of(judged.stretch)
         try:
             chain = walk.run(cases)

@@ -15,6 +15,7 @@ from ..atomic import write_file, writing_folder
 from ..cases.recorded_search import recorded_files
 from ..cases.store import remembered_folder
 from ..errors import ModelError, UsageError
+from ..formats.bundles import bundle_of
 from ..formats.model import hash_of, open_model
 from ..judge.checks.other_model import other_model_path
 from ..options import Options
@@ -64,7 +65,8 @@ class Packer:
         """Returns the job with the contents of its files. Raises OSError if one cannot be read."""
         options = job.options.anchored()
         model = os.path.abspath(job.path)
-        files = {model: _content(Path(job.path))}
+        file = bundle_of(Path(model)) or Path(model)
+        files = {str(file): _content(file)}
         remembered = remembered_folder(Path(job.options.out), hash_of(job.path, job.options.ptd))
         for path in (*companions(job.path, job.options), *remembered.glob("*.npz")):
             if path.exists():  # the remote check reports a missing file, as a local one would

@@ -139,7 +139,7 @@ def _subgraph_of(
         for operator in operators
         for index in getattr(operator, role)
         if index != ABSENT
-    )
+    ) | dict.fromkeys(inputs)
     numbers = {index: number for number, index in enumerate(used)}
     return Subgraph(
         "main",

@@ -20,7 +20,21 @@ REPORTS = {
     "markdown": ("markdown", "a Markdown summary"),
     "html": ("html", "a self-contained HTML report"),
 }
-_OTHER_INPUTS = (".npz", ".h5", ".ptd", ".c", ".cc", ".cpp", ".h", ".hpp", ".inc")
+_OTHER_INPUTS = (
+    ".npy",
+    ".npz",
+    ".task",
+    ".litertlm",
+    ".pt2",
+    ".h5",
+    ".ptd",
+    ".c",
+    ".cc",
+    ".cpp",
+    ".h",
+    ".hpp",
+    ".inc",
+)
 
 
 def add_report_flags(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,8 @@ from pathlib import Path
 from ..cases.schedule import Schedule
 from ..cases.store import remember
 from ..errors import UnsupportedError, UsageError
-from ..formats.graph import Graph
+from ..formats.graph import Graph, Site
+from ..formats.model import Model
 from ..judge.check import Check, Counterexample
 from ..judge.checks.other_model import add_other_model, input_guide, other_model_path
 from ..judge.checks.table import CHECKS
@@ -30,9 +31,11 @@ from ..options import DEFAULT_BUDGET_SECONDS
 from ..reproducer.folder import save_reproducer
 from ..results import Finding, ModelResult
 from .job import Job, require_room, set_limits
+from .randomness import before_randomness, first_unseeded, of_part, repeats
 from .rewrites import RewriteProof
 
 _LARGE_MODEL = 2**26  # bytes. Checking it takes much longer than starting its workers again.
+_REPEATS = 8  # generated cases that must repeat, if the model has a random operator
 
 
 class ModelCheck:
@@ -60,11 +63,33 @@ class ModelCheck:
             pool.deadline,
         )
         self._schedule.mixes_signatures = all(lane.backend.runs_signatures for lane in lanes.lanes.values())
-        self._prove_rewrites()
         self._warnings = [
             f"no input is called {key}, so its override was not used"
             for key in sorted(self._schedule.unmatched)
         ]
+        self._whole, self._cut_because = self._model.graph, ""
+        if site := first_unseeded(self._whole):
+            self._avoid_randomness(site)
+        self._prove_rewrites()
+
+    def _avoid_randomness(self, site: Site) -> None:
+        """Keeps the cases on which runs repeat, or else the operators that come before chance does."""
+        schedule, named = self._schedule, name_operator(operator_ref(self._whole, site))
+        lanes = [lane for lane in self._lanes.leaders(()) if lane.backend.name != REFERENCE]
+        if any(
+            repeats(lane, self._model, [*schedule.stored, *schedule.samples(_REPEATS)]) for lane in lanes[:1]
+        ):
+            return
+        if any(repeats(lane, self._model, schedule.stored) for lane in lanes[:1]):
+            schedule.keep_only_stored()
+            self._warnings.append(f"no case was generated, since {named}, is random on those")
+            return
+        self._model = self._lanes.model = Model(before_randomness(self._whole, site))
+        schedule.stored = [replace(case, expected=None) for case in schedule.stored]
+        self._cut_because = (
+            f"it was judged only up to {named}, which is random;"
+            " if an input scales its noise, set that to 0 with --range or --data"
+        )
 
     def _prove_rewrites(self) -> None:
         if layouts := {lane.layout for lane in self._lanes.lanes.values()} - {""}:
@@ -103,6 +128,10 @@ class ModelCheck:
                 lane.retire()
         verdicts = Verdicts(comparer, found)
         comparisons = verdicts.comparisons()
+        if self._cut_because:
+            comparisons = [
+                of_part(item, self._model.graph, self._whole, self._cut_because) for item in comparisons
+            ]
         conclusion = Conclusion(comparer, comparisons, self._options, self._malformation)
         verdict, reason = conclusion.verdict()
         return replace(
@@ -179,8 +208,3 @@ class ModelCheck:
 def _require_comparable(graph: Graph) -> None:
     if not any(graph.subgraphs[entry.subgraph].outputs for entry in graph.entries):
         raise UnsupportedError("the model has no outputs to compare")
-    for site, operator in graph.operators():
-        if operator.is_random and not (operator.options.get("seed") or operator.options.get("seed2")):
-            raise UnsupportedError(
-                f"{name_operator(operator_ref(graph, site))}, has no seed, so no two runs agree"
-            )

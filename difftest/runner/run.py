@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import secrets
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from ..atomic import require_writable
+from ..cases.samples import as_files
 from ..errors import ModelError, UsageError
 from ..formats.model import open_model
 from ..formats.search import find_models
@@ -44,7 +46,10 @@ def check(model: StrPath | Sequence[StrPath], **options: Any) -> Result:
     unknown = options.keys() - {field.name for field in fields(Options)}
     if unknown:
         raise TypeError(f"check() got an unexpected keyword argument {min(unknown)!r}")
-    return run_check(as_strings(model), Options(**options), Observer())
+    with tempfile.TemporaryDirectory(prefix="difftest-") as folder:
+        if "data" in options:
+            options["data"] = as_files(options["data"], Path(folder))
+        return run_check(as_strings(model), Options(**options), Observer())
 
 
 def fresh_seed() -> int:

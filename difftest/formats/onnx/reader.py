@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import copy
+import graphlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -62,8 +64,11 @@ def from_proto(model: Any, stored: Mapping[str, Constant] = {}, path: Path | Non
         raise ModelError("not a whole ONNX model: it lacks its graph or its opset")
     try:
         _inline_small_external(model, path)
+        numbers = _sort(model.graph)
         typed, objections = with_types(model)
-        reader = _Reader(typed, stored, path)
+        if numbers:
+            objections = objections._replace(habit="its nodes are not in topological order")
+        reader = _Reader(typed, stored, path, numbers if len(numbers) == len(typed.graph.node) else ())
     except UnicodeDecodeError:
         raise ModelError("corrupted: a name is not UTF-8") from None
     return Graph(
@@ -85,13 +90,41 @@ def _inline_small_external(model: Any, path: Path | None) -> None:
                 proto.raw_data = constant.raw.tobytes()
 
 
+def _sort(graph: Any) -> Sequence[int]:
+    """Puts the nodes in order, and returns their old positions. Returns nothing if they were in order."""
+    writers = {name: at for at, node in enumerate(graph.node) for name in node.output if name}
+    sources = {
+        at: {writers[name] for name in _read_by(node) if name in writers}
+        for at, node in enumerate(graph.node)
+    }
+    if all(source < at for at, own in sources.items() for source in own):
+        return ()
+    try:
+        order = list(graphlib.TopologicalSorter(sources).static_order())
+    except graphlib.CycleError:
+        return ()
+    nodes = [copy.deepcopy(graph.node[at]) for at in order]
+    del graph.node[:]
+    graph.node.extend(nodes)
+    return order
+
+
+def _read_by(node: Any) -> list[str]:
+    inner = (item for attribute in node.attribute if attribute.HasField("g") for item in attribute.g.node)
+    return [*node.input, *(name for item in inner for name in _read_by(item))]
+
+
 def _text(value: str | bytes) -> str:
     """protobuf gives bytes for a string that is not UTF-8."""
     return value if isinstance(value, str) else value.decode(errors="replace")
 
 
 class _Reader:
-    def __init__(self, model: Any, stored: Mapping[str, Constant], path: Path | None) -> None:
+    def __init__(
+        self, model: Any, stored: Mapping[str, Constant], path: Path | None, numbers: Sequence[int]
+    ) -> None:
+        """`numbers` are the file's positions of the main graph's nodes, if it has them in another order."""
+        self.numbers = numbers
         self.opsets = {
             "" if item.domain in STANDARD else _text(item.domain): item.version for item in model.opset_import
         }
@@ -124,7 +157,8 @@ class _Scope:
         # An input that has an initialiser need not be given, and is not.
         self._inputs = [self._declare(item.name) for item in graph.input if item.name not in self._indices]
         self._results = {name for node in graph.node for name in node.output}
-        operators = [self._operator(node, number) for number, node in enumerate(graph.node)]
+        numbers = reader.numbers if outer is None and reader.numbers else range(len(graph.node))
+        operators = list(map(self._operator, graph.node, numbers))
         self._operators = tuple(filter(None, operators))
         self._outputs = tuple(self.find(item.name) for item in graph.output)
 

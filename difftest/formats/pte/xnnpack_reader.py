@@ -120,7 +120,9 @@ class _Blob:
             return
         self._indices[value.id_out] = own = len(self.tensors)
         shape = tuple(outer.shape[axis] for axis in outer.dim_order) or outer.shape
-        self.tensors.append(self._sized(inner, shape))
+        # Axes of size 1 have no place in memory, so exporters give them any, and the delegate's own counts.
+        is_same = [size for size in shape if size > 1] == [size for size in inner.shape if size > 1]
+        self.tensors.append(self._sized(inner, inner.shape if is_same else shape))
         if value.flags & schema.IS_INPUT:
             self._before.append(Operator(COPY, (index,), (own,)))
         else:

@@ -164,7 +164,10 @@ def _copy(call: Call) -> Moved:
     """The delegate sees a tensor's axes in the order that they have in memory."""
     x, before, after = call.stored(0), call.tensor(0).dim_order, call.output().dim_order
     with OPERANDS_MUST_FIT:
-        return Moved(x.transpose(before or range(x.ndim)).transpose(np.argsort(after or range(x.ndim))))
+        x = x.transpose(before or range(x.ndim)).transpose(np.argsort(after or range(x.ndim)))
+        declared = call.output().shape
+        is_same = [size for size in x.shape if size > 1] == [size for size in declared if size > 1]
+        return Moved(x.reshape(declared) if (before or after) and is_same and x.size else x)
 
 
 @OPERATORS.define("XNNStaticTranspose", traits=Trait.MOVES, inputs=flows.MOVES)
