@@ -33,7 +33,13 @@ FINGERPRINTS = {
 HAS_CUSTOM_OPERATOR = "vscode_while_000"
 AWKWARD = {
     "error": {"0_subgraphs", "add_shared_tensors"},
-    "unsupported": {"audio_preprocessor_int8", "custom_sinh", "empty_model", "softplus_flex"},
+    "unsupported": {
+        "audio_preprocessor_int8",
+        "custom_sinh",
+        "empty_model",
+        "person_detect",
+        "softplus_flex",
+    },
     "crash": {"blockwise_quantized", "keyword_scrambled_8bit"},
     "undecided": {"add_quantized_int8"},
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -131,7 +132,7 @@ def loop(net: Net) -> list[int]:
     state = body.op("FULLY_CONNECTED", [state, net.uniform([8, 8], -0.5, 0.5), net.uniform([8])])
     body.output(body.op("ADD", [count, np.array(1, np.int32)]), body.op("TANH", [state]))
     results = [net.tensor([], "int32"), net.tensor([1, 8])]
-    callees = {"cond_subgraph_index": condition.index, "body_subgraph_index": body.index}
+    callees: dict[str, Any] = {"cond_subgraph_index": condition.index, "body_subgraph_index": body.index}
     net.operator(
         "WHILE", [np.array(0, np.int32), net.data(1, 8)], results, op_version=1, intermediates=(), **callees
     )

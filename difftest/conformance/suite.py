@@ -136,6 +136,9 @@ def _check_sources(
 
 
 def _examine(model: Loaded, sample: Sample) -> tuple[Status, str]:
+    if sample.needs_float32 and model.precision:
+        model.close()
+        return Status.UNSUPPORTED, f"the runtime reports that it computes in {model.precision}"
     cases = [case for case in sample.cases if case.fresh or model.lane.backend.keeps_state]
     outcomes = [model.run([case])[0] for case in cases]
     changed, closing = model.changed_model(), model.close()

@@ -66,7 +66,7 @@ def extract(bundle: Path, path: Path) -> bytes:
 def _members(bundle: Path) -> Members:
     try:
         found = (
-            _sections(bundle) if bundle.suffix.lower() == ".litertlm" else _zipped(partial(bundle.open, "rb"))
+            _sections(bundle) if bundle.suffix.lower() == ".litertlm" else _zipped(lambda: bundle.open("rb"))
         )
     except (*_DAMAGE, IndexError, TypeError) as error:
         raise ModelError(f"not a readable {bundle.suffix} bundle: {error}") from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 
@@ -67,7 +67,10 @@ class Comparer:
 
         With `spares_reference`, the reference lanes run only the first cases of a costly model.
         """
-        batches, batch = self._batches(iter(self.schedule)), Batch()
+        batches, batch = (
+            self._batches(self.schedule),
+            Batch(),
+        )  # lazily, since a check may change the schedule
         with self.deadline.keeping_results():
             for check in self.checks:
                 check.before_cases(self)
@@ -162,7 +165,7 @@ class Comparer:
         is_exact = any(tally.pair.relation is Relation.EXACT for tally in self.pairs)
         self._keeps_many = is_exact or (bool(across) and not guided)
 
-    def _batches(self, sequences: Iterator[tuple[Case, ...]]) -> Iterator[Batch]:
+    def _batches(self, sequences: Iterable[tuple[Case, ...]]) -> Iterator[Batch]:
         batch: Batch = []
         size = 0
         for sequence in sequences:

@@ -143,7 +143,7 @@ def _options(manifest: Manifest, model: ModelResult, subject: Subject, out: Path
         Spec.parse(_spec_of(name, subject, saved.get(name, name))).named(name)
         for name in dict.fromkeys(names)
     ]
-    told.update(backends=specs, cases=0, budget=None, data=(), known={}, out=out)
+    told.update(backends=specs, cases=0, budget=None, data=(), ranges={}, known={}, out=out)
     return Options(**told)
 
 

@@ -204,7 +204,7 @@ def _plan(graph: Graph, number: int) -> list[_Instruction]:
 
 
 def _objection(graph: Graph, subgraph: Subgraph, operator: Operator, definition: Definition) -> str | None:
-    if operator.is_custom:
+    if operator.is_custom and definition.kernel is None:
         return "it is a custom operator"
     if delegate := operator.options.get("delegate"):
         return (

@@ -128,7 +128,8 @@ def table_of(format: str) -> Table:
 
 def definition_of(format: str, operator: Operator) -> Definition:
     """An operator that the table lacks gets an empty record."""
-    return _UNKNOWN if operator.is_custom else table_of(format).get(operator.name, _UNKNOWN)
+    record = table_of(format).get(operator.name, _UNKNOWN)
+    return record if operator.is_custom == (Trait.CUSTOM in record.traits) else _UNKNOWN
 
 
 def traits_of(format: str, operator: Operator) -> Trait:

@@ -12,6 +12,7 @@ from ..formats.graph import Array, Operator
 class Trait(Flag):
     NONE = 0
     STRUCTURAL = auto()  # control flow or resource state: it has no meaning when cut out alone
+    CUSTOM = auto()  # it is a custom operator of this name, and keeps no state
     RECURRENT = auto()  # it updates the variable tensors among its operands
     CHOOSES = auto()  # several results are right, so its kernel looks at the lane's own
     INDEXES = auto()  # its kernel marks what an index out of range reads as undefined, and raises nothing

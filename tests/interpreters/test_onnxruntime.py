@@ -1,5 +1,6 @@
 """What each import path does, shown by changing the files after the load."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -107,7 +108,9 @@ def test_each_path_has_the_settings_that_it_is_named_for(tmp_path):
 
     def settings(lane, **options):
         found = load(lane, path, **options)._driver._session.get_session_options()
-        prepacks = found.get_session_config_entry("session.disable_prepacking") == "0"
+        prepacks = True
+        with contextlib.suppress(RuntimeError):  # the key is not set
+            prepacks = found.get_session_config_entry("session.disable_prepacking") == "0"
         return (
             found.graph_optimization_level.name,
             prepacks,
@@ -117,6 +120,7 @@ def test_each_path_has_the_settings_that_it_is_named_for(tmp_path):
 
     assert settings("copy") == settings("no-copy") == ("ORT_ENABLE_ALL", False, True, 1)
     assert settings("prepacked", threads="2", provider="cpu") == ("ORT_ENABLE_ALL", True, True, 2)
+    assert settings("default") == ("ORT_ENABLE_ALL", True, True, 1)
     assert settings("no-reuse") == ("ORT_ENABLE_ALL", False, False, 1)
     levels = [settings(f"opt-{name}")[0] for name in ("none", "basic", "extended", "layout")]
     assert levels == ["ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_LAYOUT"]

@@ -104,7 +104,9 @@ def test_the_others_are_still_judged_beside_it(judged, tampering):
 def test_it_is_compared_between_lanes_under_the_tolerance(judged, tampering):
     backend = tampering("if ops == ['FAKE_QUANT']: y[0] += 0.01")
     model = judged(with_unknown_operator(), "litert-builtin", backend)
-    assert blamed(model) == [("wrong-value", "npu:copy", "FAKE_QUANT")]
+    assert blamed(model) == [("wrong-value", "", "FAKE_QUANT")]
+    outvoted = judged(with_unknown_operator(), backend, "litert-builtin", "litert-ref")
+    assert blamed(outvoted) == [("wrong-value", "npu:copy", "FAKE_QUANT")]
     assert judged(with_unknown_operator(), "litert-builtin", backend, atol=0.02).verdict == "undecided"
 
 
@@ -124,7 +126,7 @@ def test_a_deep_model_without_taps_or_parts_is_undecided_or_wrong_but_never_roun
 def test_undefined_results_are_held_against_no_backend(judged, tampering):
     backend = tampering("y[0] = np.nan_to_num(y[0], nan=7)")
     partly = judged(chain("SQRT", "RELU"), backend, ranges={"0": (-1, 1)})
-    assert partly.verdict == "rounding"
+    assert partly.verdict == "undecided" and "gives 7.0, and the reference nan" in partly.reason
     assert partly.comparisons[0].undefined_elements > 0
     wholly = judged(chain("SQRT", "RELU"), backend, ranges={"0": (-2, -1)})
     assert wholly.verdict == "undecided"
@@ -193,6 +195,6 @@ def test_an_overflow_that_a_fused_kernel_avoids_in_a_wider_type_is_no_fault(judg
     builder.output(builder.op("SQRT", [builder.op("SQUARE", [builder.input([2])])]))
     np.savez(tmp_path / "case.npz", input_0=np.float32([1e30, 3]))
     options = {"cases": 0, "data": [tmp_path / "case.npz"], "values": "extreme"}
-    assert judged(builder, tampering("if len(ops) == 2: y = [abs(x[0])]"), **options).verdict == "rounding"
+    assert judged(builder, tampering("if len(ops) == 2: y = [abs(x[0])]"), **options).verdict == "undecided"
     wrong = judged(builder, tampering("if len(ops) == 2: y = [abs(x[0]) + 1]"), **options)
     assert blamed(wrong) == [("wrong-value", "npu:copy", "SQRT")]

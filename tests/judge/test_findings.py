@@ -77,7 +77,7 @@ def test_a_reproducer_is_minimal_and_works_when_moved(judged, standalone, tmp_pa
     (tmp_path / "net.tflite").unlink()
     assert [op.name for _, op in read_model(moved / "model.tflite").operators()] == ["COS"]
     assert np.count_nonzero(np.load(moved / "inputs.npz")["input_0"]) == 1
-    assert "exact" in standalone(moved).stderr
+    assert "expected" in standalone(moved).stderr
     assert replay(moved).now.evidence == finding.evidence
     assert replay(moved, "litert-builtin").now is None
     assert "COS" in (moved / "README.md").read_text()
@@ -88,7 +88,7 @@ def test_a_reproducer_carries_its_script(judged, tampering, standalone):
     (finding,) = judged(chain("NEG"), backend).findings
     Path(backend).unlink()
     assert replay(Path(finding.repro)).now is not None
-    assert "exact" in standalone(finding.repro).stderr
+    assert "expected" in standalone(finding.repro).stderr
 
 
 def test_a_reproducer_that_cannot_be_run_is_not_called_mended(judged, tampering):
@@ -160,7 +160,7 @@ def test_a_large_integer_is_shown_and_stored_to_its_last_digit(judged, tampering
     builder.output(builder.op("ADD", [zero, np.int64([2**53 + 1])]))
     (finding,) = judged(builder, tampering("if 'ADD' in ops: y[0] -= 1")).findings
     stored = from_plain(Evidence, json.loads(json.dumps(to_plain(finding.evidence))))
-    assert "exact 9007199254740993   got 9007199254740992" in evidence_line(stored)
+    assert "exact 9007199254740993   got 9007199254740992" in evidence_line(stored, "npu:copy")
 
 
 def test_a_reproducer_of_stray_memory_fails_where_that_memory_is_still_zero(judged, tampering, standalone):

@@ -123,7 +123,11 @@ def test_a_known_finding_is_a_strict_xfail(folder):
 
 @pytest.mark.parametrize(
     ("others", "complaint"),
-    [((), "nothing was compared"), (("--difftest-backend=reference",), "backend picky compared nothing")],
+    [
+        ((), "nothing was compared"),
+        (("--difftest-backend=reference",), "nothing was compared"),
+        (("--difftest-backend=litert",), "backend picky compared nothing"),
+    ],
 )
 def test_a_refusal_skips_but_a_session_of_refusals_is_not_green(folder, others, complaint):
     write_script(folder, "picky", REFUSING)

@@ -103,7 +103,7 @@ def test_circle_is_known_by_content_and_repacked_for_litert(zoo):
 @pytest.mark.parametrize(("name", "cause"), [("norm", "RMS_NORM"), ("both", "also has constant data")])
 def test_litert_refuses_with_its_reason(zoo, name, cause):
     own, *others = zoo[name].comparisons
-    assert (zoo[name].verdict, own.verdict, len(others)) == ("identical", "identical", 2)
+    assert (zoo[name].verdict, own.verdict, len(others)) == ("unsupported", "identical", 2)
     assert all(item.verdict == "unsupported" and cause in item.reason for item in others)
 
 

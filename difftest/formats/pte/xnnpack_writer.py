@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import struct
 from collections.abc import Sequence
@@ -15,11 +16,13 @@ from ..graph import ABSENT, Constant, Graph, Operator, Subgraph, Tensor
 from . import flat
 from . import xnnpack_schema as schema
 from .flat import Table
-from .segments import SegmentWriter, padding
+from .segments import padding
 from .terms import DELEGATE, DYNAMIC, LIMITS, PARTITION, Delegate, Partition
 
 _FLOATS = {"float32": 1, "float16": 2, "bfloat16": 14, "int32": 12}
 _PER_TENSOR, _PER_CHANNEL = {"int8": 3, "uint8": 4, "int32": 5}, {"int8": 6, "int32": 7}
+
+Written = dict[Delegate, dict[str, Constant]]  # each new blob, with the constants that it names
 
 
 def is_node(operator: Operator) -> bool:
@@ -30,15 +33,16 @@ def with_calls(graph: Graph) -> Graph:
     """A call that is still whole keeps its blob, and with it the named data that the blob refers to."""
     if not any(is_node(operator) for _, operator in graph.operators()):
         return graph
-    bodies, written = [], set[Delegate]()
-    for body in graph.subgraphs:
-        bodies.append(_folded(body, written))
-    folded = replace(graph, subgraphs=tuple(bodies))
+    written: Written = {}
+    folded = replace(graph, subgraphs=tuple(_folded(body, written) for body in graph.subgraphs))
     delegates = {operator.options.get("delegate") for _, operator in folded.operators()} - {None}
-    return folded if delegates - written else replace(folded, extras={**graph.extras, "named_data": {}})
+    named = dict(graph.extras.get("named_data", {}) if delegates - written.keys() else {})
+    for constants in written.values():
+        named |= constants
+    return replace(folded, extras={**graph.extras, "named_data": named})
 
 
-def _folded(body: Subgraph, written: set[Delegate]) -> Subgraph:
+def _folded(body: Subgraph, written: Written) -> Subgraph:
     def key(item: tuple[int, Operator]) -> object:
         return item[1].options.get(PARTITION) if is_node(item[1]) else item[0]
 
@@ -56,7 +60,7 @@ def _folded(body: Subgraph, written: set[Delegate]) -> Subgraph:
     return replace(body, operators=tuple(operators))
 
 
-def _call(body: Subgraph, nodes: Sequence[Operator], written: set[Delegate]) -> Operator:
+def _call(body: Subgraph, nodes: Sequence[Operator], written: Written) -> Operator:
     results = dict.fromkeys(index for node in nodes for index in node.outputs)
     read = dict.fromkeys(index for node in nodes for index in node.operands if index not in results)
     inputs = [
@@ -78,8 +82,9 @@ def _call(body: Subgraph, nodes: Sequence[Operator], written: set[Delegate]) -> 
     # The runtime refuses a result that nothing reads.
     inner = {index for node in nodes for index in node.operands}
     outputs = [index for index in results if index in needed or index not in inner]
-    delegate = Delegate(schema.BACKEND, _Writer(body, inputs, outputs).blob(nodes), ())
-    written.add(delegate)
+    writer = _Writer(body, inputs, outputs)
+    delegate = Delegate(schema.BACKEND, writer.blob(nodes), ())
+    written[delegate] = writer.constants
     return Operator(DELEGATE, tuple(inputs), tuple(outputs), {"delegate": delegate}, number=nodes[0].number)
 
 
@@ -88,14 +93,13 @@ class _Writer:
         self._tensors, self._inputs, self._outputs = body.tensors, inputs, outputs
         self._values: list[Table] = []
         self._numbers: dict[int, int] = {ABSENT: schema.NO_VALUE}
-        self._constants: dict[Constant, int] = {}  # with their numbers, of which 0 is reserved
+        # Outside the blob, as the exporter has them: the runtime frees that while kernels still read it.
+        self.constants: dict[str, Constant] = {}
 
     def blob(self, operators: Sequence[Operator]) -> Constant:
         input_ids, output_ids = (list(map(self._value, side)) for side in (self._inputs, self._outputs))
         nodes = [node for operator in operators for node in self._nodes(operator)]
-        segment = SegmentWriter()
-        _, offsets = segment.add(list(self._constants))
-        entries = [(0, 0), *zip(offsets, (len(constant.raw) for constant in self._constants), strict=True)]
+        entries = [(0, ""), *((len(constant.raw), key) for key, constant in self.constants.items())]
         root = Table(
             "XNNGraph",
             version="0",
@@ -104,17 +108,15 @@ class _Writer:
             num_externs=len(input_ids) + len(output_ids),
             input_ids=input_ids,
             output_ids=output_ids,
-            constant_data=[Table("ConstantDataOffset", offset=offset, size=size) for offset, size in entries],
+            constant_data=[
+                Table("ConstantDataOffset", size=size, named_key=key or None) for size, key in entries
+            ],
         )
         offset, body = flat.encode(root, schema.GRAPH)
         start, size = schema.HEADER.size + len(padding(schema.HEADER.size)), 8 + len(body)
-        gap = padding(start + size)
-        header = schema.HEADER.pack(
-            schema.MAGIC, schema.HEADER.size, start, size, start + size + len(gap), segment.size
-        )
-        head = [header.ljust(start, b"\0"), struct.pack("<I4s", offset, schema.IDENTIFIERS[-1])]
-        # Kernels read a little beyond the end of a constant.
-        return Constant(np.frombuffer(b"".join([*head, body, gap, *segment.pieces, bytes(128)]), np.uint8))
+        header = schema.HEADER.pack(schema.MAGIC, schema.HEADER.size, start, size, start + size, 0)
+        head = header.ljust(start, b"\0") + struct.pack("<I4s", offset, schema.IDENTIFIERS[-1])
+        return Constant(np.frombuffer(head + body, np.uint8))
 
     def _nodes(self, operator: Operator) -> list[Table]:
         inputs, outputs = (list(map(self._value, side)) for side in (operator.inputs, operator.outputs))
@@ -166,7 +168,9 @@ class _Writer:
         self._values.append(quantized if parameters else value)
 
     def _stored(self, constant: Constant) -> int:
-        return self._constants.setdefault(constant, len(self._constants) + 1)
+        key = hashlib.sha256(constant.raw.data).hexdigest()
+        self.constants.setdefault(key, constant)
+        return list(self.constants).index(key) + 1  # 0 means none
 
     def _type_of(self, tensor: Tensor) -> tuple[int, Table | None]:
         quantization, blocks = tensor.quantization, tensor.extras.get("blocks")

@@ -88,6 +88,7 @@ class SubgraphBuilder:
         *,
         op_version: int = 0,
         intermediates: Sequence[int] = (),
+        custom_options: bytes = b"",
         **options: Any,
     ) -> None:
         """An input is a tensor, an array that becomes a constant, or None. Unknown names are custom."""
@@ -107,7 +108,17 @@ class SubgraphBuilder:
         )
         version = op_version or _FIRST_VERSIONS.get(name, 1)
         self.operators.append(
-            Operator(name, operands, tuple(outputs), options, table, version, tuple(intermediates), is_custom)
+            Operator(
+                name,
+                operands,
+                tuple(outputs),
+                options,
+                table,
+                version,
+                tuple(intermediates),
+                is_custom,
+                custom_options,
+            )
         )
 
     def op(

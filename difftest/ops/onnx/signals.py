@@ -38,7 +38,7 @@ def _transformed(spectrum: Array, total: Array, length: int) -> Exact:
     """`total` is the sum of the magnitudes that make each element.
 
     A direct sum rounds `length` times. Each twiddle factor's angle, up to 2 pi length in a direct sum or in
-    Bluestein's chirp, is rounded a few times too. A kernel for float64 may have its angles in float32.
+    Bluestein's chirp, is rounded a few times too.
     """
     value = np.stack([spectrum.real, spectrum.imag], -1) if np.iscomplexobj(spectrum) else spectrum[..., None]
 

@@ -173,6 +173,8 @@ def _generate_fully_connected(graph: GraphBuilder, name: str) -> None:
         scales = graph.random((channels, depth // (length or depth)), 0.01, 0.2).astype(np.float32)
         scales = (scales.view(np.uint32) >> 16 << 16).view(np.float32)  # bfloat16
         packed = np.floor(graph.random((channels, -(-depth // 2)), 0, 256)).astype(np.uint8)
+        if depth % 2:  # the exporter pads with the level of zero
+            packed[:, -1] = packed[:, -1] & 0x0F | 0x80
         tensor = Tensor("", "uint8", packed.shape, constant=as_constant(packed, "uint8"))
         operands[1] = graph.add(replace(tensor, extras={"blocks": Blocks(depth, scales, length)}), packed)
     graph.op(name, operands, **options, **({DYNAMIC: 1} if graph.scheme == HYBRID else {}))

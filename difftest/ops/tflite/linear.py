@@ -198,9 +198,9 @@ def transpose_conv(graph: GraphBuilder, name: str, x: Value | None = None) -> Va
 
 
 @OPERATORS.define("FULLY_CONNECTED", inputs=values.GROWS, sums=weighted_sum())
-def _fully_connected(call: Call) -> Exact:
-    if (layout := call.option("weights_format", "DEFAULT")) != "DEFAULT":
-        raise UnsupportedError(f"the weights format {layout} is not implemented")
+def _fully_connected(call: Call) -> Exact | list[Exact]:
+    if call.option("weights_format", "DEFAULT") != "DEFAULT":
+        return _shuffled(call)
     units, depth = call.stored(1).shape
     if not depth or call.stored(0).size % depth:
         raise UndefinedError(f"{list(call.stored(0).shape)} does not split into rows of {depth}")
@@ -209,6 +209,21 @@ def _fully_connected(call: Call) -> Exact:
         return result
     with OPERANDS_MUST_FIT:
         return rearranged(result, lambda part: part.reshape(*call.stored(0).shape[:-1], units))
+
+
+def _shuffled(call: Call) -> list[Exact]:
+    """The weights lie in tiles of 4 by 16, with their top bit flipped. The second output is scratch space."""
+    stored = call.stored(1)
+    if stored.dtype != np.uint8 or stored.ndim != 2 or stored.shape[0] % 4 or stored.shape[1] % 16:
+        raise UndefinedError(f"{stored.dtype}{list(stored.shape)} does not split into tiles of 4 by 16 bytes")
+    weights = stored.reshape(len(stored) // 4, -1, 4, 16).swapaxes(1, 2).reshape(stored.shape) ^ 0x80
+    operator = replace(call.operator, options={**call.operator.options, "weights_format": "DEFAULT"})
+    result = _fully_connected(
+        replace(call, operator=operator, inputs=[call.inputs[0], weights, *call.inputs[2:]])
+    )
+    assert isinstance(result, Exact)
+    scratch = [Exact(np.zeros(call.output(at).shape), lambda _: np.inf) for at in range(1, call.output_count)]
+    return [result, *scratch]
 
 
 _LONG_DEPTHS = (1024, 1001, 2050, 4099)

@@ -80,7 +80,7 @@ def test_an_ort_file_goes_as_it_is_only_to_lanes_that_take_it(tmp_path):
 def test_check_inspect_and_run(is_ort, tmp_path, capsys):
     path = saved(samples.dense(), tmp_path / "net.onnx", None if is_ort else "data/weights.bin")
     path = as_ort(path) if is_ort else path
-    assert checked(tmp_path, path, backends=["onnxruntime"]).verdict == "identical"
+    assert checked(tmp_path, path, backends=["onnxruntime"], paths="copy,no-copy").verdict == "identical"
     assert main(["inspect", "--model", str(path)]) == 0
     assert (": ort," if is_ort else "in another file") in capsys.readouterr().out
     assert main(["run", "--model", str(path), "--backend", "onnxruntime:no-copy"]) == 0
