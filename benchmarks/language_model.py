@@ -42,7 +42,8 @@ def load(path):
     model = onnx.load(path, load_external_data=False)
     for node in model.graph.node:
         for attribute in node.attribute if node.name == {FAULTY_NODE!r} else ():
-            attribute.f *= 1.02 if attribute.name == "scale" else 1
+            if attribute.name == "scale":
+                attribute.f *= 1.02
     onnx.save(model, path + ".faulty.onnx")
     session = onnxruntime.InferenceSession(path + ".faulty.onnx")
     names = [item.name for item in session.get_inputs()]

@@ -170,6 +170,9 @@ def _reason(value: Any) -> str:
     return str(require(is_text, "must be a string that says why the finding is accepted", value).strip())
 
 
+NUMBER = Kind(
+    lambda value: require(_is_number(value) and math.isfinite(value), "must be a number", value), float
+)
 AMOUNT = Kind(_amount, float)
 POSITIVE = Kind(_positive, float)
 SWITCH = Kind(

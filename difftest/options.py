@@ -25,6 +25,7 @@ PRECISIONS = ("fp32", "fp16", "bf16", "tf32")
 PIXEL_SCALINGS = ("unit", "signed", "raw", "imagenet")
 DEFAULT_PATHS = ("copy", "no-copy")
 DEFAULT_CASES = 100
+DEFAULT_LAYER_SQNR = 10.0
 DEFAULT_OUT = "difftest-out"
 DEFAULT_BUDGET_SECONDS = 10.0
 DEFAULT_ATOL = DEFAULT_RTOL = 1e-4
@@ -184,7 +185,21 @@ class Options:
         kinds.file(),
         None,
         "--against MODEL",
-        "compare with another file that has the same inputs and outputs",
+        "compare with the model that it was made from, or with a PyTorch program (.pt2)",
+        Scope.ONE_MODEL,
+    )
+    min_sqnr: float | None = _row(
+        kinds.NUMBER,
+        None,
+        "--min-sqnr DB",
+        "with --against: the least signal-to-noise ratio of the outputs",
+        Scope.ONE_MODEL,
+    )
+    min_layer_sqnr: float | None = _row(
+        kinds.NUMBER,
+        None,
+        "--min-layer-sqnr DB",
+        "likewise for one layer's own loss (default: 10)",
         Scope.ONE_MODEL,
     )
     ptd: StrPath | None = _row(

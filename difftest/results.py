@@ -11,6 +11,7 @@ from .records import from_plain, to_plain
 
 FORMAT = 1
 _LONGEST_NODE = 80  # characters of a node's name in a sentence
+SOURCE, CONVERTED = "source", "converted"  # stand for lanes where two models are compared by layers
 
 
 class Verdict(StrEnum):
@@ -46,6 +47,7 @@ class Kind(StrEnum):
     BIASED_ROUNDING = "biased-rounding"
     PATH_MISMATCH = "path-mismatch"
     NOT_EXACT = "not-exact"  # it differs from the backend that `--exact` names
+    CONVERSION = "conversion"  # the model itself is too far from the source that `--against` names
     UNSTABLE = "unstable"
     CHANGED_INPUT = "changed-input"
     CHANGED_MODEL = "changed-model"
@@ -92,6 +94,23 @@ class OutputDiff:
 
 
 @dataclass(frozen=True)
+class LayerLoss:
+    """A layer of a converted model. Its local loss is against the source's layer on the same operands."""
+
+    node: str  # in the source
+    sqnr_db: float
+    local_sqnr_db: float
+    cosine: float = 1.0
+    local_cosine: float = 1.0
+    clipped: float = 0.0  # shares of its elements
+    overflowed: float = 0.0
+    operator: str = ""
+    tensor: str = ""
+    is_output: bool = False
+    top1_agreement: float | None = None  # of an output: the share of rows with the same largest element
+
+
+@dataclass(frozen=True)
 class Comparison:
     baseline: str
     candidate: str
@@ -109,6 +128,9 @@ class Comparison:
     operators_judged: int = 0  # that were held against their exact results, on each lane that is a runtime
     unjudged_operators: tuple[str, ...] = ()  # the names of the others
     is_exact: bool = False  # `--exact` demands every byte of it
+    question: str = ""  # that `--against` asks of these two models
+    notes: tuple[str, ...] = ()
+    layers: tuple[LayerLoss, ...] = ()
 
     @property
     def ran(self) -> bool:
@@ -124,6 +146,7 @@ class OperatorRef:
     subgraph: int = 0
     output: str = ""  # its first output's type, such as float32[32]
     node: str = ""  # its name in the file, if it has one; in TFLite and Circle, that of its first output
+    line: str = ""  # of a PyTorch source, as FILE:LINE
 
     @property
     def quoted_node(self) -> str:

@@ -24,6 +24,12 @@ def installed(spec):
     return spec
 
 
+def downloaded(repository, file):
+    if not MAY_INSTALL:
+        pytest.skip("set DIFFTEST_INSTALL_TESTS=1 to download models")
+    return pytest.importorskip("huggingface_hub").hf_hub_download(repository, file)
+
+
 @cache
 def _install(name, environment):
     if environment[:1].isalpha():

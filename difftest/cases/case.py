@@ -24,6 +24,7 @@ class Case:
     expected: tuple[Array, ...] | None = None  # recorded outputs
     source: str = ""  # the file that it was read from
     extreme: bool = False  # results that are not finite are judged too
+    unquantized: tuple[Array | None, ...] = ()  # by input: a sample's real values, where they were quantised
 
     @property
     def label(self) -> str:

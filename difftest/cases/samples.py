@@ -134,6 +134,7 @@ class _Sample:
             ],
         }
         self._notes: list[str] = []
+        self._unquantized: dict[int, Array] = {}  # by the id of the input's tensor
 
     def load(self, arrays: Mapping[str, Array], pixels: str | None, is_image: bool) -> Recorded:
         outputs: list[Array]
@@ -152,7 +153,15 @@ class _Sample:
         for number, sample in enumerate(samples):
             fitted, expected = fit_entry(*sample, self._body)
             source = f"{number} of " * (len(samples) > 1) + os.fspath(self._path)
-            cases.append(Case(fitted, self._subgraph, True, Origin.RECORDED, 0, expected, source))
+            reals = tuple(
+                None if whole is None else whole.reshape(len(samples), *value.shape)[number]
+                for value, whole in zip(
+                    fitted, map(self._unquantized.get, map(id, self._body.input_tensors)), strict=True
+                )
+            )
+            cases.append(
+                Case(fitted, self._subgraph, True, Origin.RECORDED, 0, expected, source, unquantized=reals)
+            )
         return Recorded(cases, self._notes)
 
     def _in_order(self, arrays: Mapping[str, Array]) -> tuple[list[Array], list[Array]]:
@@ -215,6 +224,7 @@ class _Sample:
                 f"{key} was quantised to {tensor.dtype}"
                 + f", which clipped {clipped:.1%} of it" * bool(clipped)
             )
+            self._unquantized[id(tensor)] = value
             return to_stored(Exact(value.astype(np.float64)), tensor)
         if is_float(tensor.dtype) and value.dtype != numpy_dtype(tensor.dtype):
             with np.errstate(over="ignore"):

@@ -47,7 +47,7 @@ def smaller_model(
     manifest = load_manifest(Path(finding.repro))
     if manifest.check not in (Bounds.name, Failures.name, Paths.name) or manifest.lane.name != backend.name:
         return None
-    check = manifest.restored(lambda saved: pool.lane(backend, saved.path))
+    check = manifest.restored(lambda saved: pool.lane(backend, saved.path), Path(finding.repro))
 
     def shows(generated: Generated) -> bool:
         nonlocal calls

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..cases.case import Case
@@ -13,7 +14,7 @@ from ..formats.graph import Array, Graph, Site
 from ..formats.model import Model
 from ..lanes.lane import Lane, Loaded
 from ..lanes.outcome import Failure, FailureKind, Outcome
-from ..results import Kind, Verdict
+from ..results import Kind, OperatorRef, Verdict
 from .bytediff import identical
 from .lane_pairs import Relation
 from .saved import require_within_bounds
@@ -43,6 +44,7 @@ class Check:
     other: Lane | None = None  # that `lane` is compared with
     timeout: float | None = None  # in place of the lane's own
     other_model: Model | None = None  # what `other` runs, if not the same model
+    program: Path | None = None  # or the PyTorch program that it runs
 
     # Detecting, in the order of these methods.
 
@@ -219,6 +221,7 @@ class Counterexample:
     hides: bool = False  # the fault goes when a tensor inside the part is made an output
     overwrites: bool = False  # the operator at `site` spoils a tensor of others
     is_disputed: bool = False  # the lanes differ, and nothing tells which is right
+    operator: OperatorRef | None = None  # how to name the one at `site`, if by another model's node
     remark: str = ""  # ends the summary
     unshrunk: Violation | None = None  # if its inputs have been simplified since
 

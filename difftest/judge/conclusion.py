@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
+from ..cases.case import Case, Origin
+from ..errors import UndefinedError, UnsupportedError
+from ..formats.graph import Array
+from ..formats.storage import holds_floats
 from ..lanes.discovery import EXPECTED, REFERENCE
+from ..ops.arithmetic import FP16
+from ..ops.interpreter import Interpreter
+from ..ops.step import Step
 from ..options import DEFAULT_RTOL, Options
 from ..results import Comparison, Verdict, backend_of, worst
 from .compare import Comparer
+from .findings import name_operator, operator_ref
 from .lane_pairs import Relation
 from .malformed import own_runtime, tolerated_objection
 
@@ -93,7 +104,45 @@ class Conclusion:
                 f"{flags} had no effect: each operator has its own bound, and a tolerance is only for what"
                 " has none; --exact BACKEND demands equal bytes, and --bound replaces a bound"
             )
+        if not self._options.against and (self._options.min_sqnr, self._options.min_layer_sqnr) != (
+            None,
+            None,
+        ):
+            yield "--min-sqnr and --min-layer-sqnr had no effect without --against"
         yield from self._unvaried()
+        with self._comparer.deadline.keeping_results(), contextlib.suppress(UndefinedError, UnsupportedError):
+            yield from self._half_overflow()
+
+    def _half_overflow(self) -> Iterator[str]:
+        """CPUs compute float16 in float32, and so hide an overflow that other hardware has."""
+        is_declared = "fp16" in self._options.precision.values()
+        if not is_declared and (
+            self._options.against or all(item.dtype != "float16" for item in self._graph.tensors())
+        ):
+            return
+        found: list[str] = []
+
+        def execute(step: Step, case: Case) -> list[Array]:
+            self._comparer.deadline.check()
+            outputs = step.compute()
+            floats = [value for value in step.inputs if value is not None and holds_floats(value)]
+            # An attention mask's value is meant to be as low as can be.
+            if not found and all((np.abs(value) <= FP16.largest).all() for value in floats):
+                halves = (
+                    value for value in outputs if holds_floats(value) and (is_declared or value.itemsize == 2)
+                )
+                if max((float(np.abs(value).max(initial=0)) for value in halves), default=0) > FP16.largest:
+                    found.append(
+                        f"{name_operator(operator_ref(self._graph, step.site))}, overflows float16 on"
+                        f" {case.label}"
+                    )
+            return outputs
+
+        samples = (case for case in self._comparer.schedule.stored if case.origin is Origin.RECORDED)
+        for _ in Interpreter(self._graph).run_each(samples, execute):
+            if found:
+                yield f"{found[0]}; leave it in float32 on hardware that computes in float16"
+                return
 
     def _given_tolerances(self) -> str:
         given = {"--atol": self._options.atol is not None, "--rtol": self._options.rtol != DEFAULT_RTOL}

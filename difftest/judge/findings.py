@@ -56,6 +56,8 @@ def fingerprint(graph: Graph, found: Counterexample, baselines: Iterable[str]) -
         backend_of(lane).partition("@")[0] + path,  # without the environment, so that it outlasts upgrades
         *found.check.identity(found.violation.kind, "" if site is None else operator_family(graph, site)),
     )
+    if found.violation.kind is Kind.CONVERSION and found.operator:  # or one break would hide every other
+        parts += (found.operator.node or str(found.operator.index),)
     return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:12]
 
 
@@ -108,7 +110,7 @@ def with_versions(found: Counterexample, backends: Iterable[BackendSpec]) -> Cou
 
 
 def finding_for(graph: Graph, found: Counterexample, baselines: Iterable[str]) -> Finding:
-    operator = found.site and operator_ref(graph, found.site)
+    operator = found.operator or (found.site and operator_ref(graph, found.site))
     finding = Finding(
         found.violation.kind,
         "" if found.is_disputed else found.lanes[0],
@@ -131,6 +133,7 @@ def finding_for(graph: Graph, found: Counterexample, baselines: Iterable[str]) -
 def with_evidence(finding: Finding, graph: Graph, violation: Violation) -> Finding:
     """`graph` is the one on which the violation was seen."""
     names = [tensor.name for tensor in graph.subgraphs[violation.cases[-1].subgraph].output_tensors]
+    names = [violation.tensor] if violation.tensor else names
     return replace(
         finding,
         evidence=violation.evidence,

@@ -54,7 +54,7 @@ class LanePairs:
         self._golden = next((item.name for item in backends if item.is_golden), options.exact and EXPECTED)
         self._are_named = bool(options.backends)
         for backend in sorted(backends, key=lambda backend: backend.name != REFERENCE):
-            if not options.backends and not backend.is_golden and not takes(backend, format):
+            if backend.is_source or not (options.backends or backend.is_golden or takes(backend, format)):
                 continue
             paths, usable = _paths_of(backend, options, format)
             self.groups[backend.name] = [pool.lane(backend, path) for path in paths if path in usable]

@@ -16,7 +16,7 @@ from ..ops.interpreter import Interpreter
 from ..ops.rounding import Expectation
 from ..ops.step import Step
 from ..ops.traits import Trait
-from ..options import DEFAULT_ATOL, DEFAULT_RTOL, Options
+from ..options import DEFAULT_ATOL, DEFAULT_LAYER_SQNR, DEFAULT_RTOL, Options
 from .bytediff import same_layouts
 
 
@@ -42,11 +42,19 @@ class Tolerance:
     atol: float | None = None
     rtol: float = DEFAULT_RTOL
     bounds: dict[str, float] = field(default_factory=dict)  # by operator name, in stored units
+    min_sqnr: float | None = None  # these three are for a conversion
+    min_layer_sqnr: float | None = None
+    on_samples: bool = False
+
+    @property
+    def least_layer_sqnr(self) -> float:
+        return DEFAULT_LAYER_SQNR if self.min_layer_sqnr is None else self.min_layer_sqnr
 
     @classmethod
     def of(cls, options: Options, backend: str, reported: str = "") -> Tolerance:
         """`reported` is the precision that the runtime states, which the user's word overrides."""
-        return cls(options.precision.get(backend, reported), options.atol, options.rtol, dict(options.bounds))
+        limits = (options.atol, options.rtol, dict(options.bounds), options.min_sqnr, options.min_layer_sqnr)
+        return cls(options.precision.get(backend, reported), *limits)
 
     def expect_each(
         self, graph: Graph, cases: Sequence[Case], outputs: Sequence[Sequence[Array]]

@@ -24,8 +24,9 @@ class Verdicts:
         self._comparer = comparer
         self._findings = findings
 
-    def comparisons(self) -> list[Comparison]:
+    def comparisons(self, others: Sequence[Comparison] = ()) -> list[Comparison]:
         found = [self._with_operators(self._comparison(tally)) for tally in self._comparer.pairs]
+        found += others
         for finding, _ in self._findings:
             lane = finding.first_lane
             sides = [item for item in found if lane in (item.baseline, item.candidate)]

@@ -28,6 +28,7 @@ class Violation:
     expectations: tuple[Expectation, ...] = ()
     evidence: Evidence | None = None
     failure: Failure | None = None
+    tensor: str = ""  # that `actual` is of, if not of the outputs
 
     @property
     def severity(self) -> float:

@@ -26,6 +26,7 @@ from .worker import describe, import_backend
 ENTRY_POINTS = "difftest.backends"
 REFERENCE = "reference"
 EXPECTED = "expected"  # the lane of recorded outputs
+TORCH = "torch"
 STARTUP_SECONDS = 120.0
 _OWN_PACKAGE = "difftest_interpreters."
 
@@ -77,6 +78,11 @@ class BackendSpec:
 
     def takes_option(self, name: str) -> bool:
         return any(name == known or fnmatchcase(name, known) for known in self.option_help)
+
+    @property
+    def is_source(self) -> bool:
+        """Whether it runs only the model that `--against` names."""
+        return self.name.partition("@")[0] == TORCH and not self.file
 
     @property
     def is_script(self) -> bool:
@@ -200,6 +206,8 @@ def resolve(specs: Sequence[str | Spec], scratch: Path, exact: Spec | None = Non
 
     for spec in dict.fromkeys(specs):
         add(spec)
+    if all(backend.is_source for backend in found.values()):
+        add(REFERENCE)
     if exact and str(exact) != EXPECTED:
         written = "@".join(filter(None, (exact.backend, exact.label)))
         name = written if written in found else add(exact)

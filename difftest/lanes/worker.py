@@ -167,6 +167,17 @@ class _Worker:
             self._tick(0)
             self._models.pop(key).session.close()
 
+    def ask(self, key: int, method: str, *arguments: Any) -> tuple[bool, Any]:
+        """Calls one of a session's own methods.
+
+        Returns whether that ended well, and its answer or its error.
+        """
+        self._tick(0)
+        try:
+            return True, getattr(self._models[key].session, method)(*arguments)
+        except Exception as error:
+            return False, _message(error)
+
     def buffer_changed(self, key: int) -> bool:
         return _checksum(self._models[key].session) != self._models[key].checksum
 

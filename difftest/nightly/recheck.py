@@ -15,7 +15,7 @@ from ..lanes.pool import Pool, scratch_folder
 from ..options import OPTIONS, Options
 from ..reproducer.folder import LaneRef, Manifest, load_manifest
 from ..reproducer.replay import replay
-from ..results import Finding, Kind, ModelResult, Status, Subject, backend_of
+from ..results import CONVERTED, Finding, Kind, ModelResult, Status, Subject, Verdict, backend_of
 from ..runner.job import Job, limits_for
 from ..runner.out_folder import moved_to
 from ..runner.parallel import check_guarded
@@ -33,6 +33,8 @@ class Recheck:
 def recheck(out: Path, item: OpenFinding, model: ModelResult, subject: Subject) -> Recheck:
     if not model.verdict.compared:
         return Recheck(Status.UNCONFIRMED, f"the model was not compared: {model.reason}")
+    if item.finding.lane == CONVERTED:
+        return _recheck_conversion(model)
     if item.finding.lane == EXPECTED or _is_against_recording(item.finding):
         return _recheck_recording(model)
     try:
@@ -44,6 +46,16 @@ def recheck(out: Path, item: OpenFinding, model: ModelResult, subject: Subject) 
         return Recheck(Status.FIXED)
     now = replace(now, repro=moved_to(out, item.finding).repro, known=subject.known.get(now.fingerprint, ""))
     return Recheck(Status.PERSISTING, finding=now)
+
+
+def _recheck_conversion(model: ModelResult) -> Recheck:
+    """A conversion is fixed by making it again, so its saved model says nothing."""
+    if any(
+        item.candidate == CONVERTED and item.verdict in (Verdict.IDENTICAL, Verdict.ROUNDING)
+        for item in model.comparisons
+    ):
+        return Recheck(Status.FIXED)
+    return Recheck(Status.UNCONFIRMED, "the conversion did not pass in this run")
 
 
 def _is_against_recording(finding: Finding) -> bool:

@@ -17,10 +17,10 @@ from ..cases.store import remembered_folder
 from ..errors import ModelError, UsageError
 from ..formats.bundles import bundle_of
 from ..formats.model import hash_of, open_model
-from ..judge.checks.other_model import other_model_path
 from ..options import Options
 from ..records import from_plain
 from ..results import ModelResult
+from ..runner.against import other_model_path
 from ..runner.job import Job
 
 Files = dict[str, bytes]

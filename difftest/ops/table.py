@@ -13,7 +13,7 @@ from ..formats.table import FORMATS
 from .call import Call
 from .exact import Output
 from .inputs.use import ValidInputs
-from .traits import Sums, Trait
+from .traits import ResultScale, Sums, Trait
 
 if TYPE_CHECKING:
     from .graph_builder import GraphBuilder
@@ -42,6 +42,7 @@ class Definition:
     traits: Trait = Trait.NONE
     sums: Sums | None = None
     inputs: ValidInputs = field(default_factory=ValidInputs)
+    result_scale: ResultScale = lambda *_: None
     since: int | None = None  # the oldest ONNX opset that means the same, if that is not the usual one
     generators: dict[str, Generator] = field(default_factory=dict)  # by scheme
     not_generated: str = ""  # why it has no generator
@@ -54,6 +55,7 @@ class Facts(TypedDict, total=False):
     traits: Trait
     sums: Sums
     inputs: ValidInputs
+    result_scale: ResultScale
     since: int
     not_generated: str
 
@@ -79,6 +81,7 @@ class Table(dict[str, Definition]):
             record.traits |= facts.get("traits", Trait.NONE)
             record.inputs |= facts.get("inputs", ValidInputs())
             record.sums = facts.get("sums", record.sums)
+            record.result_scale = facts.get("result_scale", record.result_scale)
             record.since = facts.get("since", record.since)
             record.not_generated = facts.get("not_generated", record.not_generated)
 

@@ -28,6 +28,7 @@ class Trait(Flag):
     QUANTIZES = auto()  # to plain integers, by a scale that is an operand
     DEQUANTIZES = auto()
     CASTS = auto()  # to another element type
+    RECODES = auto()  # the same real values, where the tensors themselves have the scales
     CLAMPS = auto()
     ADDS = auto()
     MULTIPLIES = auto()
@@ -76,3 +77,19 @@ def weighted_sum(data: int = 0, channel_axis: int = -1) -> Sums:
         )
 
     return Sums((data,), products)
+
+
+# From an operator and its operands to the scale and the zero point of its result, if that is plain integers.
+ResultScale = Callable[[Operator, Sequence[Array | None]], tuple[float, float] | None]
+
+
+def scale_at(position: int) -> ResultScale:
+    """For an operator that has the scale as that operand, and then perhaps the zero point."""
+
+    def result_scale(operator: Operator, operands: Sequence[Array | None]) -> tuple[float, float] | None:
+        scale, zero = [*operands[position : position + 2], None, None][:2]
+        if scale is None or scale.size != 1:
+            return None
+        return float(scale.item()), 0.0 if zero is None else float(zero.item())
+
+    return result_scale

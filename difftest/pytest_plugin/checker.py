@@ -53,7 +53,8 @@ class Checker:
         if path not in self._jobs:
             return []
         format = None if self.options.backends else apparent_format(path)
-        return [item.name for item in self._jobs[path].backends if not format or takes(item, format)]
+        backends = (item for item in self._jobs[path].backends if not item.is_source)
+        return [item.name for item in backends if not format or takes(item, format)]
 
     def result(self, path: str) -> ModelResult:
         if path not in self._jobs:

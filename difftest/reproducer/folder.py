@@ -15,7 +15,7 @@ from ..atomic import writing_folder
 from ..cases.store import cases_bytes, npz_bytes
 from ..errors import UnsupportedError, UsageError
 from ..formats.graph import Array
-from ..formats.model import Model
+from ..formats.model import require_model
 from ..formats.subgraphs import promoted
 from ..judge.check import Check, Counterexample
 from ..judge.checks.table import BY_NAME
@@ -58,14 +58,20 @@ class Manifest:
     memory_bytes: float
     versions: dict[str, str]
     other_model: str = field(default="", metadata=stored_as("twin"))  # the file here that `other` runs
+    program: str = ""  # likewise, if that is PyTorch
 
-    def restored(self, lane_for: Callable[[LaneRef], Lane], other_model: Model | None = None) -> Check:
+    def restored(self, lane_for: Callable[[LaneRef], Lane], folder: Path) -> Check:
         """Returns the check that the finding failed, on the lanes that `lane_for` makes."""
         lanes = [lane_for(item) for item in (self.lane, self.other) if item]
         for lane in lanes:
             lane.limits = Limits(self.timeout, self.memory_bytes)
-        return BY_NAME[self.check](
-            lanes[0], self.tolerance, lanes[1] if self.other else None, other_model=other_model
+        check = BY_NAME[self.check](lanes[0], self.tolerance, lanes[1] if self.other else None)
+        if self.program:
+            return replace(check, program=(folder / self.program).absolute())
+        return (
+            replace(check, other_model=require_model(folder / self.other_model))
+            if self.other_model
+            else check
         )
 
 
@@ -91,11 +97,14 @@ def save_reproducer(
         check.lane.limits.memory_bytes,
         versions_of(lane.backend for lane in lanes),
         f"against.{check.other_model.graph.format}" if check.other_model else "",
+        "against.pt2" if check.program else "",
     )
     with writing_folder(target) as folder:
         found.model.save(folder / manifest.model)
         if check.other_model:
             check.other_model.save(folder / manifest.other_model)
+        if check.program:
+            shutil.copyfile(check.program, folder / manifest.program)
         entry = check.entry_for_script(violation.cases)
         runnable = promoted(graph, entry) if entry else graph
         names = {}
@@ -139,7 +148,7 @@ def load_manifest(folder: Path) -> Manifest:
         raise UsageError(f"{folder}: not a reproducer: it has no {MANIFEST}") from None
     except (OSError, ValueError, UnsupportedError) as error:
         raise UsageError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-    if any(Path(name).name != name for name in (manifest.model, manifest.other_model)):
+    if any(Path(name).name != name for name in (manifest.model, manifest.other_model, manifest.program)):
         raise UsageError(f"{path}: its model lies outside the folder")
     return manifest
 

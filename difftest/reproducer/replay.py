@@ -19,7 +19,7 @@ from ..lanes.lane import Lane
 from ..lanes.outcome import Failure, FailureKind
 from ..lanes.pool import Pool, scratch_folder
 from ..lanes.script import SAVED_COPY
-from ..results import Finding
+from ..results import CONVERTED, Finding
 from ..specs import Spec
 from .folder import LaneRef, Manifest, load_manifest
 
@@ -50,6 +50,7 @@ def replay(
         item for item in (manifest.lane, manifest.other) if item and not (backend and item.backend == culprit)
     ]
     programs = list(dict.fromkeys(path for item in kept for path in _programs(item, folder, culprit)))
+    programs += [str((folder / manifest.program).absolute())] * bool(manifest.program)
     for program in programs if backend else ():
         if _lies_in(program, folder):
             raise UsageError(
@@ -74,9 +75,7 @@ def replay(
                 raise UsageError(f"{folder}: backend {found.name} has no import path {saved.path}")
             return pool.lane(replace(found, options=settings), saved.path)
 
-        check = manifest.restored(
-            lane, require_model(folder / manifest.other_model) if manifest.other_model else None
-        )
+        check = manifest.restored(lane, folder)
         with check.on(model) as test:
             violation, obstacle = test(cases), test.obstacle
     if isinstance(obstacle, Failure) and obstacle.kind is not FailureKind.REFUSED:
@@ -88,7 +87,7 @@ def replay(
     if violation is None:
         return Replayed(original, None)
     now = replace(original, kind=violation.kind, lanes=original.lanes[: 1 if original.lane else None])
-    if backend and original.lane != EXPECTED:
+    if backend and original.lane not in (EXPECTED, CONVERTED):
         tested = check.lane.name
         summary = original.summary.replace(original.first_lane, tested, 1)
         now = replace(now, lane=original.lane and tested, lanes=(tested, *now.lanes[1:]), summary=summary)

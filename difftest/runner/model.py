@@ -14,7 +14,7 @@ from ..errors import UnsupportedError, UsageError
 from ..formats.graph import Graph, Site
 from ..formats.model import Model
 from ..judge.check import Check, Counterexample
-from ..judge.checks.other_model import add_other_model, input_guide, other_model_path
+from ..judge.checks.other_model import input_guide
 from ..judge.checks.table import CHECKS
 from ..judge.compare import FIRST_CASES, Comparer
 from ..judge.conclusion import Conclusion
@@ -24,12 +24,12 @@ from ..judge.malformed import malformation
 from ..judge.triage import Triage
 from ..judge.verdicts import Verdicts
 from ..lanes.discovery import REFERENCE
-from ..lanes.lane import Lane
 from ..lanes.outcome import FailureKind
 from ..lanes.pool import Pool
 from ..options import DEFAULT_BUDGET_SECONDS
 from ..reproducer.folder import save_reproducer
-from ..results import Finding, ModelResult
+from ..results import Comparison, Finding, ModelResult
+from .against import Against
 from .job import Job, require_room, set_limits
 from .randomness import before_randomness, first_unseeded, of_part, repeats
 from .rewrites import RewriteProof
@@ -47,9 +47,7 @@ class ModelCheck:
         self._lanes = lanes
         self._pool = pool
         self._malformation = ""
-        if options.against:
-            add_other_model(lanes, other_model_path(str(options.against), job.path), job.backends, pool)
-            Lane.spawn_all(list(lanes.other_lanes))
+        self._against = Against(job, lanes, pool) if options.against else None
         set_limits(lanes.lanes.values(), options, self._model.size)
         _require_comparable(self._model.graph)
         require_room(self._model, options)
@@ -110,14 +108,21 @@ class ModelCheck:
         with deadline.keeping_results():
             counterexamples = merged(counterexamples)
             counterexamples = list(map(with_remedy, counterexamples))
+        by_layers = self._against.conclude(self._schedule.stored, counterexamples) if self._against else []
         if counterexamples and not deadline.remaining:
             self._warnings.append(f"{deadline.reason}, so the findings may not be fully reduced")
         with deadline.keeping_results():
-            return self._result(comparer, counterexamples, started)
-        return self._result(comparer, counterexamples, started)  # Ctrl-C came while it was being saved
+            return self._result(comparer, counterexamples, by_layers, started)
+        return self._result(
+            comparer, counterexamples, by_layers, started
+        )  # Ctrl-C came while it was being saved
 
     def _result(
-        self, comparer: Comparer, counterexamples: Sequence[Counterexample], started: float
+        self,
+        comparer: Comparer,
+        counterexamples: Sequence[Counterexample],
+        by_layers: Sequence[Comparison],
+        started: float,
     ) -> ModelResult:
         found = self._findings(counterexamples)
         findings = tuple(finding for finding, _ in found)
@@ -127,7 +132,7 @@ class ModelCheck:
             if any(lane.name in finding.lanes for finding in findings):  # it may have damaged its process
                 lane.retire()
         verdicts = Verdicts(comparer, found)
-        comparisons = verdicts.comparisons()
+        comparisons = verdicts.comparisons(by_layers)
         if self._cut_because:
             comparisons = [
                 of_part(item, self._model.graph, self._whole, self._cut_because) for item in comparisons

@@ -12,8 +12,9 @@ from typing import Any
 
 from ..atomic import require_writable
 from ..cases.samples import as_files
+from ..conversion.exporting import is_of_torch, save_program
 from ..errors import ModelError, UsageError
-from ..formats.model import open_model
+from ..formats.model import open_model, require_model
 from ..formats.search import find_models
 from ..judge.lane_pairs import check_choices
 from ..lanes.discovery import BackendSpec, broken_backends, resolve, with_options
@@ -49,6 +50,9 @@ def check(model: StrPath | Sequence[StrPath], **options: Any) -> Result:
     with tempfile.TemporaryDirectory(prefix="difftest-") as folder:
         if "data" in options:
             options["data"] = as_files(options["data"], Path(folder))
+        if is_of_torch(options.get("against")):
+            graph = require_model(as_strings(model)[0], options.get("ptd")).graph
+            options["against"] = save_program(options["against"], graph, Path(folder))
         return run_check(as_strings(model), Options(**options), Observer())
 
 
@@ -132,7 +136,13 @@ def plan_check(
     if not jobs:
         backends_of(options)
     _require_inputs(jobs)
-    named = (backend.name for (specs, _), backends in resolved.items() if specs for backend in backends)
+    named = (
+        backend.name
+        for (specs, _), backends in resolved.items()
+        if specs
+        for backend in backends
+        if not backend.is_source
+    )
     takes_defaults = any(not specs for specs, _ in resolved)
     return Plan(
         seed,

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from difftest.cases.case import Origin
-from difftest.cases.recorded import load_recorded, recorded_beside
+from difftest.cases.recorded import recorded_beside
+from difftest.cases.samples import load_samples
 from difftest.errors import UsageError
 from difftest.formats.files import read_model
 from difftest.formats.tflite.builder import ModelBuilder
@@ -28,7 +29,7 @@ def path(tmp_path):
 @pytest.mark.parametrize("array", [X, np.asfortranarray(X), X.astype(">f4"), X.astype(int), X.ravel(), X[0]])
 def test_lossless_differences_are_mended(path, array):
     np.savez(path, input_0=array, output_0=array, note=np.array(1))
-    case = load_recorded(path, identity())
+    case = load_samples(path, identity())
     assert (case.origin, case.source) == (Origin.RECORDED, str(path))
     for loaded in (*case.inputs, *case.expected):
         assert (loaded.dtype, loaded.shape, loaded.flags.c_contiguous) == (X.dtype, X.shape, True)
@@ -37,7 +38,7 @@ def test_lossless_differences_are_mended(path, array):
 
 def test_dynamic_sizes_and_strings(path):
     np.savez(path, input_0=np.array(["é", "b"]))
-    case = load_recorded(path, identity("string", (-1,)))
+    case = load_samples(path, identity("string", (-1,)))
     assert case.inputs[0].tolist() == ["é".encode(), b"b"] and case.expected is None
 
 
@@ -57,18 +58,18 @@ def test_dynamic_sizes_and_strings(path):
 def test_misfits(path, dtype, arrays, cause):
     np.savez(path, **arrays)
     with pytest.raises(UsageError, match=f"net.io.npz: .*{cause}"):
-        load_recorded(path, identity(dtype))
+        load_samples(path, identity(dtype))
 
 
 def test_missing_and_oversized_files(path):
     with pytest.raises(UsageError, match="no such file"):
-        load_recorded(path, identity())
+        load_samples(path, identity())
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (2**40,)})
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("input_0.npy", header.getvalue())
     with pytest.raises(UsageError, match="memory limit"):
-        load_recorded(path, identity())
+        load_samples(path, identity())
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
@@ -78,7 +79,7 @@ def test_damage_is_refused_or_harmless(path, save):
     for position in range(len(sound)):
         path.write_bytes(sound[:position] + generator.randbytes(1) + sound[position + 1 :])
         try:
-            assert np.array_equal(load_recorded(path, identity()).inputs[0], X)
+            assert np.array_equal(load_samples(path, identity()).inputs[0], X)
         except UsageError as error:
             assert str(path) in str(error)
 
@@ -93,4 +94,4 @@ def test_real_recordings(corpus):
     models = [model for model in corpus.glob("circle/*.circle") if recorded_beside(model)]
     assert models
     for model in models:
-        assert load_recorded(recorded_beside(model), read_model(model)).expected
+        assert load_samples(recorded_beside(model), read_model(model)).expected

@@ -50,7 +50,7 @@ def test_a_changed_constant_is_one_finding_at_its_operator(tmp_path, backends):
     (finding,) = model.findings
     assert (model.verdict, finding.lane, finding.operator.name) == ("mismatch", "litert:copy", "MUL")
     assert [item.verdict.failed for item in model.comparisons] == [
-        item.baseline.endswith(":against") for item in model.comparisons
+        item.baseline.endswith((":against", "source")) for item in model.comparisons
     ]
     assert replay(tmp_path / finding.repro).now is not None
     done = subprocess.run([sys.executable, f"{finding.repro}/repro.py"], capture_output=True, text=True)

@@ -17,7 +17,7 @@ from . import flat
 from . import xnnpack_schema as schema
 from .flat import Table
 from .segments import padding
-from .terms import DELEGATE, DYNAMIC, LIMITS, PARTITION, Delegate, Partition
+from .terms import COPY, DELEGATE, DYNAMIC, LIMITS, PARTITION, Delegate, Partition
 
 _FLOATS = {"float32": 1, "float16": 2, "bfloat16": 14, "int32": 12}
 _PER_TENSOR, _PER_CHANNEL = {"int8": 3, "uint8": 4, "int32": 5}, {"int8": 6, "int32": 7}
@@ -90,13 +90,21 @@ def _call(body: Subgraph, nodes: Sequence[Operator], written: Written) -> Operat
 
 class _Writer:
     def __init__(self, body: Subgraph, inputs: Sequence[int], outputs: Sequence[int]) -> None:
-        self._tensors, self._inputs, self._outputs = body.tensors, inputs, outputs
+        self._tensors, self._inputs, self._outputs = list(body.tensors), inputs, outputs
         self._values: list[Table] = []
         self._numbers: dict[int, int] = {ABSENT: schema.NO_VALUE}
         # Outside the blob, as the exporter has them: the runtime frees that while kernels still read it.
         self.constants: dict[str, Constant] = {}
 
     def blob(self, operators: Sequence[Operator]) -> Constant:
+        for copy in (operator for operator in operators if operator.name == COPY):
+            ends = (
+                *copy.inputs,
+                *copy.outputs,
+            )  # the program has plain integers where the delegate has a scale
+            grid = self._tensors[ends[0]].quantization or self._tensors[ends[1]].quantization
+            for index in ends:
+                self._tensors[index] = replace(self._tensors[index], quantization=grid)
         input_ids, output_ids = (list(map(self._value, side)) for side in (self._inputs, self._outputs))
         nodes = [node for operator in operators for node in self._nodes(operator)]
         entries = [(0, ""), *((len(constant.raw), key) for key, constant in self.constants.items())]

@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...cases.case import Case
-from ...errors import ModelError, UnsupportedError, UsageError
+from ...errors import UnsupportedError, UsageError
 from ...formats.graph import Graph, Site, Subgraph, Tensor
-from ...formats.model import Model, open_model
+from ...formats.model import Model
 from ...lanes.discovery import REFERENCE, BackendSpec
 from ...lanes.pool import Pool
 from ...ops.interpreter import Interpreter
@@ -104,14 +104,17 @@ class OtherModel(Check):
         return isinstance(earlier.check, OtherModel) and own.site == earlier.site
 
 
-def add_other_model(lanes: LanePairs, path: Path, backends: Sequence[BackendSpec], pool: Pool) -> None:
-    """Gives each backend that takes the file a lane for it."""
-    other = _opened(path, lanes.model.graph)
+def add_other_model(
+    lanes: LanePairs, other: Model, path: Path, backends: Sequence[BackendSpec], pool: Pool
+) -> bool:
+    """Gives each backend that takes the file a lane for it, and returns whether any does."""
+    other = _in_order(other, path, lanes.model.graph)
     taking = [backend for backend in backends if takes(backend, other.graph.format)]
-    if not taking:
+    if not taking and any(Interpreter(graph).missing() for graph in (other.graph, lanes.model.graph)):
         raise UsageError(f"none of these backends takes {other.graph.format} models, as --against needs")
     for backend in taking:
         lanes.add_other(pool.lane(backend, next(iter(backend.paths)), LABEL), other)
+    return bool(taking)
 
 
 def stand_in(triage: Triage) -> LaneTally | None:
@@ -167,18 +170,8 @@ def first_divergence(graph: Graph, other_model: Graph, cases: Sequence[Case]) ->
     return next((Site(number, position) for position, gap in gaps if gap > threshold), None)
 
 
-def other_model_path(against: str, model: str) -> Path:
-    """Returns the file that `--against` means: in a folder, the one with the model's name."""
-    path = Path(against)
-    return path / Path(model).name if path.is_dir() else path
-
-
-def _opened(path: Path, graph: Graph) -> Model:
-    """Raises UsageError unless it has the model's inputs and outputs. Named ones may be in another order."""
-    try:
-        model = open_model(path)
-    except ModelError as error:
-        raise UsageError(f"{path}, which it is to be compared with: {error}") from None
+def _in_order(model: Model, path: Path, graph: Graph) -> Model:
+    """Raises UsageError unless it has the graph's inputs and outputs. Named ones may be in another order."""
     other_model = model.graph
     numbers = [entry.subgraph for entry in graph.entries]
     if numbers != [entry.subgraph for entry in other_model.entries]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -38,10 +38,6 @@ class BlockWeights(Weights):
     def shape(self) -> tuple[int, ...]:
         return len(self.stored), self.depth
 
-    @property
-    def is_dense(self) -> bool:
-        return True
-
     def real(self, index: tuple[slice, ...] = (), dtype: DTypeLike = np.float64) -> Array:
         """Without a zero point, the middle level is zero."""
         assert self.scale is not None
@@ -54,26 +50,31 @@ class BlockWeights(Weights):
 
 def block_matmul(x: Array, weights: BlockWeights, bias: Array | None, rounded_over: int = 0) -> Exact:
     """[rows, K] times the weights. Each run of `rounded_over` activations may be rounded to 8 bits."""
-    result = matmul(x, weights, bias)
+    value = matmul(x, weights, bias).value
 
     def bound(arithmetic: Arithmetic) -> Array:
-        assert result.bound is not None and weights.scale is not None
-        sizes = np.abs(x)
-        # The scale is applied, and perhaps the zero point's share is taken out of a finished sum.
-        slack = 4 * arithmetic.unit * sizes
+        """As for any sum of products, in one pass over the weights. Each is rounded when it is scaled."""
+        assert weights.scale is not None
+        sizes, roundings = np.abs(x), np.count_nonzero(x, axis=-1, keepdims=True) + 5
+        slack = roundings * arithmetic.unit * sizes
         if rounded_over:
-            padded = np.pad(sizes, [(0, 0), (0, -weights.depth % rounded_over)])
-            runs = padded.reshape(len(x), padded.shape[1] // rounded_over, rounded_over)
-            slack += quantisation_error(runs, (-1,), arithmetic).reshape(padded.shape)[:, : weights.depth]
-        narrow = slack.astype(np.float32)
-        moved = np.concatenate(
-            [narrow @ np.abs(block, out=block).T for block in weights.blocks(0, np.float32)], -1
-        )
+            runs = _in_runs(sizes, rounded_over)
+            slack += quantisation_error(runs, (-1,), arithmetic).reshape(len(x), -1)[:, : weights.depth]
+        rows = np.concatenate([sizes, slack]).astype(np.float32)
+        parts = [rows @ np.abs(block, out=block).T for block in weights.blocks(0, np.float32)]
+        total, error = np.split(np.concatenate(parts, -1).astype(np.float64), 2)
+        # The zero point's share may be taken out of a finished sum.
         blocks, length = weights.stored.shape[1], weights.stored.shape[2] * 8 // weights.bits
-        by_block = np.pad(sizes, [(0, 0), (0, blocks * length - weights.depth)]).reshape(
-            len(x), blocks, length
+        offsets = _in_runs(sizes, length).sum(axis=-1) @ np.abs(weights.scale[..., 0]).T * 2**weights.bits
+        offset = 0.0 if bias is None else np.abs(bias)
+        error += (
+            arithmetic.unit * ((blocks + 4) * offsets + roundings * offset) + 2 * roundings * arithmetic.tiny
         )
-        offsets = by_block.sum(axis=-1) @ np.abs(weights.scale[..., 0]).T * 2**weights.bits
-        return np.asarray(result.bound(arithmetic) + moved + (blocks + 4) * arithmetic.unit * offsets)
+        return np.where(total + offset + error <= arithmetic.largest, error, np.inf)
 
-    return replace(result, bound=bound, overflows=lambda _: ~np.isfinite(result.value))
+    return Exact(value, bound, overflows=lambda _: ~np.isfinite(value))
+
+
+def _in_runs(rows: Array, length: int) -> Array:
+    padded = np.pad(rows, [(0, 0), (0, -rows.shape[1] % length)])
+    return padded.reshape(len(rows), padded.shape[1] // length, length)

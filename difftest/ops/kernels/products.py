@@ -32,11 +32,6 @@ class Weights:
     def shape(self) -> tuple[int, ...]:
         return self.stored.shape
 
-    @property
-    def is_dense(self) -> bool:
-        """Whether to count every weight as a term, which saves a pass over them."""
-        return self.zero is None and bool(self.stored.all())
-
     def swapaxes(self, first: int, second: int) -> Weights:
         scale, zero = (
             part if part is None else part.swapaxes(first, second) for part in (self.scale, self.zero)
@@ -127,7 +122,7 @@ def sum_of_products(
         if bias is not None:
             along_rows(np.add, total, np.abs(bias))
         nonzero = (x != 0).astype(np.float32)
-        if is_large and channel_axis is not None and weights.is_dense:
+        if is_large and channel_axis is not None and weights.zero is None and weights.stored.all():
             one_channel = [1 if axis == channel_axis else size for axis, size in enumerate(weights.shape)]
             roundings = product(nonzero, np.ones(one_channel, np.float32))
         else:

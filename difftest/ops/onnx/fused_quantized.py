@@ -23,7 +23,7 @@ from ..kernels.indexing import check_indices
 from ..kernels.packed import BlockWeights, block_matmul, unpacked
 from ..kernels.products import Weights, sum_of_products
 from ..kernels.rearranged import rearranged
-from ..traits import Sums, matrix_product
+from ..traits import Sums, matrix_product, scale_at
 from . import OPERATORS
 from .fused import WINDOW, standard
 from .generating import BYTES, image, narrowed, stated, window
@@ -221,6 +221,7 @@ def _stored(call: Call, result: Exact, position: int) -> Exact:
     "com.microsoft.QGemm",
     objection=takes("alpha transA transB", range(9)),
     inputs=values.within(SCALE, 1, 4, 7),
+    result_scale=scale_at(7),
 )
 def _quantized_gemm(call: Call) -> Exact:
     left, right = floats_of(call, 0) - floats_of(call, 2), floats_of(call, 3)
@@ -287,7 +288,9 @@ def _between_quantizers(call: Call) -> Exact:
 
 
 for _name, _facts in _QLINEAR.items():
-    OPERATORS.define(_PREFIX + _name, objection=takes(_facts[2], range(2**10)))(_between_quantizers)
+    OPERATORS.define(
+        _PREFIX + _name, objection=takes(_facts[2], range(2**10)), result_scale=scale_at(_facts[1])
+    )(_between_quantizers)
 
 
 def _with_grid(graph: GraphBuilder, value: Value) -> list[Any]:

@@ -21,7 +21,7 @@ from ..inputs.domain import Domain
 from ..inputs.use import Shape
 from ..kernels import conversion
 from ..schemes import spanning
-from ..traits import Trait
+from ..traits import Trait, scale_at
 from . import OPERATORS
 from .generating import BYTES, image
 from .linear import convolve, filters_for, multiply
@@ -61,7 +61,9 @@ def levels_of(call: Call, steps: Array, zero: Array) -> Array:
     return np.asarray(np.clip(np.rint(steps) + zero, *integer_range(call.output().dtype)))
 
 
-@OPERATORS.define("QuantizeLinear", traits=Trait.QUANTIZES, inputs=values.within(SCALE, 1))
+@OPERATORS.define(
+    "QuantizeLinear", traits=Trait.QUANTIZES, inputs=values.within(SCALE, 1), result_scale=scale_at(1)
+)
 def _quantize(call: Call) -> Exact:
     x, scale, zero = floats_of(call, 0), _parameter(call, 1), _parameter(call, 2)
     result = conversion.quantize_to_integers(x, scale, zero, *integer_range(call.output().dtype))
@@ -199,12 +201,12 @@ def requantized(call: Call, steps: Array, zero: Array, undefined: Array | bool =
     return Exact(value, bound, undefined)
 
 
-@OPERATORS.define("QLinearMatMul", inputs=values.within(SCALE, 1, 4, 6))
+@OPERATORS.define("QLinearMatMul", inputs=values.within(SCALE, 1, 4, 6), result_scale=scale_at(6))
 def _quantized_matmul(call: Call) -> Exact:
     return _requantized(call, _matrix_sums(call, 3, (2, 5)), _per_row(call, 1) * per_column(call, 4))
 
 
-@OPERATORS.define("QLinearConv", inputs=values.within(SCALE, 1, 4, 6))
+@OPERATORS.define("QLinearConv", inputs=values.within(SCALE, 1, 4, 6), result_scale=scale_at(6))
 def _quantized_conv(call: Call) -> Exact:
     sums = _window_sums(call, 3, (2, 5), floats_of(call, 8) if call.has(8) else None)
     return _requantized(call, sums, floats_of(call, 1).reshape(()) * along(floats_of(call, 4), sums.shape, 1))

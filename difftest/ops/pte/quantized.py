@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...errors import UndefinedError
-from ...formats.graph import Array
+from ...formats.graph import Array, Operator
 from ...formats.storage import integer_range
 from ..arithmetic import FP32
 from ..call import Call
@@ -115,3 +116,11 @@ def _generate_dequantize(graph: GraphBuilder, name: str) -> None:
 
 OPERATORS.declare(*_names("quantize"), traits=Trait.QUANTIZES)
 OPERATORS.declare(*_names("dequantize"), traits=Trait.DEQUANTIZES | Trait.UNPACKS)
+
+
+def _result_scale(operator: Operator, operands: Sequence[Array | None]) -> tuple[float, float] | None:
+    scale, zero = [*operator.options["args"][1:3], None, None][:2]
+    return (scale, zero) if isinstance(scale, float) and isinstance(zero, int) else None
+
+
+OPERATORS.declare("quantized_decomposed::quantize_per_tensor", result_scale=_result_scale)

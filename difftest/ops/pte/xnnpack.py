@@ -142,7 +142,7 @@ def _elu(call: Call) -> Exact:
     return activations.scaled_elu(call.real(0), np.asarray(call.option("alpha")), np.ones(()), np.ones(()))
 
 
-@OPERATORS.define("XNNConvert", traits=Trait.POINTWISE)
+@OPERATORS.define("XNNConvert", traits=Trait.POINTWISE | Trait.RECODES)
 def _convert(call: Call) -> Exact:
     x = call.real(0)
     if not call.is_quantized(0):

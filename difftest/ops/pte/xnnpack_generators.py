@@ -117,11 +117,16 @@ def _generate_concatenation(graph: GraphBuilder, name: str) -> None:
     graph.op(name, parts, like(value), axis=axis)
 
 
+def _packed(graph: GraphBuilder, shape: list[int], dtype: str) -> Value:
+    """No other node may take it: the runtime frees a constant that it has packed, whoever else reads it."""
+    return graph.values.pop(graph.operand(shape, dtype, constant=True).index)
+
+
 def _layer(graph: GraphBuilder, x: Value, shape: list[int], axis: int) -> list[Value | None]:
     """Returns the operand, weights that have their channels on that axis, and perhaps a bias."""
     has_bias = graph.flag("bias")
     if graph.scheme in _FLOATS:
-        return [x, *(graph.operand(size, constant=True) for size in [shape, [shape[axis]]][: 1 + has_bias])]
+        return [x, *(_packed(graph, size, graph.scheme) for size in [shape, [shape[axis]]][: 1 + has_bias])]
     is_per_channel = graph.scheme == HYBRID or graph.flag("per channel")
     scales = (graph.random([shape[axis] if is_per_channel else 1], 0.5, 2) / 127).astype(np.float32)
 
@@ -135,7 +140,7 @@ def _layer(graph: GraphBuilder, x: Value, shape: list[int], axis: int) -> list[V
     if has_bias and x.quantization:
         operands.append(constant(graph.random([shape[axis]]), "int32", scales * x.quantization.scales, 0))
     elif has_bias:
-        operands.append(graph.operand([shape[axis]], "float32", constant=True))
+        operands.append(_packed(graph, [shape[axis]], "float32"))
     return operands
 
 
