@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -31,4 +32,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(".strategies", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if sys.platform == "win32" and name in ("check", "assert_equivalent"):
+        from .errors import ON_WINDOWS, UsageError
+
+        raise UsageError(ON_WINDOWS)
     return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
+ON_WINDOWS = "it needs Linux or macOS; on Windows, run it in WSL"
+
 
 class DifftestError(Exception):
     """A problem that the user can fix. The message names what is wrong and why."""

@@ -21,7 +21,7 @@ from .errors import UsageError
 from .option_kinds import Form, Kind, Move, located
 
 VALUE_KINDS = ("ordinary", "extreme", "luci")
-PRECISIONS = ("fp32", "fp16", "bf16", "tf32")
+PRECISIONS = ("fp32", "fp16", "bf16", "tf32", "shader-fp32", "shader-fp16")
 PIXEL_SCALINGS = ("unit", "signed", "raw", "imagenet")
 DEFAULT_PATHS = ("copy", "no-copy")
 DEFAULT_CASES = 100
@@ -231,7 +231,7 @@ class Options:
         kinds.one_of(PRECISIONS, Form.TABLE),
         {},
         "--precision BACKEND=KIND",
-        "a lane computes in fp16, bf16 or tf32",
+        "a lane computes in fp16, bf16, tf32, shader-fp32 or shader-fp16",
     )
     bounds: Mapping[str, float] = _row(
         kinds.AMOUNTS, {}, "--bound OPERATOR=ERROR", "replace an operator's error bound"

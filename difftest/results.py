@@ -231,6 +231,7 @@ class LaneResult:
     margins: tuple[OperatorMargin, ...] = ()
     method_checks: tuple[MethodCheck, ...] = ()  # of an ExecuTorch program
     reports_precision: bool = False
+    processor: str = ""  # its platform and CPU features, and its GPU and driver
 
     @property
     def declares_precision(self) -> bool:

@@ -12,6 +12,22 @@ _FILE_SUFFIXES = (".py", ".toml")
 _FILE_WITH_ENVIRONMENT = re.compile(r"(.*?\.(?:py|toml))@(.*)", re.IGNORECASE | re.DOTALL)
 
 
+class Cpu(NamedTuple):
+    machine: str
+    model: str  # QEMU's
+    description: str
+
+
+CPUS = {
+    "cortex-a53": Cpu("aarch64", "cortex-a53", "plain NEON"),
+    "neoverse-n1": Cpu("aarch64", "neoverse-n1", "dot products and float16, as Cortex-A76"),
+    "cortex-a710": Cpu("aarch64", "cortex-a710", "i8mm and SVE2"),
+    "arm-sme": Cpu("aarch64", "max,pauth-impdef=on", "SME"),
+    "nehalem": Cpu("x86_64", "Nehalem,check=off", "x86 without AVX"),
+    "haswell": Cpu("x86_64", "Haswell,check=off", "AVX2 without VNNI"),
+}
+
+
 class Spec(NamedTuple):
     backend: str
     environment: str | None = None
@@ -51,13 +67,18 @@ class Spec(NamedTuple):
         """
         return not self.is_file and VERSION.fullmatch(self.environment or "") is not None
 
+    def names_cpu(self, folder: str | os.PathLike[str] = "") -> bool:
+        """Whether the environment is an emulated CPU. An environment of that name in `folder` comes first."""
+        name = self.environment or ""
+        return not self.is_file and name in CPUS and not os.path.exists(os.path.join(folder, name, "bin"))
+
     def anchored(self, folder: str | os.PathLike[str] = "") -> Spec:
         """Returns the spec with relative paths resolved against `folder`. Its label is unchanged."""
 
         def absolute(path: str) -> str:
             return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
 
-        is_path = self.environment and not self.names_version
+        is_path = self.environment and not self.names_version and not self.names_cpu(folder)
         environment = absolute(self.environment or "") if is_path else self.environment
         return Spec(self.moved(absolute).backend, environment, self.label)
 

@@ -198,21 +198,28 @@ class _LiteRTSession(Session):
         vars(self).clear()
 
 
-class _CachedSession(Session):
-    """Only `CompiledModel` has a weight cache, and it takes fewer models than `Interpreter` does."""
+def require_buffers(source: Source, options: dict[str, str]) -> None:
+    """`CompiledModel` takes fewer models than `Interpreter` does."""
+    plain = _interpreter("BUILTIN", options, model_path=source.path)
+    for index, interface in source.interfaces.items():
+        for port in (*interface.inputs, *interface.outputs):
+            if port.dtype not in _BUFFER_DTYPES:
+                raise Refusal(f"LiteRT's CompiledModel has no {port.dtype} buffers")
+        _Subgraph(plain._interpreter, index, interface).require_sized_outputs()
 
-    def __init__(self, source: Source) -> None:
-        options = _checked_options(source)
-        if "delegate" in options:
-            raise Refusal("LiteRT cannot use its weight cache together with a delegate library")
-        self._interfaces = source.interfaces
-        plain = _interpreter("BUILTIN", options, model_path=source.path)
-        for index, interface in source.interfaces.items():
-            for port in (*interface.inputs, *interface.outputs):
-                if port.dtype not in _BUFFER_DTYPES:
-                    raise Refusal(f"LiteRT's CompiledModel has no {port.dtype} buffers")
-            _Subgraph(plain._interpreter, index, interface).require_sized_outputs()
-        self._model = _compile(source.path, options)
+
+def _load_cached(source: Source) -> Session:
+    """Only `CompiledModel` has a weight cache."""
+    options = _checked_options(source)
+    if "delegate" in options:
+        raise Refusal("LiteRT cannot use its weight cache together with a delegate library")
+    require_buffers(source, options)
+    return CompiledSession(_compile(source.path, options), source)
+
+
+class CompiledSession(Session):
+    def __init__(self, model: Any, source: Source) -> None:
+        self._model, self._interfaces = model, source.interfaces
 
     def run(self, inputs: list[NDArray[Any]], subgraph: int = 0) -> list[NDArray[Any]]:
         if not all(value.size for value in inputs):
@@ -275,7 +282,7 @@ def _backend(description: str, resolver: str, is_default: bool = False) -> Backe
     }
     if has_xnnpack:
         paths["cache"] = ImportPath(
-            _CachedSession,
+            _load_cached,
             "XNNPACK's packed weights go through a cache file",
             _CACHE_SCRIPT,
             kernels="compiled",  # CompiledModel sets XNNPACK up in its own way

@@ -45,4 +45,4 @@ def _is_readable_file(descriptor: int) -> bool:
 
 
 def _text_from(descriptor: int, start: int) -> str:
-    return os.pread(descriptor, 2**14, start).decode(errors="replace")
+    return os.pread(descriptor, max(os.fstat(descriptor).st_size - start, 0), start).decode(errors="replace")

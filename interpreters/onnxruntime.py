@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from difftest.lanes.backend import Backend, ImportPath, Session, Source
+from difftest.lanes.backend import Backend, ImportPath, Refusal, Session, Source
 
 from . import onnxruntime_driver
 from .driver import DriverSession, driver_script
+from .native_log import native_log
+from .vulkan import best_device
 
 _LEVELS = {
     "ORT_DISABLE_ALL": "none",
@@ -80,4 +84,56 @@ ONNXRUNTIME = Backend(
         "session.disable_prepacking=1": "",
         "session.disable_quant_qdq=1": "",
     },
+)
+
+
+def _load_on_gpu(load: Callable[[Source], Session], source: Source) -> Session:
+    with native_log(quiet=True) as said:  # only the log tells where the operators run
+        try:
+            session = load(
+                replace(source, options={**source.options, "provider": "WebGpu", "verbose-load": "1"})
+            )
+        except RuntimeError as error:
+            if "Failed to get a WebGPU adapter" in str(error):
+                raise Refusal(
+                    "there is no GPU; `difftest backends install onnxruntime-webgpu` sets up a software one"
+                ) from None
+            raise
+        log = "\n".join(re.findall(r"VerifyEachNodeIsAssignedToAnEp\] (.*)", said()))
+    parts = re.findall(r"placed on \[(\w+)ExecutionProvider\]\D*(\d+)((?:\n  .*)*)", log)
+    taken, left = (sum(int(count) for name, count, _ in parts if name == side) for side in ("WebGpu", "CPU"))
+    kinds = ", ".join(
+        sorted(
+            {kind for name, _, lines in parts if name == "CPU" for kind in re.findall(r"\n  (\w+)", lines)}
+        )
+    )
+    if not taken:
+        raise Refusal("the whole model falls back to the CPU, so it does not test the GPU")
+    where = (
+        f"ran {taken} operators on the GPU, and {left} on the CPU: {kinds}"
+        if left
+        else "ran every operator on the GPU"
+    )
+    session.notes, session.precision, session.device = (*session.notes, where), "shader-fp32", best_device()
+    return session
+
+
+ONNXRUNTIME_WEBGPU = replace(
+    ONNXRUNTIME,
+    description="ONNX Runtime on a GPU, through WebGPU",
+    paths={
+        name: replace(
+            path,
+            load=partial(_load_on_gpu, path.load),
+            script=path.script.replace("OPTIONS", 'dict(OPTIONS, provider="WebGpu")'),
+            is_default=False,
+        )
+        for name, path in ONNXRUNTIME.paths.items()
+    },
+    distribution="onnxruntime-webgpu",
+    is_default=False,
+    option_help={name: text for name, text in ONNXRUNTIME.option_help.items() if name != "provider"},
+    remedies={},
+    needs_gpu=True,
+    shares_module=True,
 )

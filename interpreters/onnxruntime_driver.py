@@ -142,6 +142,9 @@ class OnnxRuntime:
         if caches and os.path.exists(cached):
             path, level, caches = cached, "ORT_DISABLE_ALL", False
         settings, data = _settings(options, level, prepacks, reuses), _mapped(path)
+        self._run_settings = _runtime().RunOptions()
+        self._run_settings.log_severity_level = settings.log_severity_level
+        settings.log_severity_level = 0 if options.get("verbose-load") else settings.log_severity_level
         if caches:
             settings.optimized_model_filepath = cached
             # Or it would point to external data that is not beside it, and end at 2 GiB.
@@ -179,7 +182,7 @@ class OnnxRuntime:
         try:
             if self._has_bfloat16:
                 return self._run_on_values(feed)
-            outputs: list[NDArray[Any]] = self._session.run(self._outputs, feed)
+            outputs: list[NDArray[Any]] = self._session.run(self._outputs, feed, self._run_settings)
         except UnicodeDecodeError:
             raise NotImplementedError("its Python binding gives only strings that are UTF-8") from None
         except Exception as error:

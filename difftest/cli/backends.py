@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ..errors import UsageError
+from ..specs import CPUS
 
 if TYPE_CHECKING:
     from ..lanes.discovery import BackendSpec
@@ -20,17 +21,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "requests", nargs="*", metavar="NAME[==VERSION]", help="litert==2.3.0 gives --backend litert@2.3.0"
     )
+    parser.add_argument(
+        "--cpu", choices=CPUS, default="", help="install it for an emulated CPU, as --backend NAME@CPU"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.action:
-        _install(arguments.requests)
+        _install(arguments.requests, arguments.cpu)
     else:
         print("\n\n".join(_sections()))
     return 0
 
 
-def _install(requests: Sequence[str]) -> None:
+def _install(requests: Sequence[str], cpu: str) -> None:
     from ..lanes.discovery import registered_backend
     from ..lanes.installing import install
     from ..report.text import printable
@@ -38,9 +42,13 @@ def _install(requests: Sequence[str]) -> None:
     if not requests:
         raise UsageError("install needs a backend, as in `difftest backends install litert==2.3.0`")
     for request in requests:
-        name, made = install(request)
-        plain = f" or --backend {name}" if registered_backend(name).python == made.python else ""
-        print(printable(f"installed in {made.folder}; use it as --backend {name}@{made.version}{plain}"))
+        name, made = install(request, cpu)
+        own = registered_backend(name)
+        is_plain = own.python == made.python or (own.needs_gpu and own.version == made.version)
+        plain = f" or --backend {name}" * (is_plain and not cpu)
+        print(
+            printable(f"installed in {made.folder}; use it as --backend {name}@{cpu or made.version}{plain}")
+        )
 
 
 def _sections() -> Iterator[str]:
@@ -70,6 +78,7 @@ def _sections() -> Iterator[str]:
         (("with --paths all", "", "backends"), shared),
         (("--backend-option BACKEND.", "", "backends"), _options(backends)),
         (("environment", "folder", "also for"), _environments(backends)),
+        (("emulated CPU", "", "installed for"), _cpus(backends)),
     ):
         if listed:
             yield table(listed, headers)
@@ -119,3 +128,17 @@ def _environments(backends: Sequence[BackendSpec]) -> list[tuple[str, ...]]:
         for distribution, (first, *rest) in sharing.items()
         for made in installed(distribution)
     ]
+
+
+def _cpus(backends: Sequence[BackendSpec]) -> list[tuple[str, ...]]:
+    from ..lanes.emulation import distribution_on
+    from ..lanes.environments import default
+
+    def installed(cpu: str) -> str:
+        return ", ".join(
+            item.name
+            for item in backends
+            if not item.needs_gpu and default(distribution_on(cpu, item.distribution))
+        )
+
+    return [(name, cpu.description, installed(name)) for name, cpu in CPUS.items()]

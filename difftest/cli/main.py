@@ -12,7 +12,7 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from types import FrameType
 from typing import NoReturn, TextIO, cast
 
-from ..errors import DifftestError, InternalError
+from ..errors import ON_WINDOWS, DifftestError, InternalError
 from .arguments import Parser
 from .streams import Guarded, complain
 
@@ -48,6 +48,9 @@ def _terminate(number: int, frame: FrameType | None) -> None:
 
 def command() -> NoReturn:
     """The program. `main` may also be called in a process that goes on."""
+    if sys.platform == "win32":
+        complain(ON_WINDOWS)
+        sys.exit(2)
     for descriptor in range(3):  # or the next file that is opened would take a closed stream's place
         with suppress(OSError):
             os.fstat(descriptor)

@@ -107,7 +107,8 @@ class Matcher:
             # A range that ends at 0 does the work of the clamp after it.
             early = [key for key in found if self._is_clamped(key) and key not in ends]
             for key in [key for key in early if self._noise_of(values[key], found[key]) > _ALIKE]:
-                values, _ = {}, found.pop(key)
+                values = {}
+                found.setdefault(self._readers[key][0], found.pop(key))
             if values and not (more := self._by_value(values, found) or self._past_a_break(values, found)):
                 break
             found |= more if values else {}

@@ -115,7 +115,8 @@ class Conclusion:
 
     def _half_overflow(self) -> Iterator[str]:
         """CPUs compute float16 in float32, and so hide an overflow that other hardware has."""
-        is_declared = "fp16" in self._options.precision.values()
+        reported = (tally.loaded.precision for tally in self._comparer.tallies.values())
+        is_declared = any(name.endswith("fp16") for name in (*self._options.precision.values(), *reported))
         if not is_declared and (
             self._options.against or all(item.dtype != "float16" for item in self._graph.tensors())
         ):

@@ -178,5 +178,6 @@ class Verdicts:
             tally.memory or None,
             tuple(notes),
             reports_precision=bool(tally.loaded.precision) and backend.name not in options.precision,
+            processor=tally.loaded.lane.processor,
             **tally.reported,
         )

@@ -57,7 +57,8 @@ class Session:
     # A private buffer that the runtime reads the model from, to be checked for changes.
     model_buffer: bytes | bytearray | None = None
     notes: tuple[str, ...] = ()  # facts for the report
-    precision: str = ""  # "fp16", "bf16" or "tf32", if the runtime says that it computes in that
+    precision: str = ""  # one that `--precision` takes, if the runtime says that it computes in that
+    device: str = ""  # the GPU and its driver, or another accelerator
 
     # For the method checks of ExecuTorch programs; without one, its check is not run. The first two also
     # take the subgraph as their last argument, unless it is 0.
@@ -121,3 +122,5 @@ class Backend:
     remedies: Mapping[str, str] = field(default_factory=dict)
     verifier: str = ""  # a regular expression for the refusals which say that the file is malformed
     install_advice: str = ""  # for when the runtime installs, and then does not import
+    needs_gpu: bool = False  # it gets the software Vulkan driver too, if that is installed
+    shares_module: bool = False  # with another distribution, so that the module proves nothing

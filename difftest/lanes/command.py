@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import pprint
+import shutil
+import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from .backend import Backend, ImportPath, Refusal, Session, Source
-from .command_runner import Killed, Runner, Unsupported
+from .command_runner import PENDING_SUFFIX, Killed, Runner, Unsupported
 
+_CLEANUP_SECONDS = 15
 TARGET_PREFIX = "commands="  # then the settings, as JSON
 
 _SCRIPT = """\
@@ -85,3 +91,23 @@ def command_backend(file: Mapping[str, Any]) -> Backend:
         option_help={name: f"default: {value}" for name, value in file["options"].items()},
         keeps_state=False,
     )
+
+
+def finish_cleanups(scratch: Path, pid: int) -> None:
+    """Runs the clean-up of each model that a worker had loaded when it was killed."""
+    for record in scratch.glob(f"{pid}-*{PENDING_SUFFIX}"):
+        with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):  # the device may be gone
+            templates, values = json.loads(record.read_bytes())
+            record.unlink()
+            for template in templates:
+                subprocess.run(
+                    [word.format_map(values) for word in template],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    cwd=values["here"],
+                    timeout=_CLEANUP_SECONDS,
+                    start_new_session=True,
+                    check=False,
+                )
+            shutil.rmtree(values["work"], ignore_errors=True)

@@ -3,6 +3,7 @@
 Reproducers carry this source, so it imports only NumPy and the standard library.
 """
 
+import json
 import math
 import mmap
 import os
@@ -20,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Ports = Sequence[tuple[str, tuple[int, ...]]]  # the dtype and shape that the model declares for each
+PENDING_SUFFIX = ".cleanup"
 
 # A shell on the far side of ssh or adb reports a signal as 128 plus its number, here Linux's.
 FAR_SIGNALS = {132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 136: "SIGFPE", 137: "SIGKILL", 139: "SIGSEGV"}
@@ -59,6 +61,11 @@ class Runner:
             "num_outputs": len(outputs),
         }
         self.runs = 0
+        # For the harness to carry out, if it has to kill this process.
+        self.pending = Path(tempfile.gettempdir(), f"{os.getpid()}-{self.work.name}{PENDING_SUFFIX}")
+        self.pending.write_text(
+            json.dumps([settings["cleanup"], {key: str(value) for key, value in self.values.items()}])
+        )
         try:
             shutil.copyfile(model, staged)
             for source, name in companions(Path(model)).items():
@@ -108,6 +115,7 @@ class Runner:
                 except RuntimeError as error:  # no fault of the model's, and the rest may still work
                     print(error, flush=True)
             shutil.rmtree(self.work, ignore_errors=True)
+        self.pending.unlink(missing_ok=True)
 
     def execute(self, stage: str, values: Mapping[str, Any]) -> None:
         for template in self.settings[stage]:
@@ -165,7 +173,7 @@ def read_output(file: Path, dtype: np.dtype[Any], declared: tuple[int, ...]) -> 
         if not re.fullmatch(r"(\d+(\s*,\s*\d+)*,?)?", text):
             raise RuntimeError(f"{shape_file.name} holds {text[:40]!r}, not sizes such as 1,3,8")
         shape = tuple(map(int, re.findall(r"\d+", text)))
-        if shape == (1,) and not declared:  # as luci-eval-driver writes a scalar's
+        if shape == (1,) and not declared:  # as luci_eval_driver writes a scalar's
             shape = ()
     size, needed = file.stat().st_size, math.prod(shape) * dtype.itemsize
     if size != needed:

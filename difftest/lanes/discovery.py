@@ -18,7 +18,7 @@ from typing import Any
 from ..errors import UsageError, did_you_mean
 from ..processes.child import Child, Death, Limits
 from ..specs import Spec
-from . import environments
+from . import emulation, environments
 from .command import TARGET_PREFIX
 from .command_file import read_commands
 from .worker import describe, import_backend
@@ -70,6 +70,9 @@ class BackendSpec:
     remedies: Mapping[str, str] = field(default_factory=dict)
     verifier: str = ""
     install_advice: str = ""
+    needs_gpu: bool = False
+    shares_module: bool = False
+    cpu: str = ""  # an emulated one
     python: str = sys.executable
     file: str = ""  # the absolute path of a script or of a command backend
     environment: str | None = None  # a version, or the path of an environment
@@ -78,6 +81,16 @@ class BackendSpec:
 
     def takes_option(self, name: str) -> bool:
         return any(name == known or fnmatchcase(name, known) for known in self.option_help)
+
+    @property
+    def slowdown(self) -> int:
+        return emulation.SLOWDOWN if self.cpu else 1
+
+    @property
+    def set_up_command(self) -> str:
+        """How to get its processor on any Linux machine, if that is not the plain CPU."""
+        install = f"difftest backends install {self.name.partition('@')[0]}=={self.version}"
+        return f"{install} --cpu {self.cpu}" if self.cpu else install * self.needs_gpu
 
     @property
     def is_source(self) -> bool:
@@ -286,6 +299,13 @@ def _named(spec: Spec, scratch: Path) -> BackendSpec:
         return backend
     if not backend.has_runtime_of_its_own:
         raise UsageError(f"{spec}: {backend.name} is part of difftest, and runs in no other environment")
+    if spec.names_cpu():
+        cpu = spec.environment
+        if made := environments.default(emulation.distribution_on(cpu, backend.distribution)):
+            return replace(_moved_to(backend, emulation.python_on(cpu, made.python), made.version), cpu=cpu)
+        raise UsageError(
+            f"{spec} is not installed: run `difftest backends install {backend.name} --cpu {cpu}`"
+        )
     if spec.names_version:
         if made := environments.find(backend.distribution, spec.environment):
             return _moved_to(backend, made.python, made.version)

@@ -12,7 +12,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,10 +25,12 @@ from ..specs import VERSION
 
 HOME_VARIABLE = "DIFFTEST_ENVIRONMENTS"
 FORMAT = 1
+_VULKAN = "vulkan"
 _RECORD = "difftest-environment.json"
 
 # From a Python to the version of the runtime that works in it. Raises UsageError if none does.
 Verifier = Callable[[str], str]
+Builder = Callable[[Path, Sequence[str]], None]  # makes an environment with these requirements
 
 
 @dataclass(frozen=True)
@@ -75,21 +77,69 @@ def default(distribution: str) -> Environment | None:
     return find(distribution, _recorded_version(_default_record(distribution)))
 
 
-def install(distribution: str, version: str, recipe: Sequence[str], verify: Verifier) -> Environment:
-    """Without a version, the newest. An environment gets its name only once its runtime has run a model."""
+@contextlib.contextmanager
+def installing() -> Iterator[None]:
+    """One install runs at a time. It clears away what a killed one has left."""
     require_writable(home(), home())
     home().mkdir(parents=True, exist_ok=True)
     with locked(home() / ".lock", lambda: print("waiting for another install to end", file=sys.stderr)):
         for abandoned in home().glob(PARTIAL_PREFIX + "*"):
             shutil.rmtree(abandoned, ignore_errors=True)
+        yield
+
+
+def programs(name: str, specs: Sequence[str], platform: str = "") -> Path:
+    """Returns a folder of conda-forge's packages, which is fetched once. Call it while `installing`."""
+    target = home() / name
+    if not target.is_dir():
+        if not importlib.util.find_spec("rattler"):
+            raise UsageError(f"it needs {specs[0]}, and py-rattler, which fetches that, is missing")
+        with _partial_folder() as partial:
+            command = [
+                sys.executable,
+                "-m",
+                f"{__package__}.conda",
+                partial + "/new",
+                str(target),
+                platform,
+                *specs,
+            ]
+            _call(f"fetching {', '.join(specs)}", command, Path(partial))
+            Path(partial, "new").rename(target)
+    return target
+
+
+def set_up_vulkan() -> None:
+    programs(_VULKAN, ["mesa-lavapipe", "libvulkan-loader"])
+
+
+def vulkan_variables() -> dict[str, str]:
+    """They add the software driver to the system's own, among which a runtime prefers a real GPU."""
+    folder = home() / _VULKAN
+    added = {"VK_ADD_DRIVER_FILES": folder / "share/vulkan/icd.d", "LD_LIBRARY_PATH": folder / "lib"}
+    joined = {
+        name: os.pathsep.join(filter(None, (str(path), os.environ.get(name)))) for name, path in added.items()
+    }
+    return joined if folder.is_dir() else {}
+
+
+def _partial_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=home(), ignore_cleanup_errors=True)
+
+
+def install(
+    distribution: str, version: str, recipe: Sequence[str], verify: Verifier, build: Builder | None = None
+) -> Environment:
+    """Without a version, the newest. An environment gets its name only once its runtime has run a model."""
+    with installing():
         if existing := _working(distribution, version, verify):
             return existing
-        with tempfile.TemporaryDirectory(
-            prefix=PARTIAL_PREFIX, dir=home(), ignore_cleanup_errors=True
-        ) as partial:
+        with _partial_folder() as partial:
             built = Path(partial, "new")
-            _build(built, [item.replace("{}", f"=={version}" if version else "") for item in recipe])
-            version = _verified(built, verify)
+            (build or _build)(
+                built, [item.replace("{}", f"=={version}" if version else "") for item in recipe]
+            )
+            version = verify(_python_in(built)) if build else _verified(built, verify)
             if not VERSION.fullmatch(version):
                 raise UsageError(f"the install brought no version of {distribution}")
             if existing := _working(distribution, version, verify):  # another run may be using it
@@ -120,7 +170,7 @@ def _verified(folder: Path, verify: Verifier) -> str:
         return verify(_python_in(folder))
     except UsageError:
         with contextlib.suppress(UsageError):
-            _pip_install(folder, ["--only-binary=:all:", "numpy<2", "ml_dtypes"])
+            pip_install(folder, ["--only-binary=:all:", "numpy<2", "ml_dtypes"])
             return verify(_python_in(folder))
         raise
 
@@ -129,11 +179,11 @@ def _build(folder: Path, requirements: Sequence[str]) -> None:
     # Some systems cannot put pip into a new environment.
     without = ["--without-pip"] if importlib.util.find_spec("pip") else []
     _call("venv", [sys.executable, "-m", "venv", *without, str(folder)], folder.parent)
-    _pip_install(folder, requirements)
+    pip_install(folder, requirements)
 
 
-def _pip_install(folder: Path, requirements: Sequence[str]) -> None:
-    python = _python_in(folder)
+def pip_install(folder: Path, requirements: Sequence[str], python: str = "") -> None:
+    python = python or _python_in(folder)
     has_pip = importlib.util.find_spec("pip") is not None
     pip = [sys.executable, "-m", "pip", "--python", python] if has_pip else [python, "-m", "pip"]
     quiet = ("--no-input", "--no-compile", "--disable-pip-version-check", "--no-warn-script-location")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +14,7 @@ from ..formats.model import Model
 from ..formats.table import FORMATS
 from ..processes.child import Limits
 from ..specs import VERSION
-from . import environments
+from . import emulation, environments
 from .discovery import (
     STARTUP_SECONDS,
     BackendSpec,
@@ -25,7 +26,7 @@ from .discovery import (
 from .pool import Pool, scratch_folder
 
 
-def install(request: str) -> tuple[str, environments.Environment]:
+def install(request: str, cpu: str = "") -> tuple[str, environments.Environment]:
     """`request` is NAME or NAME==VERSION. Returns the name too."""
     name, pinned, version = (part.strip() for part in request.replace("@", "==", 1).partition("=="))
     backend = known_backend(name)
@@ -34,29 +35,51 @@ def install(request: str) -> tuple[str, environments.Environment]:
     if pinned and not VERSION.fullmatch(version):
         raise UsageError(f"{request}: a version is written as in {name}==1.2.3")
 
+    if cpu and backend.needs_gpu:
+        raise UsageError(f"{name} runs on a GPU, and takes no --cpu")
     recipe = backend.install or (backend.distribution + "{}", "numpy", "ml_dtypes")
+    distribution = emulation.distribution_on(cpu, backend.distribution) if cpu else backend.distribution
+    # So that only the processor differs from the plain backend's.
+    alike = backend.version if (cpu or backend.needs_gpu) and VERSION.fullmatch(backend.version or "") else ""
     try:
         made = environments.install(
-            backend.distribution, version or backend.default_version, recipe, partial(_proven, backend)
+            distribution,
+            version or alike or backend.default_version,
+            recipe,
+            partial(_proven_on_gpu, backend)
+            if backend.needs_gpu
+            else partial(_proven, replace(backend, cpu=cpu)),
+            partial(emulation.build, cpu) if cpu else None,
         )
     except (UsageError, ModelError, OSError) as error:
         advice = f"; {backend.install_advice}" if backend.install_advice and "import" in str(error) else ""
         raise UsageError(f"{request} was not installed: {str(error).rstrip('.')}{advice}") from None
-    if not pinned:
-        environments.make_default(backend.distribution, made)
+    if cpu or not pinned:
+        environments.make_default(distribution, made)
     return name, made
+
+
+def _proven_on_gpu(backend: BackendSpec, python: str) -> str:
+    try:
+        return _proven(backend, python)
+    except UsageError as error:
+        if sys.platform != "linux" or "there is no GPU" not in str(error):
+            raise
+    environments.set_up_vulkan()
+    return _proven(backend, python)
 
 
 def _proven(backend: BackendSpec, python: str) -> str:
     """Returns the version of the runtime in that Python, once it has run a model rightly."""
     target = portable_target(registered()[backend.name])
+    python = emulation.python_on(backend.cpu, python) if backend.cpu else python
     with scratch_folder() as scratch, Pool(scratch, 1) as pool:
         facts = describe_in_worker(target, scratch, python, "try_runtime")
         if isinstance(facts, str):
             raise UsageError(f"{backend.module} does not import: {facts}")
         lane = pool.lane(replace(backend, target=target, python=python), next(iter(backend.paths)))
         lane.limits = Limits(STARTUP_SECONDS)
-        format, values = backend.formats[0], np.arange(1, 5, dtype=np.float32)
+        format, values = backend.formats[0], np.array([[1, 2, 3, 4]], np.float32)
         with lane.open(Model(FORMATS[format].module("builder").weighted_model(format, (), values))) as loaded:
             (outcome,) = loaded.run([Case((values,))])
     if outcome.failure:

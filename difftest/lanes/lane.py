@@ -21,7 +21,9 @@ from ..formats.model import Model
 from ..processes.child import Child, Death, Limits
 from . import spill
 from .backend import Source
+from .command import finish_cleanups
 from .discovery import REFERENCE, STARTUP_SECONDS, BackendSpec
+from .environments import vulkan_variables
 from .outcome import NOT_RUN, Failure, FailureKind, Outcome
 from .staging import stage
 
@@ -45,7 +47,12 @@ class Lane:
         self.layout = backend.paths[path].layout
         self.kernels = backend.paths[path].kernels
         self.optimization = backend.paths[path].optimization
-        self.environment = backend.paths[path].environment
+        self.environment = {
+            **(vulkan_variables() if backend.needs_gpu else {}),
+            **backend.paths[path].environment,
+        }
+        self.cpu = self.device = ""  # as its worker last told them
+        self.is_transient = False  # its worker ends after each use, for want of file descriptors
         self.scratch = scratch
         self.limits = Limits()
         self.deadline = Deadline()
@@ -55,6 +62,11 @@ class Lane:
         self._started = False
         self._ended = False
         self._spawning = threading.Lock()
+
+    @property
+    def processor(self) -> str:
+        """A command may run anywhere, so its processor is not known."""
+        return "" if self.backend.is_command else self.cpu + f", GPU {self.device}" * bool(self.device)
 
     def open(self, model: Model, timeout: float | None = None) -> Loaded:
         return Loaded(self, model, self.limits if timeout is None else replace(self.limits, seconds=timeout))
@@ -73,6 +85,7 @@ class Lane:
     def spawn_all(lanes: Sequence[Lane], format: str = "") -> None:
         """Starts their workers side by side, without waiting for them. They are about to read `format`."""
         groups: dict[tuple[str, ...], list[Lane]] = {}
+        lanes = [lane for lane in lanes if not lane.is_transient]
         for lane in lanes:
             if lane._child is None and lane.backend.python == sys.executable and not lane.environment:
                 imports = _SLOW_IMPORTS.get(format, ()) if lane.backend.name == REFERENCE else ()
@@ -104,12 +117,14 @@ class Lane:
         watch()
         child = self.spawn()
         child.watch = watch
+        limits = replace(limits, seconds=limits.seconds * self.backend.slowdown)
         try:
             if not self._started:
                 startup = replace(limits, seconds=max(limits.seconds, STARTUP_SECONDS))
-                self._started, problem = child.reply(startup)
+                self._started, answer = child.reply(startup)
                 if not self._started:
-                    raise Death(FailureKind.CRASH, f"could not start: {problem}", child.log())
+                    raise Death(FailureKind.CRASH, f"could not start: {answer}", child.log())
+                self.cpu = answer
             return child.call(limits, method, *arguments)
         except BaseException:  # it is dead, or still busy with the request
             self.retire()
@@ -123,6 +138,8 @@ class Lane:
         with self._spawning:
             if self._child is not None:
                 self._child.close()
+                if self.backend.is_command:
+                    finish_cleanups(self.scratch, self._child.pid)
             self._child, self._started, self.models_served = None, False, 0
             self.loaded.clear()
 
@@ -154,6 +171,8 @@ class Loaded:
         self._stateful = model.graph.is_stateful
         self._files: dict[int, _File] = {}  # by the subgraph that stands first in it
         self._refusal: Failure | None = None
+        self._was_changed = False  # these two are of a transient lane's earlier workers
+        self._death_when_freed: Failure | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -164,7 +183,19 @@ class Loaded:
         ):  # after Ctrl-C another thread may have it
             self.close()
 
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        yield
+        if self.lane.is_transient:
+            self._was_changed = self.changed_model()
+            self._death_when_freed = self._unload() or self._death_when_freed
+            self.lane.retire()
+
     def load(self, subgraph: int = 0) -> Failure | None:
+        with self._in_use():
+            return self._load(subgraph)
+
+    def _load(self, subgraph: int) -> Failure | None:
         if self._refusal is not None:
             return self._refusal
         self.lane.deadline.check()
@@ -195,7 +226,7 @@ class Loaded:
             self._refusal = Failure(kind, message, log, at_load=True, is_deliberate=answer[1])
             return self._refusal
         self.lane.loaded.add(file.key)
-        self.load_seconds, self.notes, self.precision = answer
+        self.load_seconds, self.notes, self.precision, self.lane.device = answer
         return None
 
     def run(self, cases: Sequence[Case]) -> list[Outcome]:
@@ -203,13 +234,14 @@ class Loaded:
         outcomes: list[Outcome] = []
         own_files = not self.lane.backend.runs_signatures
         for subgraph, group in itertools.groupby(cases, lambda case: case.subgraph if own_files else 0):
-            outcomes += self._run_on_file(subgraph, list(group))
+            with self._in_use():
+                outcomes += self._run_on_file(subgraph, list(group))
             if any(outcome.failure and outcome.failure.is_death for outcome in outcomes):
                 break
         return outcomes + [NOT_RUN] * (len(cases) - len(outcomes))
 
     def _run_on_file(self, subgraph: int, cases: list[Case]) -> list[Outcome]:
-        if failure := self.load(subgraph):
+        if failure := self._load(subgraph):
             return [Outcome(failure=failure)] * len(cases)
         child = self.lane.spawn()
         buffer = child.buffer
@@ -242,13 +274,14 @@ class Loaded:
         subgraph and inputs.
         """
         first = 0 if self.lane.backend.runs_signatures else cases[0].subgraph
-        if failure := self.load(first):
+        if failure := self._load(first):
             return failure
         buffer = self.lane.spawn().buffer
         buffer.clear()
         calls = [(case.subgraph - first, [buffer.put(value) for value in case.inputs]) for case in cases]
         try:
-            answer: T = self._call("execute", self._files[first].key, function, calls, *arguments)
+            with self._in_use():
+                answer: T = self._call("execute", self._files[first].key, function, calls, *arguments)
         except Death as death:
             return _failure(death)
         return answer
@@ -262,10 +295,17 @@ class Loaded:
             with contextlib.suppress(Death):
                 if file.key in self.lane.loaded and self._call("buffer_changed", file.key):
                     return True
-        return False
+        return self._was_changed
 
     def close(self) -> Failure | None:
         """A runtime that has overrun a buffer often dies only now, when it frees it."""
+        failure = self._unload() or self._death_when_freed
+        for file in self._files.values():
+            shutil.rmtree(Path(file.source.path).parent, ignore_errors=True)
+        self._files.clear()
+        return failure
+
+    def _unload(self) -> Failure | None:
         failure = None
         keys = [file.key for file in self._files.values() if file.key in self.lane.loaded]
         if keys:
@@ -276,9 +316,6 @@ class Loaded:
                 failure = replace(_failure(death), message=f"{death.cause} when the model was freed")
             except OutOfTime:
                 self.lane.retire()
-        for file in self._files.values():
-            shutil.rmtree(Path(file.source.path).parent, ignore_errors=True)
-        self._files.clear()
         return failure
 
     def _call(self, method: str, *arguments: Any) -> Any:

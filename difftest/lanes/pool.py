@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import resource
 import shutil
 import tempfile
 import time
@@ -22,6 +23,7 @@ U = TypeVar("U")
 
 _PREFIX = "difftest-run-"
 _LOCK = ".lock"
+_WANTED_FILES, _OWN_FILES, _FILES_PER_WORKER = 8192, 48, 14  # a worker takes that many while it starts
 
 
 @contextlib.contextmanager
@@ -45,6 +47,17 @@ def _refuse_to_wait() -> None:
     raise BlockingIOError
 
 
+def _open_file_limit() -> int:
+    """Raises it first, as far as is allowed. macOS starts with 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _WANTED_FILES if hard == resource.RLIM_INFINITY else min(hard, _WANTED_FILES)
+    if soft == resource.RLIM_INFINITY or soft >= wanted:
+        return wanted
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
 class Pool:
     """Keeps workers alive from one model to the next, and lets at most `jobs` of them work at once."""
 
@@ -54,6 +67,9 @@ class Pool:
         self.deadline = Deadline()
         self._tasks: list[Future[Any]] = []  # all that may be unfinished
         self._lanes: dict[tuple[str, str], Lane] = {}
+        self._most_workers = max(
+            2, (_open_file_limit() - _OWN_FILES - _FILES_PER_WORKER * jobs) // _FILES_PER_WORKER
+        )
         self._threads = ThreadPoolExecutor(jobs, "difftest-lane")
 
     def __enter__(self) -> Self:
@@ -92,6 +108,7 @@ class Pool:
             known.retire()
         self._lanes[backend.name, label or path] = lane = Lane(backend, path, self.scratch, label)
         lane.deadline = self.deadline
+        lane.is_transient = list(self._lanes).index((backend.name, label or path)) >= self._most_workers
         return lane
 
     def start(self, function: Callable[[T], U], items: Iterable[T]) -> list[Future[U]]:

@@ -166,13 +166,18 @@ def _load_if_poisoned(load: Loader, source: Source) -> Session:
     return load(source)
 
 
+def _take_facts(outer: Session, inner: Session) -> None:
+    for name in ("notes", "model_buffer", "precision", "device"):
+        setattr(outer, name, getattr(inner, name))
+
+
 class _Sharing(Session):
     """The first session runs once, since a runtime may prepare its weights only then."""
 
     def __init__(self, load: Loader, source: Source) -> None:
         self._first = [load(source)]
         self._second = load(source)
-        self.notes, self.model_buffer = self._second.notes, self._second.model_buffer
+        _take_facts(self, self._second)
 
     def run(self, inputs: list[NDArray[Any]], subgraph: int = 0) -> list[NDArray[Any]]:
         if self._first:
@@ -218,7 +223,7 @@ def _load_with_cache(load: Loader, warm: bool, source: Source) -> Session:
 class _Feeding(Session):
     def __init__(self, load: Loader, source: Source) -> None:
         self._session = load(source)
-        self.notes, self.model_buffer = self._session.notes, self._session.model_buffer
+        _take_facts(self, self._session)
         self._constants: dict[int, list[NDArray[Any]]] = {}
         with np.load(source.path + FED_SUFFIX) as fed:
             for key in fed:  # stored in order

@@ -24,6 +24,7 @@ from ..processes import wire
 from ..processes.wire import FailureKind
 from .backend import Backend, Refusal, Session, Source
 from .command import TARGET_PREFIX, Fatal, command_backend
+from .processor import describe_cpu
 from .shared_paths import with_shared_paths
 
 _OWN_FOLDERS = tuple(
@@ -92,7 +93,7 @@ def _version(backend: Backend) -> str | None:
     try:
         return metadata.version(backend.distribution)
     except metadata.PackageNotFoundError:
-        return "unknown"
+        return None if backend.shares_module else "unknown"
 
 
 @dataclasses.dataclass
@@ -112,7 +113,10 @@ class _Worker:
         self._ticks = 0
 
     def start(self, target: str, with_runtime: bool = False) -> tuple[bool, str]:
-        """Importing the runtime now keeps that out of the first load's timeout, and a failure for it."""
+        """Returns whether it started, and its CPU or else the reason.
+
+        Importing the runtime now keeps that out of the first load's timeout, and a failure for it.
+        """
         try:
             self._backend = import_backend(target)
         except (Exception, SystemExit) as error:
@@ -120,7 +124,7 @@ class _Worker:
         if with_runtime and self._backend.module:
             with contextlib.suppress(Exception):
                 self._import_runtime()
-        return True, ""
+        return True, describe_cpu()
 
     def _import_runtime(self) -> None:
         sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # it sends telemetry
@@ -160,7 +164,7 @@ class _Worker:
             return kind, (_message(error), isinstance(error, (Refusal, NotImplementedError)))
         seconds = time.perf_counter() - started
         self._models[key] = _Loaded(path, source, stateful, session, _checksum(session))
-        return None, (seconds, tuple(session.notes), session.precision)
+        return None, (seconds, tuple(session.notes), session.precision, session.device)
 
     def unload(self, keys: list[int]) -> None:
         for key in keys:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,11 +15,12 @@ class Arithmetic:
     digits: int  # significant bits, the hidden one included
     min_exponent: int
     max_exponent: int
+    is_shader: bool = False  # it follows "Floating Point Accuracy" of the WebGPU Shading Language
 
     @property
     def unit(self) -> float:
-        """The largest relative error of one correctly rounded operation."""
-        return 2.0**-self.digits
+        """The largest relative error of one operation. A shader may round to either neighbour."""
+        return 2.0 ** (self.is_shader - self.digits)
 
     @property
     def tiny(self) -> float:
@@ -28,7 +29,7 @@ class Arithmetic:
 
     @property
     def largest(self) -> float:
-        return (2 - 2 * self.unit) * 2.0**self.max_exponent
+        return (2 - 2.0 ** (1 - self.digits)) * 2.0**self.max_exponent
 
     def round(self, values: Array) -> Array:
         """The nearest numbers of this format, as float64."""
@@ -43,6 +44,12 @@ FP32 = Arithmetic("fp32", 24, -126, 127)
 FP16 = Arithmetic("fp16", 11, -14, 15)
 BF16 = Arithmetic("bf16", 8, -126, 127)
 TF32 = Arithmetic("tf32", 11, -126, 127)
+_SHADERS = [replace(item, name=f"shader-{item.name}", is_shader=True) for item in (FP32, FP16)]
 
-DECLARABLE = {arithmetic.name: arithmetic for arithmetic in (FP32, FP16, BF16, TF32)}
+DECLARABLE = {arithmetic.name: arithmetic for arithmetic in (FP32, FP16, BF16, TF32, *_SHADERS)}
 OF_DTYPE = {"float64": FP64, "float32": FP32, "float16": FP16, "bfloat16": BF16}
+
+
+def in_shader(arithmetic: Arithmetic, in_float32: float, in_float16: float) -> float:
+    """Returns an entry of WGSL's table of accuracy, or 0 for an arithmetic of another kind."""
+    return (in_float32 if arithmetic.digits > FP16.digits else in_float16) if arithmetic.is_shader else 0.0

@@ -190,6 +190,10 @@ class Child:
             raise self._ended() from None
 
     @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
     def has_ended(self) -> bool:
         return self._process.poll() is not None
 

@@ -6,12 +6,15 @@ import contextlib
 import hashlib
 import json
 import os
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from ..atomic import locked, require_writable, write_file
 from ..formats.files import apparent_format
 from ..formats.search import find_models
 from ..judge.lane_pairs import takes
+from ..lanes.discovery import REFERENCE
 from ..lanes.pool import Pool, scratch_folder
 from ..options import DEFAULT_OUT, Options
 from ..records import from_plain, to_plain
@@ -55,6 +58,23 @@ class Checker:
         format = None if self.options.backends else apparent_format(path)
         backends = (item for item in self._jobs[path].backends if not item.is_source)
         return [item.name for item in backends if not format or takes(item, format)]
+
+    def keep_only(self, path: str, selected: Collection[str]) -> None:
+        """A deselected backend may be a device that is busy or off. Only the yardsticks stay besides."""
+        if job := self._jobs.get(path):
+            kept = [
+                item
+                for item in job.backends
+                if item.name in (*selected, REFERENCE) or item.is_golden or item.is_source
+            ]
+            precision = {
+                item.name: job.options.precision[item.name]
+                for item in kept
+                if item.name in job.options.precision
+            }
+            self._jobs[path] = replace(
+                job, backends=tuple(kept), options=replace(job.options, precision=precision)
+            )
 
     def result(self, path: str) -> ModelResult:
         if path not in self._jobs:

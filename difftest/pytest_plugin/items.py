@@ -180,29 +180,29 @@ class ModelTest(pytest.Item):
     def __init__(self, *, models: Models, model: str, label: str, backend: str, **node: Any) -> None:
         super().__init__(**node)
         self._models = models
-        self._model = model
+        self.model = model
         self._label = label
-        self._backend = backend
+        self.backend = backend
         self.note: Note | None = None
         self.add_marker("difftest")
 
     def runtest(self) -> None:
         checker, settings = self._models.checker, self._models.settings
         seed = checker.plan.seed
-        model = with_known(replace(checker.result(self._model), path=self._label), settings.known)
-        outcome = outcome_for(model, self._backend, settings.known, checker.options.strict)
+        model = with_known(replace(checker.result(self.model), path=self._label), settings.known)
+        outcome = outcome_for(model, self.backend, settings.known, checker.options.strict)
         remarks = [printable(f"{self._label}: warning: {warning}") for warning in model.warnings]
         remarks += [printable(f"{self._label}: {line}") for line in unjudged_lines(model.comparisons)]
         if outcome.verdict is Verdict.UNDECIDED and outcome.ending is Ending.PASS:
             remarks.append(self.name + outcome.text.splitlines()[0].removeprefix(self._label))
         self.note = Note(
-            backend=self._backend,
+            backend=self.backend,
             verdict=outcome.verdict.value,
             remarks=remarks,
             shown=list(outcome.shown),
             demands=model.demands,
             tests=self._models.tests,
-            model=to_plain(replace(model, path=self._model)) if settings.reports else None,
+            model=to_plain(replace(model, path=self.model)) if settings.reports else None,
         )
         self.user_properties += [("difftest_seed", seed), ("difftest_verdict", outcome.verdict.value)]
         match outcome.ending:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Generator
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,8 @@ from ..runner.run import fresh_seed
 from .checker import Checker
 from .items import Models, ModelTest, Note
 from .settings import Settings
+
+_TEST_ID = re.compile(r"(?:\.\./)*(difftest::.+)")  # as pytest prints it from a subfolder too
 
 
 class ModelSession:
@@ -35,6 +38,31 @@ class ModelSession:
         self._plan = self._checker.plan
         self._notes: dict[str, Note] = {}
         self._problems: list[str] = []
+        # No file stands behind these ids, so pytest itself would not find them.
+        self._ids = [found[1] for found in map(_TEST_ID.fullmatch, config.args) if found]
+        config.args[:] = [argument for argument in config.args if not _TEST_ID.fullmatch(argument)]
+
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        if unknown := set(self._ids) - {item.nodeid for item in items}:
+            raise pytest.UsageError(
+                printable(f"difftest: the models and backends give no test {min(unknown)}")
+            )
+        if others := [
+            item
+            for item in items
+            if self._ids and isinstance(item, ModelTest) and item.nodeid not in self._ids
+        ]:
+            config.hook.pytest_deselected(items=others)
+            items[:] = [item for item in items if item not in others]
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        selected = defaultdict(set)
+        for item in session.items:
+            if isinstance(item, ModelTest):
+                selected[item.model].add(item.backend)
+        for path, backends in selected.items():
+            if not backends.issuperset(self._checker.backends(path)):
+                self._checker.keep_only(path, backends)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:

@@ -23,7 +23,12 @@ def fenced(lines: Iterable[str]) -> str:
 
 
 def bug_report(
-    finding: Finding, source: str, graph: Graph, cases: Sequence[Case], versions: Mapping[str, str]
+    finding: Finding,
+    source: str,
+    graph: Graph,
+    cases: Sequence[Case],
+    versions: Mapping[str, str],
+    set_up: str = "",
 ) -> str:
     runs = f" It shows in the last of {len(cases)} runs." if len(cases) > 1 else ""
     has_exact = finding.evidence and not finding.evidence.source
@@ -31,6 +36,10 @@ def bug_report(
         "the right outputs, their exact values and the error allowed"
         if has_exact
         else "what that is held against"
+    )
+    processor = (
+        f"\nTo get its processor on any Linux machine, for `difftest replay`:\n\n{fenced([set_up])}\n"
+        * bool(set_up)
     )
     return f"""\
 # Finding: {finding.kind}
@@ -48,7 +57,7 @@ shows the fault.{runs}
 
 `python repro.py` needs only NumPy and the runtime, and fails while the fault is there.
 `difftest replay .` does the same with difftest.
-
+{processor}
 `inputs.npz` holds the inputs. Where outputs are at fault, `actual.npz` holds what the runtime gave, and
 `expected.npz` {expected}.
 

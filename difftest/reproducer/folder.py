@@ -95,7 +95,7 @@ def save_reproducer(
         Path(source).name,
         check.timeout or check.lane.limits.seconds,
         check.lane.limits.memory_bytes,
-        versions_of(lane.backend for lane in lanes),
+        versions_of(lane.backend for lane in lanes) | {"platform": check.lane.processor or "not known"},
         f"against.{check.other_model.graph.format}" if check.other_model else "",
         "against.pt2" if check.program else "",
     )
@@ -125,7 +125,14 @@ def save_reproducer(
             (folder / "actual.npz").write_bytes(npz_bytes(_numbered("output", violation.actual)))
         texts = {
             "repro.py": standalone_script(check, graph, runnable, names),
-            "README.md": bug_report(finding, manifest.source, graph, violation.cases, manifest.versions),
+            "README.md": bug_report(
+                finding,
+                manifest.source,
+                graph,
+                violation.cases,
+                manifest.versions,
+                check.lane.backend.set_up_command,
+            ),
             MANIFEST: json.dumps({"format": FORMAT, **to_plain(manifest)}, indent=1),
         }
         if PORTS in texts["repro.py"]:

@@ -158,7 +158,11 @@ class ModelCheck:
             until, least = (start + options.budget) / 2, 1
         else:
             is_unlimited = options.cases is not None or options.seed is not None
-            until, least = math.inf if is_unlimited else start + DEFAULT_BUDGET_SECONDS, FIRST_CASES
+            is_emulated = any(backend.cpu for backend in self._job.backends)  # starting alone takes that long
+            until, least = (
+                math.inf if is_unlimited else start + DEFAULT_BUDGET_SECONDS * (4 if is_emulated else 1),
+                FIRST_CASES,
+            )
         used = {name for name, lane in self._lanes.lanes.items() if lane.models_served}
         comparer = Comparer(self._lanes, self._schedule, self._pool, CHECKS)
         comparer.run(until, least, options.cases is None, advance)

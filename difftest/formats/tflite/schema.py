@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from ...errors import ModelError
+
 EXTENDED_OPCODE = 127  # in the one-byte opcode field: "see the four-byte field"
 
 
@@ -46,7 +48,8 @@ def _names(enum: type) -> dict[int, str]:
 def _litert_schema() -> Any:
     """Imported apart from its package, whose __init__ would load the runtime into this process."""
     package = importlib.util.find_spec("ai_edge_litert")
-    assert package is not None and package.origin is not None
+    if package is None or package.origin is None:
+        raise ModelError("reading a .tflite file takes ai-edge-litert, which has no wheel for every platform")
     path = os.path.join(os.path.dirname(package.origin), "schema_py_generated.py")
     spec = importlib.util.spec_from_file_location("difftest_tflite_schema", path)
     assert spec is not None and spec.loader is not None

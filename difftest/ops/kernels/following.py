@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...formats.graph import Array
-from ..arithmetic import Arithmetic
+from ..arithmetic import Arithmetic, in_shader
 from ..exact import Exact
 
 
@@ -33,7 +33,9 @@ def tanh_of(result: Exact) -> Exact:
     inner_bound = result.bound
 
     def bound(arithmetic: Arithmetic) -> Array | float:
-        return (0.0 if inner_bound is None else inner_bound(arithmetic)) + 16 * arithmetic.unit
+        return (0.0 if inner_bound is None else inner_bound(arithmetic)) + max(
+            16 * arithmetic.unit, in_shader(arithmetic, 1e-5, 0)
+        )
 
     return replace(result, value=np.tanh(result.value), bound=bound)
 

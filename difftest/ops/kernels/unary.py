@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from ...formats.graph import Array
-from ..arithmetic import Arithmetic
+from ..arithmetic import Arithmetic, in_shader
 from ..exact import Exact
 from .integers import checked, is_integer
 
@@ -91,7 +91,12 @@ def _logarithm(value: Array, ulps: int) -> Exact:
 
     Near 1 the exponent's term cancels the mantissa's, so the error is absolute.
     """
-    return Exact(value, lambda arithmetic: 2 * ulps * arithmetic.unit * np.maximum(np.abs(value), 1))
+    return Exact(
+        value,
+        lambda arithmetic: np.maximum(
+            2 * ulps * arithmetic.unit * np.maximum(np.abs(value), 1), in_shader(arithmetic, 2**-21, 2**-7)
+        ),
+    )
 
 
 def log1p(x: Array) -> Exact:
@@ -112,7 +117,7 @@ def _periodic(x: Array, value: Array) -> Exact:
 
     def bound(arithmetic: Arithmetic) -> Array:
         reduction = np.minimum(2 * arithmetic.unit * np.abs(x), 1 + np.abs(value))
-        return np.asarray(8 * arithmetic.unit + reduction)
+        return np.asarray(max(8 * arithmetic.unit, in_shader(arithmetic, 2**-11, 2**-7)) + reduction)
 
     return Exact(value, bound)
 
@@ -125,6 +130,13 @@ def tan(x: Array) -> Exact:
         shift = np.tan(np.minimum(2 * arithmetic.unit * np.abs(x), math.pi / 2))
         room = 1 - shift * np.abs(value)
         moved = np.where(room > 0, shift * (1 + value * value) / room, np.inf)
+        error, cosine = (
+            in_shader(arithmetic, 2**-11, 2**-7),
+            np.abs(np.cos(x)),
+        )  # of sin and cos, in their quotient
+        moved += (
+            np.where(cosine > error, error * (1 + np.abs(value)) / (cosine - error), np.inf) if error else 0
+        )
         return np.asarray(10 * arithmetic.unit * np.abs(value) + moved)
 
     return Exact(value, bound)
@@ -132,7 +144,14 @@ def tan(x: Array) -> Exact:
 
 def inverse_trigonometric(value: Array) -> Exact:
     """OpenCL's 5 ULP for atan, the loosest of the three."""
-    return within_ulps(value, 5)
+
+    def bound(arithmetic: Arithmetic) -> Array:
+        ulps = max(5, in_shader(arithmetic, 2048, 0))  # 4096 there, where the unit is a whole ULP
+        return np.asarray(
+            np.maximum(2 * ulps * arithmetic.unit * np.abs(value), in_shader(arithmetic, 6.81e-5, 3.91e-3))
+        )
+
+    return Exact(value, bound)
 
 
 def inverse_hyperbolic(value: Array) -> Exact:
