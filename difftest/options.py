@@ -237,7 +237,10 @@ class Options:
         kinds.AMOUNTS, {}, "--bound OPERATOR=ERROR", "replace an operator's error bound"
     )
     known: Mapping[str, str] = _row(
-        kinds.REASONS, {}, "--known FINGERPRINT[=REASON]", "a finding that does not fail the run"
+        kinds.REASONS,
+        {},
+        "--known FINGERPRINT[=REASON]",
+        "a finding that does not fail the run; or a name in the catalogue, in which * matches any text",
     )
     timeout: float = _row(
         kinds.POSITIVE, 60.0, "--timeout SECONDS", "for one load or one inference (default: 60)"

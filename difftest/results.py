@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from fnmatch import fnmatchcase
 from typing import Any
 
 from .records import from_plain, to_plain
@@ -172,6 +173,18 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Defect:
+    """The entry of the catalogue that explains a finding."""
+
+    name: str
+    cause: str
+    standing: str  # "defect", "documented limit", "documented setting" or "unusual model"
+    affects: str  # the versions and processors on which it was seen
+    workaround: str = ""  # a tested one
+    source: str = ""  # the place in the runtime's source or documents
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: Kind
     lane: str  # the one at fault, or "" if lanes differ and nothing tells which is right
@@ -190,6 +203,16 @@ class Finding:
     status: str = ""  # in a nightly run: "new" or "persisting"
     recorded_case: str = ""  # the user's own case that showed it, if the reproducer's inputs are simpler
     recorded_evidence: Evidence | None = None  # in that case
+    inputs: tuple[str, ...] = ()  # the type and first values of each, in the reproducer's last case
+    defect: Defect | None = None
+
+    def is_named_by(self, key: str) -> bool:
+        """`key` is a fingerprint, or the name of an entry of the catalogue, in which * matches any text."""
+        return key == self.fingerprint or (self.defect is not None and fnmatchcase(self.defect.name, key))
+
+    def marked(self, known: Mapping[str, str]) -> Finding:
+        """Returns it with the user's reason for accepting it, if `known` has one."""
+        return replace(self, known=next((known[key] for key in known if self.is_named_by(key)), ""))
 
     @property
     def first_lane(self) -> str:
@@ -262,6 +285,7 @@ class ModelResult:
     seconds: float = 0.0
     judge_seconds: float = 0.0
     named_paths: dict[str, bool] = field(default_factory=dict)  # by `--paths`: whether each was compared
+    operators: tuple[str, ...] = ()  # the kinds that it has
 
     @property
     def demands(self) -> dict[str, bool]:
@@ -324,6 +348,7 @@ class RunSummary:
     verdicts: dict[str, int] = field(default_factory=dict)  # how many models had each
     statuses: dict[str, int] = field(default_factory=dict)  # and how many findings
     seconds: float = 0.0
+    known: dict[str, int] = field(default_factory=dict)  # of `verdicts`: models with only known findings
 
 
 @dataclass(frozen=True)
@@ -365,6 +390,8 @@ class History:
     changed_versions: tuple[Change, ...] = ()
     changed_models: tuple[Change, ...] = ()  # by hash
     provenance: Provenance | None = None
+    lost_coverage: tuple[Change, ...] = ()  # a subject is a model, or "MODEL on BACKEND"
+    changed_standings: tuple[Change, ...] = ()  # the other changes of a model on a backend
 
 
 @dataclass(frozen=True)
@@ -400,10 +427,15 @@ class Result:
     versions: dict[str, str] = field(default_factory=dict)
     history: History | None = None  # of a nightly run
     hunt: Hunt | None = None
+    fail_on_lost_coverage: bool = False
+
+    @property
+    def fails_for_coverage(self) -> bool:
+        return self.fail_on_lost_coverage and bool(self.history and self.history.lost_coverage)
 
     @property
     def exit_status(self) -> int:
-        if any(model.failed for model in self.models) or self.strict_failures:
+        if any(model.failed for model in self.models) or self.strict_failures or self.fails_for_coverage:
             return 1
         return 2 if self.problems or any(model.verdict is Verdict.ERROR for model in self.models) else 0
 

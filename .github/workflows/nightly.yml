@@ -20,7 +20,7 @@ env:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 90
+    timeout-minutes: 115
     outputs:
       has-page: ${{ steps.page.outcome == 'success' }}
       page: github-pages-${{ github.run_attempt }}
@@ -32,7 +32,10 @@ jobs:
         with:
           python-version: "3.12"
       - name: Install
-        run: python -m pip install .
+        run: |
+          sudo apt-get update -qq
+          sudo apt-get install -qq -y --no-install-recommends qemu-user
+          python -m pip install '.[all]'
       - name: Restore the history
         uses: actions/cache/restore@v4
         with:
@@ -47,6 +50,13 @@ jobs:
           # A run that breaks off must not show the last one's report as its own.
           rm -f "$OUT/index.html" "$OUT/summary.md"
           difftest nightly --suite models/nightly.toml --out "$OUT"
+      - name: Rerun the catalogue
+        # Its page is findings/index.html, and says which defects the newest runtimes have fixed.
+        if: always() && !cancelled() && steps.check.outcome != 'skipped'
+        timeout-minutes: 25
+        run: |
+          python -m models.findings --suite "$RUNNER_TEMP/catalogue"
+          difftest nightly --suite "$RUNNER_TEMP/catalogue/suite.toml" --out "$OUT/findings"
       - name: Save the history
         if: always() && steps.check.outcome != 'skipped'
         uses: actions/cache/save@v4

@@ -28,7 +28,7 @@ from ..runner.run import backends_for, fresh_seed
 from ..versions import versions_of
 from .generation import check_operators
 from .shrinking import smaller_model
-from .state import BackendState, State, as_of_now, keep, load_state, still_failing
+from .state import BackendState, State, as_of_now, keep, key_of, load_state, still_failing
 from .steering import Attempt, Steering
 
 CASES = 20  # default number of cases for each model
@@ -157,10 +157,11 @@ class _Hunter:
         )
         kept = steering.state.kept
         for finding in result.findings:
-            if finding.fingerprint not in kept:
-                kept[finding.fingerprint] = self._keep_smallest(job, attempt, result, finding)
+            key = key_of(finding)
+            if key not in kept:
+                kept[key] = self._keep_smallest(job, attempt, result, finding)
                 self.save()
-                self._observer.finished(kept[finding.fingerprint])
+                self._observer.finished(kept[key])
         outcome = "passing" if verdict in (Verdict.IDENTICAL, Verdict.ROUNDING) else verdict.value
         if not result.findings and verdict is not Verdict.UNSUPPORTED and outcome not in kept:
             kept[outcome] = keep(result, None, f"{backend.name}-{outcome}", Path(job.options.out), self._out)
@@ -176,15 +177,18 @@ class _Hunter:
             until = min(until, self._began + self._config.seconds)
         self._shrunk = True
         values = self._options.values
-        if not finding.known and (
-            graph := smaller_model(attempt, finding, backend, self._pool, job.seed, values, until)
+        if (
+            not finding.known
+            and not finding.defect
+            and (graph := smaller_model(attempt, finding, backend, self._pool, job.seed, values, until))
         ):
             retry = self._job(graph, backend, fingerprint, job.seed)
             again = _without_idle_reference(check_guarded(retry, self._pool), backend)
-            for same in (item for item in again.findings if item.fingerprint == fingerprint):
+            for same in (item for item in again.findings if key_of(item) == key_of(finding)):
                 job, result, finding = retry, again, same
         subject = finding.operator.name.rpartition("::")[2] if finding.operator else finding.kind.value
         label = f"{backend.name}-{subject.lower()}-{fingerprint[:8]}"
+        label += f"-{finding.defect.name.partition('-')[2]}" if finding.defect else ""
         return keep(result, finding, label, Path(job.options.out), self._out)
 
     def result(self) -> Result:

@@ -44,7 +44,7 @@ class BackendState:
     formats: dict[str, Record] = field(default_factory=dict)
     options: dict[str, int] = field(default_factory=dict)  # how often each named choice was made
     verdicts: dict[str, int] = field(default_factory=dict)
-    # Keyed by fingerprint. The first model with each other outcome that the report must show is kept under
+    # Keyed by `key_of`. The first model with each other outcome that the report must show is kept under
     # that outcome's name.
     kept: dict[str, ModelResult] = field(default_factory=dict)
 
@@ -71,6 +71,11 @@ def load_state(out: Path) -> State:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise UsageError(f"{out / FILE}: {cause}; restore it, or move it away to start anew") from None
+
+
+def key_of(finding: Finding) -> str:
+    """One kernel may have a known fault and a new one, under one fingerprint."""
+    return finding.fingerprint + (f" {finding.defect.name}" if finding.defect else "")
 
 
 def file_name(label: str) -> str:
@@ -102,10 +107,7 @@ def keep(
 def as_of_now(result: ModelResult, options: Options) -> ModelResult:
     """Returns a stored result updated for the current output folder and list of known findings."""
     out = Path(options.out)
-    findings = (
-        replace(moved_to(out, finding), known=options.known.get(finding.fingerprint, ""))
-        for finding in result.findings
-    )
+    findings = (moved_to(out, finding).marked(options.known) for finding in result.findings)
     return replace(result, path=str(out / MODELS / Path(result.path).name), findings=tuple(findings))
 
 

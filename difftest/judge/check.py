@@ -14,7 +14,7 @@ from ..formats.graph import Array, Graph, Site
 from ..formats.model import Model
 from ..lanes.lane import Lane, Loaded
 from ..lanes.outcome import Failure, FailureKind, Outcome
-from ..results import Kind, OperatorRef, Verdict
+from ..results import Defect, Kind, OperatorRef, Verdict
 from .bytediff import identical
 from .lane_pairs import Relation
 from .saved import require_within_bounds
@@ -222,6 +222,7 @@ class Counterexample:
     overwrites: bool = False  # the operator at `site` spoils a tensor of others
     is_disputed: bool = False  # the lanes differ, and nothing tells which is right
     operator: OperatorRef | None = None  # how to name the one at `site`, if by another model's node
+    defect: Defect | None = None
     remark: str = ""  # ends the summary
     unshrunk: Violation | None = None  # if its inputs have been simplified since
 

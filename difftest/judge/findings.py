@@ -7,12 +7,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from ..cases.case import Origin
-from ..formats.graph import Graph, Site
+from ..formats.graph import Array, Graph, Site
+from ..formats.storage import dtype_name
 from ..lanes.discovery import BackendSpec
 from ..results import Finding, Kind, OperatorRef, backend_of
 from .bytediff import diff_outputs
 from .check import Counterexample
 from .violation import Violation
+
+_SHOWN_INPUTS, _SHOWN_VALUES = 8, 16
 
 
 def operator_ref(graph: Graph, site: Site) -> OperatorRef:
@@ -118,6 +121,7 @@ def finding_for(graph: Graph, found: Counterexample, baselines: Iterable[str]) -
         _summary(found, operator),
         fingerprint(graph, found, baselines),
         lanes=found.lanes,
+        defect=found.defect,
         also_at=tuple(operator_ref(graph, site) for site in found.also_at),
         part=tuple(operator_ref(graph, site) for site in found.part),
     )
@@ -137,12 +141,18 @@ def with_evidence(finding: Finding, graph: Graph, violation: Violation) -> Findi
     return replace(
         finding,
         evidence=violation.evidence,
+        inputs=tuple(map(_preview, violation.cases[-1].inputs[:_SHOWN_INPUTS])),
         outputs=diff_outputs(
             names, (violation.expected_from, finding.first_lane), violation.expected, violation.actual
         ),
         signal=violation.failure.signal if violation.failure else None,
         log=violation.failure.log if violation.failure else "",
     )
+
+
+def _preview(value: Array) -> str:
+    first = ", ".join(str(item)[:40] for item in value.flat[:_SHOWN_VALUES])
+    return f"{dtype_name(value)}{list(value.shape)}: {first}{', ...' * (value.size > _SHOWN_VALUES)}"
 
 
 def _summary(found: Counterexample, operator: OperatorRef | None) -> str:

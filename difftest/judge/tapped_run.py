@@ -13,14 +13,17 @@ from ..errors import UndefinedError, UnsupportedError
 from ..formats.graph import Graph
 from ..formats.storage import holds_floats
 from ..lanes.pool import Pool
+from ..ops.rounding import is_quantized
 from ..results import Kind
 from .error_propagation import Spread, Watch
 from .fusions import recast_sites
 from .stretches import Reading, Stretch, Stretches
 from .taps import Outputs, Values
 from .tolerance import Tolerance
+from .violation import Violation
 
 _THREADED_ELEMENTS = 20_000  # of the mean tap. NumPy lets other threads run only in calls on large arrays.
+_RARE, _TIE_STEPS = 0.01, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +75,12 @@ class RunJudge:
             with contextlib.closing(self._readings(own, values[0])) as readings:
                 for stretch, reading in zip(pending, readings, strict=True):
                     done.add(stretch)
-                    violation = reading and reading.violation
+                    violation = reading.violation if reading else None
                     misleads = bool(violation) and self._misleads(stretch, reading, known, cases, values)
                     is_firm = (
                         bool(violation) and not misleads and self._is_firm(stretch, known, cases, values)
                     )
+                    is_firm = is_firm and not self._may_come_of_ties(stretch, violation)
                     yield Judged(stretch, *own[stretch], reading, is_firm)
                     if misleads:
                         self._misleading.update(stretch.part.outputs)
@@ -136,6 +140,18 @@ class RunJudge:
             return False
         longer = (self.stretches.ending_at(item.end.position, known - taps) for item in readers)
         return all(self._passes(item, cases, values) for item in longer)
+
+    def _may_come_of_ties(self, stretch: Stretch, violation: Violation | None) -> bool:
+        """A GPU rounds a quantised tap apart from what it passes on, so the two may differ near a tie."""
+        inputs = zip(stretch.part.inputs, stretch.graph.subgraphs[0].input_tensors, strict=False)
+        is_tapped = any(is_quantized(tensor) and index not in self._ends for index, tensor in inputs)
+        if not (
+            is_tapped and self._tolerance.precision.startswith("shader") and violation and violation.evidence
+        ):
+            return False
+        worst = violation.evidence
+        is_rare = worst.wrong_elements <= max(2, _RARE * worst.elements)
+        return is_rare and abs(worst.actual - worst.exact) <= worst.allowed + _TIE_STEPS
 
     def _is_firm(
         self, stretch: Stretch, known: set[int], cases: Sequence[Case], values: Sequence[Values]

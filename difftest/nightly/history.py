@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..errors import UsageError
@@ -23,12 +23,22 @@ class Sighting:
 
 
 @dataclass(frozen=True)
+class Reach:
+    """How far one backend was tested on one model."""
+
+    standing: str
+    judged: int = 0  # operators
+    processor: str = ""
+
+
+@dataclass(frozen=True)
 class ModelRecord:
     path: str  # as the user named it
     verdict: Verdict
     model_hash: str
     lanes: dict[str, Sighting]  # for each lane, the last run in which it was compared
     runs_absent: int = 0
+    backends: dict[str, Reach] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

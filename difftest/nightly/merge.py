@@ -154,7 +154,12 @@ def _merged(parts: Sequence[Part], gaps: Sequence[ModelResult], out: Path | None
     subjects |= {gap.path: Subject(gap.path, "") for gap in gaps}
     named = tuple(dict.fromkeys(name for part in parts for name in part.result.named_backends))
     result = Result(seed, (*models, *gaps), named, any(part.result.strict for part in parts), versions)
-    result = replace(result, hunt=next(filter(None, (part.result.hunt for part in parts)), None))
+    is_demanded = any(part.result.fail_on_lost_coverage for part in parts)
+    result = replace(
+        result,
+        fail_on_lost_coverage=is_demanded,
+        hunt=next(filter(None, (part.result.hunt for part in parts)), None),
+    )
     histories = [part.result.history for part in parts if part.result.history]
     summaries = [run for history in histories for run in history.runs[-1:]]
     return Run(

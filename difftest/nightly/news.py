@@ -13,7 +13,7 @@ def _change_text(change: Change) -> str:
 
 
 def news_lines(history: History) -> list[str]:
-    lines = []
+    lines = [f"lost coverage: {_change_text(change)}" for change in history.lost_coverage]
     for item in history.findings:
         finding = item.finding
         lines.append(f"{item.status}{' (known)' * bool(finding.known)}: {item.model}: {finding.summary}")

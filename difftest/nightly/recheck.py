@@ -44,7 +44,7 @@ def recheck(out: Path, item: OpenFinding, model: ModelResult, subject: Subject) 
         return Recheck(Status.UNCONFIRMED, str(error))
     if now is None:
         return Recheck(Status.FIXED)
-    now = replace(now, repro=moved_to(out, item.finding).repro, known=subject.known.get(now.fingerprint, ""))
+    now = replace(now, repro=moved_to(out, item.finding).repro).marked(subject.known)
     return Recheck(Status.PERSISTING, finding=now)
 
 

@@ -104,7 +104,10 @@ def _check(
     subjects |= {job.path: _subject(labels[job.path], job) for job in plan.jobs}
     provenance = Provenance((checkpoint.run_id,), subjects, str(shard or ""), suite_digest(own_labels))
     return Run(
-        replace(plan.result(results), hunt=hunt), provenance, checkpoint.started, time.monotonic() - began
+        replace(plan.result(results), hunt=hunt, fail_on_lost_coverage=suite.fail_on_lost_coverage),
+        provenance,
+        checkpoint.started,
+        time.monotonic() - began,
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import math
 import os
 import re
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..catalogue.matching import entries
 from ..errors import UsageError, did_you_mean
 from ..formats.search import find_models
 from ..lanes.discovery import registered
@@ -20,7 +22,8 @@ from ..toml_file import Key, TomlFile
 FORMAT = 1
 DEFAULT_KEEP_RUNS = 30
 
-_SUITE_KEYS = ("format", "models", "keep_runs", "override", "hunt", *OPTIONS)
+_COVERAGE = "fail_on_lost_coverage"
+_SUITE_KEYS = ("format", "models", "keep_runs", _COVERAGE, "override", "hunt", *OPTIONS)
 _OVERRIDE_KEYS = ("models", *(name for name, option in OPTIONS.items() if option.scope > Scope.RUN))
 _OF_ONE_MODEL = ("models", *(name for name, option in OPTIONS.items() if option.scope is Scope.ONE_MODEL))
 _HUNT_KEYS = ("time", "ops", "formats", *(name for name in _OVERRIDE_KEYS if name not in _OF_ONE_MODEL))
@@ -51,6 +54,7 @@ class Suite:
     overrides: tuple[Override, ...] = ()
     given: Mapping[str, Any] = field(default_factory=dict)  # settings from the command line
     hunt: HuntStep | None = None
+    fail_on_lost_coverage: bool = False
 
     def options_of_hunt(self, step: HuntStep, defaults: Mapping[str, Any]) -> Options:
         """Returns the hunt's options. The suite's own `cases` and `timeout` do not apply to a hunt."""
@@ -109,6 +113,8 @@ class _Reader:
             raise self._file.error(
                 ("keep_runs",), f"keep_runs must be a whole number from 1 up, not {keep_runs!r}"
             )
+        if not isinstance(fails := content.get(_COVERAGE, False), bool):
+            raise self._file.error((_COVERAGE,), f"{_COVERAGE} must be true or false, not {fails!r}")
         options = _options(settings, given)
         overrides = self._overrides(content.get("override", []), patterns, Path(options.out))
         names = texts(content.get("models", []))
@@ -119,7 +125,7 @@ class _Reader:
                 os.path.relpath(item) if Path(item).is_relative_to(anchor) else item for item in patterns
             )
         return Suite(
-            patterns, options, keep_runs, self._folder, anchor, settings, overrides, dict(given), hunt
+            patterns, options, keep_runs, self._folder, anchor, settings, overrides, dict(given), hunt, fails
         )
 
     def _hunt(self, table: Any) -> HuntStep:
@@ -182,8 +188,8 @@ class _Reader:
             if OPTIONS[name].kind.form is not Form.TABLE:
                 settings[name] = self._value(key, name, value)
             elif isinstance(value, dict):
-                entries = (self._value((*key, entry), name, item, entry) for entry, item in value.items())
-                settings[name] = {entry: item for some in entries for entry, item in some.items()}
+                checked = (self._value((*key, entry), name, item, entry) for entry, item in value.items())
+                settings[name] = {entry: item for some in checked for entry, item in some.items()}
             else:
                 form = '[known] with lines of FINGERPRINT = "reason"' if name == "known" else "{NAME = VALUE}"
                 raise self._file.error(key, f"{name} must be a table: {form}")
@@ -193,8 +199,13 @@ class _Reader:
         # TOML puts a key that follows a table's heading into that table.
         if name in ("known", "precision", "bounds") and entry in _SUITE_KEYS:
             raise self._file.error(key, f"{entry} has landed in the table {name}; put it above the heading")
-        if name == "known" and not re.fullmatch(r"[0-9a-f]{12}", entry or ""):
-            raise self._file.error(key, f"known.{entry} is no fingerprint, which is 12 digits of 0-9 and a-f")
+        if (
+            name == "known"
+            and not re.fullmatch(r"[0-9a-f]{12}", entry or "")
+            and not fnmatch.filter(entries(), entry or "")
+        ):
+            rule = "is no fingerprint, which is 12 digits of 0-9 and a-f, and no name in the catalogue"
+            raise self._file.error(key, f"known.{entry} {rule}{did_you_mean(entry or '', entries())}")
         option = OPTIONS[name]
         try:
             value = option.kind.read(value)

@@ -21,6 +21,7 @@ from ..results import (
     worst,
 )
 from ..runner.out_folder import digest, moved_to
+from . import reach
 from .folder import SavedCase
 from .history import HistoryState, ModelRecord, OpenFinding, RunRecord, Sighting
 from .recheck import Recheck, recheck
@@ -98,6 +99,9 @@ class _Tracker:
             dict(Counter(model.verdict.value for model in models)),
             dict(Counter(item.status.value for item in self._tracked)),
             run.seconds,
+            dict(
+                Counter(model.verdict.value for model in models if model.verdict.failed and not model.failed)
+            ),
         )
         record = RunRecord(run.provenance.run_ids, summary, self._versions_key, tuple(self._cases))
         runs = (*state.runs, record)[-keep_runs:]
@@ -138,6 +142,7 @@ class _Tracker:
             model.verdict,
             model.sha256 or (record.model_hash if record else ""),
             good | dict.fromkeys(sorted(_compared_lanes(model)), sighting),
+            backends=reach.reach_of(model),
         )
         return model
 
@@ -183,13 +188,25 @@ class _Tracker:
             }
 
         both = present(state.models), present(self._records)
+        before, after = both
+        last_run = state.runs[-1].summary.started
+        found = [
+            item
+            for path in after
+            if path in before
+            for item in reach.differences(path, before[path], after[path], last_run)
+        ]
+        processors = _changes(*(reach.processors(side.values()) for side in both))
         return replace(
             history,
-            changed_verdicts=_changes(
-                *({path: m.verdict.value for path, m in side.items()} for side in both)
+            lost_coverage=reach.worst_first(change for is_loss, change in found if is_loss),
+            changed_standings=reach.worst_first(change for is_loss, change in found if not is_loss),
+            changed_verdicts=reach.worst_first(
+                _changes(*({path: m.verdict.value for path, m in side.items()} for side in both))
             ),
             changed_models=_changes(*({path: m.model_hash for path, m in side.items()} for side in both)),
-            changed_versions=_changes(state.versions[state.runs[-1].versions], self._run.result.versions),
+            changed_versions=_changes(state.versions[state.runs[-1].versions], self._run.result.versions)
+            + tuple(change for change in processors if change.before and change.after),
         )
 
     def _versions_in_use(self, runs: Iterable[RunRecord]) -> dict[str, dict[str, str]]:

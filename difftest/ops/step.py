@@ -17,6 +17,7 @@ from .call import Call, Machine
 from .exact import Exact, Moved, Output
 from .rounding import Expectation, expectation, is_quantized, scale_and_zero, to_real, to_stored
 from .table import Definition
+from .traits import Trait
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +91,8 @@ class Step:
             if inputs is None:
                 self._keep_states(call, lowered or native)
             expectations = list(map(self._or_rescaled, outputs, expectations, self.output_tensors))
+            if arithmetic and arithmetic.is_shader and self._is_all_quantized:
+                return list(map(_spanning, expectations, self._in_floats(operands, arithmetic)))
             variants = [_flushed(operands, lowered)]
             if lowered is not None:
                 variants.append([_round_operand(value, lowered) for value in operands])
@@ -102,6 +105,31 @@ class Step:
             if lowered is not None:
                 return list(map(partial(_unless_overflowing, lowered), expectations, self.output_tensors))
             return expectations
+
+    @property
+    def _is_all_quantized(self) -> bool:
+        tensors = (self._subgraph.tensors[index] for index in self.operator.operands)
+        is_plain = not self.operator.callees and not self.traits & (
+            Trait.RECURRENT | Trait.QUANTIZES | Trait.RECODES
+        )
+        return is_plain and all(map(is_quantized, self.output_tensors)) and any(map(is_quantized, tensors))
+
+    def _in_floats(self, operands: Sequence[Array | None], arithmetic: Arithmetic) -> list[Expectation]:
+        """A GPU dequantises the operands, computes in floats, and quantises the result."""
+        tensors, reals = list(self._subgraph.tensors), list(operands)
+        for position, (index, value) in enumerate(zip(self.operator.inputs, operands, strict=True)):
+            if value is not None and is_quantized(self._subgraph.tensors[index]):
+                reals[position] = to_real(value, self._subgraph.tensors[index]).astype(np.float32)
+        for index in (*self.operator.operands, *self.operator.outputs):
+            if is_quantized(tensors[index]):
+                tensors[index] = replace(tensors[index], dtype="float32", quantization=None)
+        body = replace(self._subgraph, tensors=tuple(tensors))
+        step = Step(self.site, self.operator, body, self.definition, None, reals, self._machine, {})
+
+        def quantized(real: Expectation, tensor: Tensor) -> Expectation:
+            return expectation(Exact(real.exact, lambda _: real.allowed, real.undefined), tensor, FP32)
+
+        return list(map(quantized, step.expect(arithmetic), self.output_tensors))
 
     def _evaluate(
         self, inputs: Sequence[Array | None], observed: Sequence[Array] | None

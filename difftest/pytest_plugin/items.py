@@ -41,7 +41,7 @@ def name_of_test(model: str, backend: str) -> str:
 def with_known(model: ModelResult, known: Sequence[Known]) -> ModelResult:
     def marked(finding: Finding) -> Finding:
         tests = [name_of_test(model.path, backend) for backend in _answerable(model, finding)]
-        reasons = (item.reason for item in known for test in tests if item.excuses(finding.fingerprint, test))
+        reasons = (item.reason for item in known for test in tests if item.excuses(finding, test))
         return replace(finding, known=next(reasons, ""))
 
     return replace(model, findings=tuple(map(marked, model.findings)))
@@ -57,7 +57,7 @@ def outcome_for(model: ModelResult, backend: str, known: Sequence[Known], strict
     if model.verdict is Verdict.UNSUPPORTED and own.verdict.compared:  # the reference, alone
         own = replace(own, verdict=model.verdict, reason=model.reason)
     test = name_of_test(model.path, backend)
-    shown = [item for item in known if any(item.excuses(found.fingerprint, test) for found in own.findings)]
+    shown = [item for item in known if any(item.excuses(found, test) for found in own.findings)]
     gone = [item for item in known if item.is_expected_in(test) and item not in shown]
     lines = model_lines(own)
 

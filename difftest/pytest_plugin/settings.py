@@ -15,6 +15,7 @@ from ..errors import UsageError
 from ..option_kinds import Form, located, pattern_in
 from ..options import BY_FLAG, DEFAULT_OUT, Options, given_options
 from ..report.files import REPORTS, requested_reports
+from ..results import Finding
 
 _MODEL = {
     "dest": "model",
@@ -36,7 +37,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Known:
-    fingerprint: str
+    fingerprint: str  # or a name in the catalogue
     tests: str  # a test name in which * matches any text, or "" for any test
     reason: str
 
@@ -54,8 +55,8 @@ class Known:
         # fnmatch would read the brackets in every test's name as a character set.
         return bool(re.fullmatch(".*".join(map(re.escape, self.tests.split("*"))), test))
 
-    def excuses(self, fingerprint: str, test: str) -> bool:
-        return fingerprint == self.fingerprint and (not self.tests or self.is_expected_in(test))
+    def excuses(self, finding: Finding, test: str) -> bool:
+        return finding.is_named_by(self.fingerprint) and (not self.tests or self.is_expected_in(test))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The HTML report's charts. Their size is bounded, however large the data."""
+"""The HTML report's charts."""
 
 from __future__ import annotations
 
@@ -10,10 +10,13 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..results import OperatorMargin, RunSummary
+from ..results import Finding, Kind, LaneResult, LayerLoss, OperatorMargin, OperatorRef, RunSummary
 from .overview import Standing
+from .text import decibels
+from .wording import line
 
-_FEWEST_SLOTS, _MOST_LABELS, _MOST_BARS = 5, 12, 120
+_FEWEST_SLOTS, _MOST_LABELS, _LONGEST_NAME = 5, 12, 140
+_BEST_DECIBELS = 80
 # The plot is logarithmic and 100 units high, with the bound 40 from the top. The axis in the style sheet must
 # match.
 _BOUND_HEIGHT, _DECADE_HEIGHT, _LEAST_HEIGHT = 60, 20, 2
@@ -22,32 +25,78 @@ _INK = bytes((226, 54, 72))
 
 
 @dataclass(frozen=True)
-class MarginPlot:
-    slots: int
-    paths: dict[str, str]  # SVG path data, for "within", "beyond" and "unjudged"
-    is_merged: bool  # a bar stands for the worst of several operators
-    labels: Sequence[OperatorMargin]  # every operator, if there is room to label them all
-    largest: Sequence[OperatorMargin]
-    unjudged: Sequence[OperatorMargin]
+class Plot:
+    """One mark for each operator or layer. The page's script reads `names` and `values` out."""
+
+    paths: dict[str, str]  # SVG path data, by class
+    names: list[str]
+    values: list[str]
+    start: int  # the mark to read out first
+    labels: Sequence[str] = ()  # of every mark, if there is room for them
+
+    @property
+    def slots(self) -> int:
+        return max(len(self.names), _FEWEST_SLOTS)
 
 
-def margin_plot(margins: Sequence[OperatorMargin]) -> MarginPlot:
-    bars = min(len(margins), _MOST_BARS)
-    paths = dict.fromkeys(("unjudged", "within", "beyond"), "")
-    for place in range(bars):
-        group = margins[place * len(margins) // bars : (place + 1) * len(margins) // bars]
-        shares = [_share(margin) for margin in group if margin.share is not None]
-        if len(shares) < len(group):
-            paths["unjudged"] += f"M{place} 100V0"
-        if shares:
-            paths["beyond" if max(shares) > 1 else "within"] += f"M{place} 100v-{_height(max(shares))}"
-    return MarginPlot(
-        max(bars, _FEWEST_SLOTS),
-        {name: path for name, path in paths.items() if path},
-        bars < len(margins),
-        margins if bars <= _MOST_LABELS else (),
-        heapq.nlargest(3, (margin for margin in margins if margin.share), key=_share),
-        [margin for margin in margins if margin.share is None],
+def blamed_on(lane: LaneResult, findings: Sequence[Finding]) -> list[OperatorRef]:
+    own = (finding for finding in findings if lane.name in (finding.lane, *finding.lanes))
+    return [item for finding in own for item in (finding.operator, *finding.part, *finding.also_at) if item]
+
+
+def margin_plot(margins: Sequence[OperatorMargin], blamed: Sequence[OperatorRef] = ()) -> Plot:
+    """A fault that needs several operators may leave each within its own bound, so blame has its own mark."""
+
+    def place_of(item: OperatorRef) -> tuple[int, int, str, str]:
+        return item.subgraph, item.index, item.name, item.node
+
+    places = {place_of(item): item for item in blamed}
+    seen = {place_of(margin.operator) for margin in margins}
+    margins = [*margins, *(OperatorMargin(item, None) for place, item in places.items() if place not in seen)]
+    paths, values = dict.fromkeys(("blamed", "unjudged", "within", "beyond"), ""), []
+    for at, margin in enumerate(margins):
+        is_blamed, share = place_of(margin.operator) in places, _share(margin)
+        paths["blamed"] += f"M{at} 100V0" * is_blamed
+        if margin.share is None:
+            paths["unjudged"] += f"M{at} 100V0"
+        else:
+            paths["beyond" if share > 1 or is_blamed else "within"] += f"M{at} 100v-{_height(share)}"
+        values.append(
+            ("not judged" if margin.share is None else f"{share:.3g} of its bound") + ", blamed" * is_blamed
+        )
+    start = max(range(len(margins)), key=lambda at: (values[at].endswith("blamed"), _share(margins[at])))
+    names = [
+        line(f"{item.index} {item.name}{item.quoted_node}", _LONGEST_NAME)
+        for item in (margin.operator for margin in margins)
+    ]
+    labels = [margin.operator.name for margin in margins] if len(margins) <= _MOST_LABELS else []
+    return Plot({name: path for name, path in paths.items() if path}, names, values, start, labels)
+
+
+def largest(margins: Sequence[OperatorMargin]) -> list[OperatorMargin]:
+    return heapq.nlargest(3, (margin for margin in margins if margin.share), key=_share)
+
+
+def loss_plot(layers: Sequence[LayerLoss], findings: Sequence[Finding]) -> Plot:
+    """Bars for each layer's own loss, and a line for the loss so far. Higher is worse."""
+
+    def height(sqnr: float) -> int:
+        return round(min(100, max(_LEAST_HEIGHT, 100 - 100 * sqnr / _BEST_DECIBELS)))
+
+    blamed = {item.operator.node for item in findings if item.operator and item.kind is Kind.CONVERSION}
+    paths = {
+        "blamed": "".join(f"M{at} 100V0" for at, layer in enumerate(layers) if layer.node in blamed),
+        "within": "".join(f"M{at} 100v-{height(layer.local_sqnr_db)}" for at, layer in enumerate(layers)),
+        "so-far": "M" + "L".join(f"{at} {100 - height(layer.sqnr_db)}" for at, layer in enumerate(layers)),
+    }
+    values = [
+        f"own {decibels(layer.local_sqnr_db)}, so far {decibels(layer.sqnr_db)}, cosine {layer.cosine:.5f},"
+        f" {layer.clipped:.1%} clipped, {layer.overflowed:.1%} overflow" + ", blamed" * (layer.node in blamed)
+        for layer in layers
+    ]
+    start = min(range(len(layers)), key=lambda at: layers[at].local_sqnr_db)
+    return Plot(
+        paths, [line(f'{layer.operator} "{layer.node}"', _LONGEST_NAME) for layer in layers], values, start
     )
 
 
@@ -77,23 +126,28 @@ class Trend:
     standings: list[Standing]
 
 
+def standings_of(run: RunSummary) -> dict[str, int]:
+    """As the tiles count them: a model whose findings are all known is no mismatch."""
+    counts = {verdict: number - run.known.get(verdict, 0) for verdict, number in run.verdicts.items()}
+    return counts | {Standing.KNOWN: sum(run.known.values())}
+
+
 def trend(runs: Sequence[RunSummary]) -> Trend:
     """Lays out a stacked bar for each run, with failures at the bottom, where changes are easiest to see."""
     runs = runs[-_MOST_RUNS:]
     most = max((sum(run.verdicts.values()) for run in runs), default=0)
-    standings = [standing for standing in Standing if any(run.verdicts.get(standing) for run in runs)]
+    standings = [standing for standing in Standing if any(standings_of(run).get(standing) for run in runs)]
     bars = []
     for run in runs:
-        present = [standing for standing in standings if run.verdicts.get(standing)]
+        counts = standings_of(run)
+        present = [standing for standing in standings if counts.get(standing)]
         # One failure among 500 models must still show.
-        heights = [max(2.0, 100 * run.verdicts[standing] / most) for standing in present]
+        heights = [max(2.0, 100 * counts[standing] / most) for standing in present]
         scale = 100 / max(100, sum(heights))
         top, segments = 100.0, []
         for standing, height in zip(present, heights, strict=True):
             top -= height * scale
-            segments.append(
-                Segment(standing, run.verdicts[standing], round(top, 1), round(height * scale, 1))
-            )
+            segments.append(Segment(standing, counts[standing], round(top, 1), round(height * scale, 1)))
         bars.append((run, segments))
     return Trend(max(len(runs), _FEWEST_RUNS), most, bars, standings)
 

@@ -12,6 +12,7 @@ from ..atomic import is_stream, require_writable, write_file
 from ..errors import UsageError
 from ..formats.table import SUFFIXES
 from ..results import Result
+from . import archive
 
 # For each flag: the module whose `render(result)` returns the report, and a description for the help.
 REPORTS = {
@@ -76,5 +77,7 @@ def write_reports(result: Result, reports: Mapping[str, Path]) -> UsageError | N
 def _render(name: str, result: Result, path: Path) -> str:
     render: Callable[..., str] = importlib.import_module(f".{REPORTS[name][0]}", __package__).render
     if name == "html" and not is_stream(path):
+        for finding in (item for model in result.models for item in model.findings if item.repro):
+            archive.pack(Path(finding.repro))
         return render(result, Path(os.path.realpath(path)).parent)
     return render(result)

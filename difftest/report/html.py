@@ -21,16 +21,16 @@ from markupsafe import Markup
 
 from ..processes.logs import excerpt
 from ..results import Finding, Result, Side, Status, TrackedFinding
-from . import charts, coverage, overview, terminal, text, wording
+from . import archive, charts, coverage, overview, terminal, text, wording
 
-_LOG_LINES = 40
+_LOG_LINES, _MOST_FILES = 40, 30
 
 
 @dataclass(frozen=True)
 class _Entry:
     """A finding of this run, with its place on the page."""
 
-    number: int
+    id: str
     row: int
     model: str
     finding: Finding
@@ -42,6 +42,7 @@ class _Reproducer:
     command: str
     link: str = ""
     is_relative: bool = False
+    files: Sequence[tuple[str, str]] = ()  # each name, with its link
 
 
 def render(result: Result, folder: Path | None = None) -> str:
@@ -61,7 +62,11 @@ def render(result: Result, folder: Path | None = None) -> str:
         backends=overview.backends_of(result, rows),
         entries=entries,
         entries_by_row=entries_by_row,
-        entry_numbers={(entry.model, entry.finding.fingerprint): entry.number for entry in entries},
+        ids={entry.id for entry in entries},
+        id_of=partial(_id_of, result),
+        added={change.subject for change in result.history.changed_verdicts if not change.before}
+        if result.history
+        else (),
         reproducer=partial(_reproducer, folder=folder),
         style=Markup(style),
         script=Markup(script),
@@ -88,8 +93,22 @@ def _entries(result: Result, rows: Sequence[overview.Row]) -> list[_Entry]:
         for place, row in enumerate(rows)
         for finding in row.model.findings
     ]
-    found.sort(key=lambda item: (bool(item[2].known), not (item[3] and item[3].status is Status.NEW)))
-    return [_Entry(number, *item) for number, item in enumerate(found)]
+    found.sort(
+        key=lambda item: (
+            bool(result.hunt and item[2].defect),
+            bool(item[2].known),
+            not (item[3] and item[3].status is Status.NEW),
+        )
+    )
+    return [_Entry(_id_of(result, item[1], item[2]), *item) for item in found]
+
+
+def _id_of(result: Result, path: str, finding: Finding | None = None) -> str:
+    """Returns the id of a model's row or of a finding's card, which is the same on every night's page."""
+    subjects = result.history.provenance.subjects if result.history and result.history.provenance else {}
+    label = subjects[path].label if path in subjects else path
+    model = hashlib.sha256(label.encode(errors="backslashreplace")).hexdigest()[:8]
+    return f"finding-{re.sub(r'[^0-9a-z]', '', finding.fingerprint)}-{model}" if finding else f"model-{model}"
 
 
 def _reproducer(finding: Finding, folder: Path | None) -> _Reproducer:
@@ -100,10 +119,14 @@ def _reproducer(finding: Finding, folder: Path | None) -> _Reproducer:
     except ValueError:  # it is on another drive, or its path is from another system and invalid here
         return _Reproducer(text.replay_command(finding))
     link = f"./{quote(os.fsencode(relative.as_posix()))}/"
+    files = [
+        (name, link + quote(os.fsencode(name)))
+        for name in archive.files_of(Path(finding.repro))[:_MOST_FILES]
+    ]
     if relative.parts[:1] == ("..",):
-        return _Reproducer(f"difftest replay {shlex.quote(finding.repro)}", link)
+        return _Reproducer(f"difftest replay {shlex.quote(finding.repro)}", link, files=files)
     # The reproducer is inside the page's folder, so the command must work wherever that is unpacked.
-    return _Reproducer(f"difftest replay {shlex.quote(f'./{relative}')}", link, is_relative=True)
+    return _Reproducer(f"difftest replay {shlex.quote(f'./{relative}')}", link, True, files)
 
 
 def _marked_bytes(side: Side, other: Side) -> list[tuple[str, bool]]:
@@ -115,6 +138,11 @@ def _marked_bytes(side: Side, other: Side) -> list[tuple[str, bool]]:
 
 def _log_tail(log: str) -> list[str]:
     return excerpt(log.expandtabs().splitlines(), _LOG_LINES)
+
+
+def _lines(items: Sequence[str]) -> Markup:
+    """For an attribute that the script splits. Each item is one printable line."""
+    return Markup("\n").join(map(wording.line, items))
 
 
 def _asset(name: str) -> str:
@@ -141,6 +169,7 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.globals.update(
+        archive=archive,
         charts=charts,
         coverage=coverage,
         overview=overview,
@@ -155,5 +184,6 @@ def _environment() -> jinja2.Environment:
         duration=wording.duration,
         moment=wording.moment,
         tail=_log_tail,
+        lines=_lines,
     )
     return environment

@@ -8,8 +8,16 @@ from xml.etree import ElementTree
 
 from ..results import ModelResult, Result, Verdict
 from .overview import Cell, Standing, row_of
-from .text import finding_lines, judged_cell, model_lines, precision_remark, printable, unjudged_lines
-from .wording import line
+from .text import (
+    finding_lines,
+    judged_cell,
+    layer_lines,
+    model_lines,
+    precision_remark,
+    printable,
+    unjudged_lines,
+)
+from .wording import line, transition
 
 _INCONCLUSIVE = (Verdict.UNDECIDED, Verdict.UNSUPPORTED)
 _WHOLE_MODEL = "model"  # the name of a case that belongs to no backend
@@ -36,6 +44,8 @@ def render(result: Result) -> str:
             _add(suite, model.path, case, model.seconds / len(cases))
     for problem in result.problems:
         _add(suite, "difftest", _Case(problem, "error", "incomplete", problem), 0)
+    for change in result.history.lost_coverage if result.history and result.fails_for_coverage else ():
+        _add(suite, "difftest", _Case(change.subject, "failure", "lost coverage", transition(change)), 0)
     for totals in (root, suite):
         for name, path in (("tests", ""), ("failures", "/failure"), ("errors", "/error")):
             totals.set(name, str(len(suite.findall(f"testcase{path}"))))
@@ -94,6 +104,7 @@ def _details(model: ModelResult, backend: str, cell: Cell) -> Iterator[str]:
         reason = f": {item.reason}" if item.reason and not cell.findings else ""
         judged = f", {judged_cell(item)} operators judged" if judged_cell(item) else ""
         yield f"{item.candidate} against {item.baseline}: {item.verdict}{judged}{reason}"
+    yield from (text for item in model.comparisons_of(backend) for text in layer_lines(item))
     yield from unjudged_lines(model.comparisons_of(backend))
     for lane in model.lanes:
         if lane.backend == backend and lane.precision:

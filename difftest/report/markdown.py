@@ -13,11 +13,11 @@ from ..results import Finding, History, Result, Status
 from . import coverage
 from .bug_report import fenced
 from .overview import Cell, Row, Standing, backends_of, objections, outcome, tally, worst_first
-from .text import count, finding_lines, least_judged, precision_remark, unjudged_lines
+from .text import count, finding_lines, layer_lines, least_judged, precision_remark, unjudged_lines
 from .wording import line, moment, news_first, status_counts, transition
 
-# There are at most 10 lists, which keeps the whole under GitHub's 1 MiB.
-_LIST_BYTES = 100_000
+# There are at most 12 lists, which keeps the whole under GitHub's 1 MiB.
+_LIST_BYTES = 84_000
 _MOST_FINDINGS, _MOST_ROWS, _MOST_ITEMS = 25, 200, 50
 _MOST_BACKENDS = 40
 _LONGEST_SPAN = 300
@@ -44,6 +44,7 @@ def render(result: Result) -> str:
         *(_changes(result.history) if result.history else ()),
         *_findings(rows),
         *_matrix(rows, backends_of(result, rows)),
+        *_section("Conversions", _limited(list(_conversions(rows)), "conversion", _MOST_FINDINGS, "\n\n")),
         *_section("Coverage", _bullets(list(map(_code, coverage.summary_lines(result.hunt))), "line")),
         *_section("Caveats", _bullets(list(_caveats(rows)), "caveat")),
         *_section(
@@ -93,6 +94,11 @@ def _changes(history: History) -> Iterator[str]:
     counts = ", ".join(f"{number} {status}" for status, number in status_counts(history).items())
     before = f"The last was at {_code(moment(history.runs[-2].started))}." if history.runs[1:] else ""
     yield f"{before or 'No earlier run is on record.'} Findings: {counts}."
+    if history.lost_coverage:
+        yield "**Lost coverage:**"
+        yield _bullets(
+            [f"{_code(item.subject)}: {_code(transition(item))}" for item in history.lost_coverage], "loss"
+        )
     items = []
     for tracked in news_first(history):
         facts = [f"**{tracked.status}{', known' * bool(tracked.finding.known)}** in {_code(tracked.model)}:"]
@@ -106,8 +112,8 @@ def _changes(history: History) -> Iterator[str]:
         items.append(" ".join(filter(None, facts)).replace(" \n", "\n"))
     yield _bullets(items, "tracked finding")
     for noun, changes in (
+        ("verdict", history.changed_verdicts + history.changed_standings),
         ("version", history.changed_versions),
-        ("verdict", history.changed_verdicts),
         ("model file", history.changed_models),
     ):
         if changes:
@@ -126,6 +132,12 @@ def _finding(path: str, finding: Finding) -> str:
     standing = Standing.KNOWN if finding.known else Standing(finding.kind.verdict.value)
     title = f"### {_MARKS[standing]} {'known ' * bool(finding.known)}{finding.kind} in {_code(path)}"
     return f"{title}\n\n{fenced(map(line, finding_lines(finding)))}"
+
+
+def _conversions(rows: Sequence[Row]) -> Iterator[str]:
+    for row in rows:
+        for lines in filter(None, map(layer_lines, row.model.comparisons)):
+            yield f"{_code(row.model.path)}\n\n{fenced(map(line, lines))}"
 
 
 def _matrix(rows: Sequence[Row], backends: Sequence[str]) -> list[str]:

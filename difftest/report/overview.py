@@ -10,6 +10,8 @@ from enum import StrEnum
 from ..results import Comparison, Finding, ModelResult, Result, Verdict, backend_of, worst
 from .text import count
 
+LOST_COVERAGE = "coverage was lost since the last run"
+
 
 class Standing(StrEnum):
     """The verdicts, and `known` for a failure that the user has accepted. Worst first."""
@@ -90,9 +92,10 @@ def outcome(result: Result) -> str:
 def objections(result: Result) -> list[str]:
     """Returns the problems that count against the run but show in no model's verdict."""
     strict = result.strict_failures
-    return result.problems + [f"--strict: {count(strict, 'comparison')} undecided or unsupported"] * bool(
+    found = result.problems + [f"--strict: {count(strict, 'comparison')} undecided or unsupported"] * bool(
         strict
     )
+    return found + [LOST_COVERAGE] * result.fails_for_coverage
 
 
 def _standing(verdict: Verdict, excused: bool) -> Standing:
@@ -131,8 +134,9 @@ def _is_fault_of_other_side(model: ModelResult, comparison: Comparison) -> bool:
 
     Call it only for a backend with no finding of its own.
     """
-    sides = {comparison.baseline, comparison.candidate}
-    return comparison.verdict.failed and any(sides & {item.lane, *item.lanes} for item in model.findings)
+    sides = {backend_of(comparison.baseline), backend_of(comparison.candidate)}
+    at_fault = {backend_of(lane) for item in model.findings for lane in (item.lane, *item.lanes)}
+    return comparison.verdict.failed and bool(sides & at_fault)
 
 
 def _is_failed_or_across(comparison: Comparison) -> bool:

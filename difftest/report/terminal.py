@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tabulate import tabulate
 
-from ..results import Comparison, Result, Verdict, worst
+from ..results import Comparison, Finding, Result, Verdict, worst
 from .coverage import summary_lines
+from .overview import LOST_COVERAGE
 from .text import count, judged_cell, least_judged, printable
 
 PASSED, FAILED, NOT_TESTED = "[TEST PASSED]", "[TEST FAILED]", "[TEST INCOMPLETE]"
@@ -35,11 +36,21 @@ def summary(result: Result) -> str:
     if is_only_hunt:
         findings = [finding for model in result.models for finding in model.findings]
         totals = f"{count(len(findings), 'finding')}, {sum(bool(item.known) for item in findings)} known"
+        sections.append("\n".join(map(printable, _causes(findings))))
     closing = [f"{totals}; seed {result.seed}", *map(printable, result.problems)]
     if result.strict_failures:
         closing.append(f"--strict: {count(result.strict_failures, 'comparison')} undecided or unsupported")
+    closing += [LOST_COVERAGE] * result.fails_for_coverage
     closing.append((PASSED, FAILED, NOT_TESTED)[result.exit_status])
     return "\n\n".join([*sections, "\n".join(closing)])
+
+
+def _causes(findings: Sequence[Finding]) -> Iterator[str]:
+    new = [item for item in findings if not item.defect and not item.known]
+    listed = sorted({item.defect.name for item in findings if item.defect})
+    yield f"causes in the catalogue: {', '.join(listed) or 'none'}"
+    yield f"new causes: {len(new) or 'none'}"
+    yield from (f"  {item.fingerprint} {item.summary}" for item in new)
 
 
 def cases_cell(comparison: Comparison) -> str:

@@ -11,6 +11,7 @@ from ..processes.logs import excerpt
 from ..results import (
     CheckStatus,
     Comparison,
+    Defect,
     Evidence,
     Finding,
     LaneResult,
@@ -167,6 +168,9 @@ def finding_lines(finding: Finding) -> list[str]:
         places = ", ".join(str(item.index) for item in finding.also_at[:10])
         more = ", ..." if len(finding.also_at) > 10 else ""
         lines.append(f"  also at {count(len(finding.also_at), 'other operator')}: {places}{more}")
+    if defect := finding.defect:
+        lines.append(f"in the catalogue as {defect.name} ({defect.standing}): {defect.cause}")
+        lines += [f"  {label}: {text}" for label, text in defect_facts(defect)]
     lines += _outputs_lines(finding.outputs)
     if finding.log:
         lines += ["from its log:", *(f"  {line}" for line in excerpt(finding.log.splitlines(), _LOG_LINES))]
@@ -176,6 +180,15 @@ def finding_lines(finding: Finding) -> list[str]:
     if finding.repro:
         lines.append(f"reproduce: {replay_command(finding)}")
     return [printable(line) for line in lines]
+
+
+def defect_facts(defect: Defect) -> list[tuple[str, str]]:
+    facts = (
+        ("seen in", defect.affects),
+        ("source", defect.source),
+        ("workaround", defect.workaround or "none is known"),
+    )
+    return [fact for fact in facts if fact[1]]
 
 
 def replay_command(finding: Finding) -> str:

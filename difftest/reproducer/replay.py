@@ -106,7 +106,7 @@ def _programs(saved: LaneRef, folder: Path, culprit: str) -> Iterator[str]:
     spec = Spec.parse(saved.backend).anchored()
     if spec.is_file:
         yield str((folder / SAVED_COPY).absolute()) if _uses_copy(saved, folder, culprit) else spec.backend
-    if spec.environment and not spec.names_version:
+    if spec.environment and not spec.names_version and not spec.names_cpu():
         yield spec.environment
     plain = _plain(saved)
     yield from (os.path.abspath(value) for key, value in saved.options.items() if key not in plain)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..cases.schedule import Schedule
 from ..cases.store import remember
+from ..catalogue.matching import explained
 from ..errors import UnsupportedError, UsageError
 from ..formats.graph import Graph, Site
 from ..formats.model import Model
@@ -107,7 +108,7 @@ class ModelCheck:
         counterexamples = Triage(comparer, self._options).run()
         with deadline.keeping_results():
             counterexamples = merged(counterexamples)
-            counterexamples = list(map(with_remedy, counterexamples))
+            counterexamples = [with_remedy(explained(found)) for found in counterexamples]
         by_layers = self._against.conclude(self._schedule.stored, counterexamples) if self._against else []
         if counterexamples and not deadline.remaining:
             self._warnings.append(f"{deadline.reason}, so the findings may not be fully reduced")
@@ -147,6 +148,7 @@ class ModelCheck:
             findings=findings,
             lanes=tuple(verdicts.lanes(self._options)),
             warnings=(*self._schedule.warnings, *self._warnings, *conclusion.warnings()),
+            operators=tuple(sorted({item.name for body in self._whole.subgraphs for item in body.operators})),
             named_paths=conclusion.named_paths(),
             judge_seconds=judge_seconds,
         )
@@ -196,14 +198,17 @@ class ModelCheck:
             if self._malformation:
                 summary = f"the model is malformed ({self._malformation}); on it, {finding.summary}"
                 finding = replace(finding, summary=summary)
-            if finding.fingerprint in findings:
+            # Of two causes in one kernel, the one that the catalogue lacks is shown.
+            if finding.fingerprint in findings and (
+                finding.defect or not findings[finding.fingerprint][0].defect
+            ):
                 earlier, check = findings[finding.fingerprint]
                 lanes = tuple(dict.fromkeys(earlier.lanes + finding.lanes))
                 places = dict.fromkeys([*earlier.also_at, finding.operator, *finding.also_at])
                 also_at = tuple(item for item in places if item and item != earlier.operator)
                 findings[finding.fingerprint] = replace(earlier, lanes=lanes, also_at=also_at), check
                 continue
-            finding = replace(finding, known=self._options.known.get(finding.fingerprint, ""))
+            finding = finding.marked(self._options.known)
             try:
                 finding = save_reproducer(out, self._job.path, model_hash, found, finding)
                 if found.check.remembers:

@@ -1,4 +1,4 @@
-"""Defects of real runtimes, each as the smallest model that shows it. docs/findings.md is made from these."""
+"""The smallest model of each entry in the catalogue. docs/findings.md is made from the two."""
 
 from __future__ import annotations
 
@@ -12,59 +12,64 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from difftest.build import Buildable
+from difftest.catalogue.entry import Entry
+from difftest.catalogue.matching import entries
 
 from ._processors import ANY, Processor
 
 Example = tuple[Buildable, Sequence[ArrayLike] | None]  # a model and its inputs; None for generated ones
 Maker = Callable[[], Example]
 
-_DEFECTS: dict[str, Defect] = {}
+_SHOWINGS: dict[str, Showing] = {}
 
 
 @dataclass(frozen=True)
-class Defect:
-    """One cause."""
+class Showing:
+    """How to show one entry."""
 
-    name: str
+    entry: Entry
     make: Maker
-    backend: str
     operator: str | None  # that is blamed
-    cause: str
     case: str
     expected: str
     got: str
-    fingerprints: tuple[str, ...] = ()  # of its findings in hunts, with other types and backends too
     options: dict[str, Any] = field(default_factory=dict)  # for the check, such as values or paths
     processor: Processor = ANY  # on which it shows
 
+    @property
+    def backend(self) -> str | None:
+        """As `--backend` takes it, or None if neither this CPU nor an emulated one will do."""
+        if self.processor.is_here:
+            return self.entry.backend
+        return f"{self.entry.backend}@{self.processor.emulated}" if self.processor.emulated else None
 
-def defect(
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"backends": ["reference", self.backend], "paths": "copy", "timeout": 20} | self.options
+
+
+def example(
     backend: str,
     operator: str | None,
-    cause: str,
     *,
     case: str,
     expected: str,
     got: str,
-    fingerprints: str = "",
     processor: Processor = ANY,
     **options: Any,
 ) -> Callable[[Maker], Maker]:
     def register(make: Maker) -> Maker:
         name = f"{backend}-{make.__name__.replace('_', '-')}"
-        assert name not in _DEFECTS, f"two defects are called {name}"
-        marks = tuple(fingerprints.split())
-        _DEFECTS[name] = Defect(
-            name, make, backend, operator, cause, case, expected, got, marks, options, processor
-        )
+        assert name not in _SHOWINGS, f"two examples are called {name}"
+        _SHOWINGS[name] = Showing(entries()[name], make, operator, case, expected, got, options, processor)
         return make
 
     return register
 
 
 @cache
-def defects() -> dict[str, Defect]:
+def showings() -> dict[str, Showing]:
     for module in pkgutil.iter_modules(__path__):
         if not module.name.startswith("_"):
             importlib.import_module(f"{__name__}.{module.name}")
-    return dict(sorted(_DEFECTS.items()))
+    return dict(sorted(_SHOWINGS.items()))

@@ -1,21 +1,31 @@
-"""`python -m models.findings [PATTERN...]` rebuilds and reruns defects. Exits 1 if one fails to show."""
+"""`python -m models.findings [PATTERN...]` rebuilds and reruns the catalogue.
+
+Exits 1 if an entry fails to show.
+"""
 
 from __future__ import annotations
 
 import argparse
+import json
+import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from difftest import UsageError, build
 from difftest.atomic import write_file
+from difftest.formats.graph import Graph
 from difftest.lanes.discovery import resolve
-from difftest.results import Finding, backend_of
+from difftest.lanes.installing import install
+from difftest.results import Finding
 
-from . import Defect, defects
+from . import Showing, showings
 from ._page import page
 
 PAGE = Path(__file__).parents[2] / "docs" / "findings.md"
@@ -28,56 +38,104 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("--out", metavar="DIR", type=Path, help="keep the reproducers here")
     parser.add_argument("--known", action="store_true", help="only print them as flags for `difftest hunt`")
-    parser.add_argument("--page", action="store_true", help="rerun all, and rewrite docs/findings.md")
+    parser.add_argument("--page", action="store_true", help="only rewrite docs/findings.md")
+    parser.add_argument("--suite", metavar="DIR", type=Path, help="only write them there, with a suite.toml")
     given = parser.parse_args(arguments)
-    patterns = given.patterns if given.patterns and not given.page else ["*"]
-    chosen = [item for name, item in defects().items() if any(fnmatch(name, pattern) for pattern in patterns)]
+    chosen = [
+        item for name, item in showings().items() if any(fnmatch(name, it) for it in given.patterns or "*")
+    ]
     if not chosen:
-        parser.error(f"no defect is called {patterns[0]}")
+        parser.error(f"no entry is called {given.patterns[0]}")
     if given.known:
-        print(*(f"--known={fingerprint}={item.name}" for item in chosen for fingerprint in item.fingerprints))
+        print(*(f"--known={item.entry.name}" for item in chosen))
         return 0
-    shown, runnable = 0, [item for item in chosen if item.processor.is_here]
+    if given.page:
+        write_file(PAGE, page(list(showings().values())))
+        return 0
+    runnable = [item for item in chosen if item.backend]
+    for backend in sorted({str(item.backend) for item in runnable}):
+        _set_up(backend)
+    if given.suite:
+        write_suite(runnable, given.suite)
+        return 0
+    shown = 0
     with tempfile.TemporaryDirectory() as scratch:
-        for item in chosen:
-            if not item.processor.is_here:
-                print(f"{item.name}: NOT RUN: it needs a CPU with {item.processor.name}", flush=True)
-                continue
+        for item in runnable:
             try:
-                finding = rerun(item, given.out or Path(scratch, item.name))
+                finding = rerun(item, given.out or Path(scratch, item.entry.name))
                 shown += 1
-                print(f"{item.name}: {finding.summary} [{finding.fingerprint}]", flush=True)
+                print(f"{item.entry.name}: {finding.summary} [{finding.fingerprint}]", flush=True)
             except UsageError as error:
-                print(f"{item.name}: DOES NOT SHOW: {error}", flush=True)
-        print(f"{shown} of {len(chosen)} defects show; {len(chosen) - len(runnable)} need another CPU")
-        if given.page and shown == len(runnable):
-            backends = resolve(sorted({item.backend for item in chosen}), Path(scratch))
-            write_file(PAGE, page(chosen, {item.name: str(item.version) for item in backends}))
+                print(f"{item.entry.name}: DOES NOT SHOW: {error}", flush=True)
+    print(f"{shown} of {len(chosen)} entries show; {len(chosen) - len(runnable)} need another CPU")
     return int(not runnable or shown < len(runnable))
 
 
-def rerun(item: Defect, out: Path) -> Finding:
-    """The finding, whose own script must fail too. Raises UsageError otherwise."""
-    model, inputs = item.make()
-    options: dict[str, Any] = {
-        "backends": ["reference", item.backend],
-        "paths": "copy",
-        "seed": 1,
-        "timeout": 20,
-    } | item.options
-    result = build.check_model(model, inputs, out=out, **options)
-    (checked,) = result.models
-    for finding in checked.findings:
-        operator = finding.operator and finding.operator.name
-        if (backend_of(finding.lane), operator) == (item.backend, item.operator):
-            (backend,) = resolve([item.backend], out)
-            command = [backend.python, str(Path(finding.repro, "repro.py"))]
-            if subprocess.run(command, capture_output=True, check=False).returncode == 0:
-                raise UsageError("its stand-alone script passes")
-            return finding
-    raise UsageError(
-        " ".join([checked.verdict, checked.reason, *(other.summary for other in checked.findings)])
-    )
+def _set_up(backend: str) -> None:
+    name, _, cpu = backend.partition("@")
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            is_ready = not resolve([backend], Path(scratch))[0].needs_gpu
+    except UsageError:
+        is_ready = False
+    if not is_ready:
+        install(name, cpu)
+
+
+def write_suite(chosen: Sequence[Showing], folder: Path) -> None:
+    """A nightly run of it passes while it finds only known causes, and its page says which are fixed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    names, tables = [], []
+    for item in chosen:
+        model, inputs = item.make()
+        graph = model if isinstance(model, Graph) else model.graph()
+        names.append(build.save(graph, folder / f"{item.entry.name}.{graph.format}").name)
+        settings = {"models": names[-1:]} | item.settings
+        if inputs is not None:
+            np.savez(folder / f"{item.entry.name}.io.npz", *inputs)
+            settings = {"cases": 0} | settings
+        tables += [
+            "",
+            "[[override]]",
+            *(line for key, value in settings.items() for line in _toml(key, value)),
+        ]
+    head = ["format = 1", "seed = 1", f"models = {json.dumps(names)}", 'known."*" = "it is in the catalogue"']
+    write_file(folder / "suite.toml", "\n".join([*head, *tables, ""]))
+
+
+def _toml(key: str, value: object) -> list[str]:
+    if isinstance(value, dict):
+        return [f"{key}.{json.dumps(name)} = {json.dumps(item)}" for name, item in value.items()]
+    return [f"{key} = {json.dumps(value)}"]
+
+
+def rerun(item: Showing, out: Path) -> Finding:
+    """Returns the finding, whose own script must fail too, and whose workaround must pass.
+
+    Raises UsageError.
+    """
+    entry, (model, inputs) = item.entry, item.make()
+    (checked,) = build.check_model(model, inputs, out=out, seed=1, **item.settings).models
+    own = (found for found in checked.findings if found.defect and found.defect.name == entry.name)
+    if (finding := next(own, None)) is None:
+        others = (
+            f"{other.summary} {other.defect.name if other.defect else ''}" for other in checked.findings
+        )
+        raise UsageError(" ".join([checked.verdict, checked.reason, *others]))
+    (backend,) = resolve([str(item.backend)], out)
+    if not subprocess.run(
+        [backend.python, os.path.join(finding.repro, "repro.py")], capture_output=True, check=False
+    ).returncode:
+        raise UsageError("its stand-alone script passes")
+    if any(entry.workaround):
+        other, option, path, _ = entry.workaround
+        settings: dict[str, Any] = item.settings | {"backends": ["reference", other or item.backend]}
+        settings |= {"backend_options": dict([f"{entry.backend}.{option}".split("=")])} if option else {}
+        settings |= {"paths": path} if path else {}
+        (mended,) = build.check_model(model, inputs, out=out, seed=1, **settings).models
+        if mended.verdict not in ("identical", "rounding"):
+            raise UsageError(f"with its workaround it is {mended.verdict}")
+    return finding
 
 
 if __name__ == "__main__":

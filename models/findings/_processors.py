@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
+
+from difftest.lanes.processor import describe_cpu
 
 
 @dataclass(frozen=True)
 class Processor:
-    name: str
-    has: tuple[str, ...] = ()  # flags, as Linux names them
-    lacks: tuple[str, ...] = ()
+    has: str = ""  # a word of the CPU's description
+    lacks: str = ""
+    emulated: str = ""  # a CPU that does as well
 
     @property
     def is_here(self) -> bool:
-        info = Path("/proc/cpuinfo")
-        flags = set(info.read_text().split()) if info.exists() else set()
-        return flags.issuperset(self.has) and flags.isdisjoint(self.lacks)
+        return self.has in describe_cpu() and not (self.lacks and self.lacks in describe_cpu())
 
 
-ANY = Processor("")
-WITHOUT_VNNI = Processor("AVX2 without VNNI", ("avx2",), ("avx_vnni", "avx512_vnni"))
-WITH_AVX512 = Processor("AVX-512", ("avx512f",))
+ANY = Processor()
+WITHOUT_VNNI = Processor("avx2", "vnni", "haswell")
+WITH_AVX512 = Processor("avx512f")
+ARM = Processor("asimdhp", emulated="neoverse-n1")

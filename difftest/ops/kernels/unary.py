@@ -156,7 +156,19 @@ def inverse_trigonometric(value: Array) -> Exact:
 
 def inverse_hyperbolic(value: Array) -> Exact:
     """OpenCL's 5 ULP for atanh. Each is a logarithm of a rounded argument."""
-    return _logarithm(value, 5)
+    plain = _logarithm(value, 5).bound
+    assert plain is not None
+
+    def bound(arithmetic: Arithmetic) -> Array | float:
+        if not arithmetic.is_shader:
+            return plain(arithmetic)
+        square = np.cosh(value) ** 2  # WGSL allows log(x + sqrt(x * x + 1)), which cancels and overflows
+        cancelled = np.where(value < 0, 16 * arithmetic.unit * square, 0)
+        return np.where(
+            (square > arithmetic.largest / 2) | (cancelled > 0.5), np.inf, plain(arithmetic) + 2 * cancelled
+        )
+
+    return Exact(value, bound)
 
 
 def hyperbolic(x: Array, value: Array) -> Exact:

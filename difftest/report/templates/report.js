@@ -3,6 +3,7 @@ const byId = (id) => document.getElementById(id);
 const models = Array.from(document.querySelectorAll(".model"), (element) => ({
   element,
   text: Array.from(element.querySelectorAll("summary > .name, .searched"), (part) => part.textContent)
+    .concat(element.dataset.words)
     .join(" ")
     .toLowerCase(),
   cells: Array.from(element.querySelectorAll(".cell")), // the model's verdict, then each backend's
@@ -21,32 +22,94 @@ function filter() {
   const backend = byId("backend").value;
   let shown = 0;
   for (const { element, text, cells } of models) {
-    // Nearly every model has some backend that passes, so a pass is looked for in its own verdict.
-    const isPass = standing === "identical" || standing === "rounding";
-    const candidates = backend ? [cells[backend]] : isPass ? [cells[0]] : cells;
+    // Nearly every model has a backend that passes and one that refuses it, so its own verdict says which it is.
+    const isOwn = ["identical", "rounding", "attention"].includes(standing);
+    const candidates = backend ? [cells[backend]] : isOwn ? [cells[0]] : cells;
     const matches = words.every((word) => text.includes(word)) && candidates.some((cell) => hasStanding(cell, standing));
     element.hidden = !matches;
     shown += matches;
   }
   byId("shown").value = `${shown} of ${models.length}`;
   byId("nothing").hidden = shown > 0;
+  const cards = Array.from(document.querySelectorAll(".finding"));
+  for (const card of cards) card.hidden = byId(card.dataset.model).hidden;
+  const hidden = cards.filter((card) => card.hidden).length;
+  if (cards.length) byId("hidden-findings").textContent = hidden ? `the filter hides ${hidden} of ${cards.length}` : "";
 }
 
-// A link may lead into a row that is closed or filtered out.
+function say(message) {
+  byId("linked").textContent = message;
+  byId("linked").hidden = !message;
+}
+
+// A link may lead to something that is closed, filtered out, or gone since the link was made.
 function reveal(id) {
-  const details = byId(id)?.closest("details");
-  if (!details) return;
-  if (details.hidden) {
+  if (!/^(finding|model)-/.test(id)) return say("");
+  const target = byId(id);
+  const noun = id.split("-")[0];
+  if (!target) return say(`The linked ${noun} is not in this report. It may have been fixed, or its model removed.`);
+  const status = target.dataset.status;
+  say(status ? `The linked finding did not show in this run: it is ${status}.` : "");
+  if (target.hidden) {
     for (const control of ["query", "standing", "backend"]) byId(control).value = "";
     filter();
+    say(`The filter hid the linked ${noun}, so it was cleared.`);
   }
-  details.open = true;
-  byId(id).scrollIntoView();
+  const details = target.closest("details");
+  if (details) details.open = true;
+  target.scrollIntoView();
 }
 
+// Gives a plot a cursor, which the mouse, a finger, the arrow keys and two buttons move from mark to mark.
+function addReadout(plot, names) {
+  const values = plot.dataset.values.split("\n");
+  const svg = plot.querySelector("svg");
+  const cursor = svg.appendChild(document.createElementNS(svg.namespaceURI, "path"));
+  const readout = plot.appendChild(Object.assign(document.createElement("p"), { className: "readout" }));
+  const label = document.createElement("span");
+  let place;
+  function move(to) {
+    place = Math.max(0, Math.min(to, values.length - 1));
+    label.textContent = `${names[place]}: ${values[place]}`;
+    cursor.setAttribute("d", `M${place} 100V0`);
+    svg.setAttribute("aria-valuenow", place);
+    svg.setAttribute("aria-valuetext", label.textContent);
+  }
+  for (const [textContent, ariaLabel, step] of [["‹", "Previous mark", -1], ["›", "Next mark", 1]]) {
+    readout.append(Object.assign(document.createElement("button"), { textContent, ariaLabel, onclick: () => move(place + step) }));
+  }
+  readout.append(label);
+  cursor.setAttribute("class", "cursor");
+  const slider = { role: "slider", tabindex: 0, "aria-valuemin": 0, "aria-valuemax": values.length - 1 };
+  for (const name in slider) svg.setAttribute(name, slider[name]);
+  svg.onpointerdown = svg.onpointermove = (event) => {
+    const box = svg.getBoundingClientRect();
+    move(Math.floor(((event.clientX - box.left) / box.width) * svg.viewBox.baseVal.width));
+  };
+  svg.onkeydown = (event) => {
+    const step = { ArrowLeft: -1, ArrowRight: 1, PageUp: -20, PageDown: 20, Home: -Infinity, End: Infinity }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    move(place + step);
+  };
+  move(Number(plot.dataset.start));
+}
+
+for (const { element } of models) {
+  const addReadouts = () => {
+    let names;
+    for (const plot of element.querySelectorAll(".marks")) addReadout(plot, (names = plot.dataset.names?.split("\n") ?? names));
+  };
+  element.addEventListener("toggle", addReadouts, { once: true });
+}
 byId("filters").hidden = false;
 byId("filters").addEventListener("input", filter);
-addEventListener("click", (event) => reveal(event.target.closest("a[href^='#']")?.hash.slice(1)));
+addEventListener("click", (event) => {
+  const hash = event.target.closest("a[href^='#']")?.hash;
+  if (hash === location.hash) reveal(hash.slice(1)); // which changes nothing, and so brings no event
+  else if (!hash) say("");
+});
+addEventListener("hashchange", () => reveal(location.hash.slice(1)));
 addEventListener("pageshow", filter);
 filter();
 reveal(location.hash.slice(1));

@@ -1,0 +1,1 @@
+"""The known causes of findings in real runtimes. Each has its smallest model in models/findings."""

@@ -1,0 +1,206 @@
+"""Known causes in ONNX Runtime."""
+
+import numpy as np
+
+from .entry import Entry, Shows, Standing, Workaround
+
+ENTRIES: tuple[Entry, ...] = (
+    Entry(
+        "onnxruntime-division-of-least-integer",
+        "onnxruntime",
+        "Integer division checks for a zero divisor, but not for overflow",
+        "Div|Mod",
+        lambda s: s.says("SIGFPE") and s.values[0].min() <= -(2**31),
+        Shows.FAILURE,
+        source=(
+            "microsoft/onnxruntime: onnxruntime/core/providers/cpu/math/element_wise_ops.cc, Div::Compute"
+        ),
+    ),
+    Entry(
+        "onnxruntime-float-data-is-quantized",
+        "onnxruntime",
+        "A product with dequantised weights becomes MatMulNBits, whose default accuracy level rounds"
+        " float data to 8 bits",
+        "MatMul|Gemm",
+        lambda s: s.beside("DequantizeLinear"),
+        standing=Standing.SETTING,
+        source=(
+            "microsoft/onnxruntime: include/onnxruntime/core/session/"
+            "onnxruntime_session_options_config_keys.h, kOrtSessionOptionsQDQMatMulNBitsAccuracyLevel"
+        ),
+        workaround=Workaround(option="session.qdq_matmulnbits_accuracy_level=1"),
+        is_proven_by_workaround=True,
+    ),
+    Entry(
+        "onnxruntime-float16-softplus-overflows",
+        "onnxruntime",
+        "ONNX defines Softplus as Exp, Add and Log, which overflow; float64, and float16 in opset 18,"
+        " probably run that way",
+        "Softplus|Mish",
+        lambda s: s.dtype in ("float16", "float64") and np.isinf(s.got),
+        standing=Standing.LIMIT,
+        source=("onnx/onnx: onnx/defs/math/old.cc, Softplus"),
+    ),
+    Entry(
+        "onnxruntime-float64-shrink-is-rounded",
+        "onnxruntime",
+        "Shrink converts every value to float32 first",
+        "Shrink",
+        lambda s: s.dtype == "float64" and s.is_within(1e-6, max(s.largest, abs(s.option("bias", 0)))),
+        source=("microsoft/onnxruntime: onnxruntime/core/providers/cpu/nn/shrink.cc, ShrinkCore"),
+    ),
+    Entry(
+        "onnxruntime-int64-power-is-rounded",
+        "onnxruntime",
+        "An int64 power goes through `std::pow`, and so through float64",
+        "Pow",
+        lambda s: s.result.dtype == "int64" and (abs(s.wanted) >= 2**53),
+        source=("microsoft/onnxruntime: onnxruntime/core/providers/cpu/math/element_wise_ops.cc, PowImpl"),
+    ),
+    Entry(
+        "onnxruntime-int64-sum-is-rounded",
+        "onnxruntime",
+        "Integers are summed in float64 to avoid overflow; a comment in the source accepts the"
+        " rounding beyond 2^53",
+        "Reduce(Sum|SumSquare|L1|Prod|Mean)",
+        lambda s: (
+            s.dtype == "int64"
+            and max(s.largest * s.values[0].size, abs(s.wanted).min()) >= 2**53
+            and s.is_within(1e-12)
+        ),
+        standing=Standing.LIMIT,
+        source=(
+            "microsoft/onnxruntime: onnxruntime/core/providers/cpu/reduction/reduction_ops.h, "
+            "ReduceAggregatorSum"
+        ),
+    ),
+    Entry(
+        "onnxruntime-max-pool-loses-infinity",
+        "onnxruntime",
+        "The search for a maximum starts from the lowest finite float, so -inf is lost",
+        "(Global)?MaxPool",
+        lambda s: s.clamps_infinity or (s.wrong_outputs == [1] and np.isneginf(s.values[0]).any()),
+        source=(
+            "microsoft/onnxruntime: onnxruntime/core/mlas/lib/pooling.cpp, MLAS_MAXIMUM_POOLING::InitialValue"
+        ),
+    ),
+    Entry(
+        "onnxruntime-pairs-of-products-saturate",
+        "onnxruntime",
+        "Each pair of uint8 by int8 products is summed in 16 bits, and saturates; in convolutions too",
+        "(QLinear|DynamicQuantize|Q)?(Conv|MatMul|Gemm|LSTM|Attention)(Integer(ToFloat)?)?",
+        lambda s: (
+            "avx2" in s.processor
+            and "vnni" not in s.processor
+            and any(item.dtype == "int8" for item in s.graph.tensors())
+        ),
+        standing=Standing.SETTING,
+        source=(
+            "microsoft/onnxruntime: include/onnxruntime/core/session/"
+            "onnxruntime_session_options_config_keys.h, kOrtSessionOptionsAvx2PrecisionMode"
+        ),
+        workaround=Workaround(
+            option="session.x64quantprecision=1",
+            advice="or quantise the weights to 7 bits, with reduce_range",
+        ),
+        processor="AVX2 without VNNI",
+    ),
+    Entry(
+        "onnxruntime-quantized-pool-counts-overhang",
+        "onnxruntime",
+        "Fused with its quantisers, AveragePool counts what `ceil_mode` adds as padding; alone it does not",
+        "(QLinear)?AveragePool",
+        lambda s: (
+            s.option("ceil_mode")
+            and s.option("count_include_pad")
+            and ("float32" not in s.dtypes or s.beside("QuantizeLinear"))
+        ),
+        source=(
+            "microsoft/onnxruntime: onnxruntime/contrib_ops/cpu/quantization/qlinear_pool.cc, "
+            "QLinearPool1DTask"
+        ),
+    ),
+    Entry(
+        "onnxruntime-resize-to-same-shape-copies",
+        "onnxruntime",
+        "The input is copied if the result has its shape, whatever the scales",
+        "Resize",
+        lambda s: s.violation.actual[0].shape == s.values[0].shape and (s.got == s.where_wrong()),
+        source=(
+            "microsoft/onnxruntime: onnxruntime/core/providers/cpu/tensor/upsample.cc, Upsample::BaseCompute"
+        ),
+    ),
+    Entry(
+        "onnxruntime-same-padding-ignores-dilations",
+        "onnxruntime",
+        "Pools leave `dilations` out when they work out the padding for `auto_pad`",
+        "(Max|Average|Lp)Pool",
+        lambda s: "SAME" in str(s.option("auto_pad")) and max(s.option("dilations") or [1]) > 1,
+        Shows.VALUES | Shows.SHAPE | Shows.FAILURE,
+        source=(
+            "microsoft/onnxruntime: onnxruntime/core/providers/cpu/nn/pool_attributes.h, "
+            "ComputeSizePadDilations"
+        ),
+    ),
+    Entry(
+        "onnxruntime-same-padding-is-negative",
+        "onnxruntime",
+        "With a stride beyond the window, `auto_pad` gives pools negative padding, which they then reject",
+        "(Max|Average|Lp)Pool|Conv.*",
+        lambda s: (
+            "SAME" in str(s.option("auto_pad"))
+            and np.greater(s.option("strides"), s.option("kernel_shape")).any()
+        ),
+        Shows.VALUES | Shows.FAILURE,
+        same_as=("onnxruntime-same-padding-ignores-dilations"),
+        source=(
+            "microsoft/onnxruntime: onnxruntime/core/providers/cpu/nn/pool_attributes.h, "
+            "ComputeSizePadDilations"
+        ),
+    ),
+    Entry(
+        "onnxruntime-single-block",
+        "onnxruntime",
+        "Blocked quantisation of a vector in one block is taken for the per-tensor kind, and"
+        " rejected as it runs",
+        "(De)?[Qq]uantizeLinear",
+        lambda s: s.says("block_size must be 0"),
+        Shows.FAILURE,
+        source=(
+            "microsoft/onnxruntime: onnxruntime/core/providers/cpu/quantization/quantize_linear.cc, "
+            "PrepareForQDQ"
+        ),
+    ),
+    Entry(
+        "onnxruntime-slice-backwards-to-largest-end",
+        "onnxruntime",
+        "With a negative step, the largest integer as the end is read as the beginning, where ONNX clamps it",
+        "Slice",
+        lambda s: ((s.values[2] >= 2**31 - 1) & (s.values[4] < 0)).any(),
+        Shows.SHAPE | Shows.FAILURE,
+        source=(
+            "microsoft/onnxruntime: onnxruntime/core/providers/cpu/tensor/slice_helper.h, PrepareForCompute"
+        ),
+    ),
+    Entry(
+        "onnxruntime-transpose-before-two-products",
+        "onnxruntime",
+        "Loading dies on a float16 Transpose of batch axes that two MatMuls read, one with a higher rank",
+        "Transpose",
+        lambda s: s.beside("MatMul") and s.dtype == "float16" and s.says("SIGSEGV"),
+        Shows.FAILURE,
+    ),
+    Entry(
+        "onnxruntime-transpose-lost-before-vector",
+        "onnxruntime",
+        "Times a vector, a matrix is read as contiguous rows, so a Transpose that was fused into the"
+        " MatMul is lost",
+        "MatMul",
+        lambda s: s.beside("Transpose") and 1 in (len(s.values[0].shape), len(s.values[1].shape)),
+        Shows.VALUES | Shows.SHAPE | Shows.FAILURE,
+        source=(
+            "microsoft/onnxruntime: onnxruntime/core/providers/cpu/math/matmul_helper.h, "
+            "MatMulComputeHelper::Compute"
+        ),
+    ),
+)
