@@ -189,6 +189,8 @@ class OnnxRuntime:
             raise (NotImplementedError if _UNSUPPORTED.search(str(error)) else RuntimeError)(
                 _reason(error)
             ) from None
+        if any(value is None for value in outputs):
+            raise RuntimeError("it gives no tensor for one of the outputs")
         return outputs
 
     def close(self) -> None:

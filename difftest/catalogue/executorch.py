@@ -53,6 +53,14 @@ ENTRIES: tuple[Entry, ...] = (
         source=("pytorch/executorch: kernels/portable/cpu/util/kernel_ops_util.cpp, check_cumsum_args"),
     ),
     Entry(
+        "executorch-delegated-exp-of-nan",
+        "executorch",
+        "XNNPACK's exponential and logarithm turn NaN into a number",
+        "XNNExp|XNNLog",
+        lambda s: np.isnan(s.where_wrong()),
+        same_as=("litert-exp-of-nan"),
+    ),
+    Entry(
         "executorch-division-of-least-integer",
         "executorch",
         "Integer division has no guard against overflow; `div` and `remainder` likewise",
@@ -60,6 +68,13 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: s.says("SIGFPE") and s.is_integer and s.values[0].min() <= -(2**31),
         Shows.FAILURE,
         source=("pytorch/executorch: kernels/portable/cpu/util/math_util.h, floor_divide"),
+    ),
+    Entry(
+        "executorch-float16-root-of-negative-zero",
+        "executorch",
+        "XNNPACK's float16 root takes -0 for a negative number",
+        "XNNSquareRoot",
+        lambda s: s.dtype == "float16" and (s.where_wrong() == 0),
     ),
     Entry(
         "executorch-fmod-by-unconverted-scalar",
@@ -75,7 +90,7 @@ ENTRIES: tuple[Entry, ...] = (
         "executorch",
         "The variance is the mean square less the squared mean, from float32 sums, and can come out negative",
         "native_group_norm|native_layer_norm",
-        lambda s: np.isnan(s.got),
+        lambda s: np.isnan(s.got) | (s.wrong_outputs == [2]) | (s.real().std() < abs(s.real().mean()) / 30),
         source=("pytorch/executorch: kernels/portable/cpu/op_native_group_norm.cpp, group_norm"),
     ),
     Entry(
@@ -179,7 +194,7 @@ ENTRIES: tuple[Entry, ...] = (
         "executorch",
         "The check wants an axis for each shift, although none means the flattened tensor",
         "roll",
-        lambda s: not len(s.option("args")[2]) and s.says("0x12"),
+        lambda s: not s.option("args")[2].items and s.says("0x12"),
         Shows.FAILURE,
         standing=Standing.UNUSUAL,
         source=("pytorch/executorch: kernels/portable/cpu/op_roll.cpp, check_roll_args"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .entry import Entry, Shows, Standing
+from .entry import Entry, Shows, Standing, Workaround
 
 ENTRIES: tuple[Entry, ...] = (
     Entry(
@@ -16,6 +16,7 @@ ENTRIES: tuple[Entry, ...] = (
             "google-ai-edge/LiteRT: tflite/kernels/internal/reference/resize_bilinear.h, "
             "ComputeInterpolationValuesInteger"
         ),
+        workaround=Workaround(backend="litert"),
     ),
     Entry(
         "litert-builtin-hybrid-matmul-of-rank-4",
@@ -25,6 +26,7 @@ ENTRIES: tuple[Entry, ...] = (
         "BATCH_MATMUL",
         lambda s: s.is_hybrid and s.rank >= 4,
         source=("google-ai-edge/LiteRT: tflite/kernels/internal/reference/batch_matmul.h, BatchMatMul"),
+        workaround=Workaround(backend="litert"),
     ),
     Entry(
         "litert-builtin-in-place-over-live-tensor",
@@ -34,6 +36,7 @@ ENTRIES: tuple[Entry, ...] = (
         "RESHAPE|SQUEEZE|EXPAND_DIMS",
         lambda s: s.beside("RESHAPE|SQUEEZE|EXPAND_DIMS") and len(s.graph.subgraphs[0].operators) > 3,
         source=("google-ai-edge/LiteRT: tflite/arena_planner.cc, ArenaPlanner::IdentifyInPlaceTensors"),
+        workaround=Workaround(backend="litert"),
     ),
     Entry(
         "litert-builtin-infinity-is-clamped",
@@ -42,6 +45,7 @@ ENTRIES: tuple[Entry, ...] = (
         "ADD|SUB|MUL|DIV|.*CONV.*|FULLY_CONNECTED|.*POOL_2D",
         lambda s: s.clamps_infinity,
         source=("google-ai-edge/LiteRT: tflite/kernels/kernel_util.h, CalculateActivationRange"),
+        workaround=Workaround(backend="litert"),
     ),
     Entry(
         "litert-builtin-int16-add-of-power-of-two-scales",
@@ -69,6 +73,7 @@ ENTRIES: tuple[Entry, ...] = (
         "QUANTIZE",
         lambda s: abs(s.where_wrong()) / s.scales[-1] >= 2**31 - 2**16,
         source=("google-ai-edge/LiteRT: tflite/kernels/internal/reference/quantize.h, AffineQuantize"),
+        workaround=Workaround(backend="litert"),
     ),
     Entry(
         "litert-comparison-of-coarse-scale",
@@ -99,6 +104,7 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: abs(s.where_wrong()) > 1e5,
         standing=Standing.LIMIT,
         source=("google/XNNPACK: src/f32-vsin/rational-5-4.c.in, xnn_f32_vcos_ukernel"),
+        workaround=Workaround(backend="litert-builtin"),
     ),
     Entry(
         "litert-depthwise-int4-under-int16",
@@ -123,6 +129,15 @@ ENTRIES: tuple[Entry, ...] = (
         "EXP|LOG",
         lambda s: np.isnan(s.where_wrong()),
         source=("google/XNNPACK: src/f32-vexp/rational-3-2.c.in, xnn_f32_vexp_ukernel"),
+        workaround=Workaround(backend="litert-builtin"),
+    ),
+    Entry(
+        "litert-float16-exp-overflows-early",
+        "litert",
+        "XNNPACK's float16 EXP overflows for results below the largest float16",
+        "EXP",
+        lambda s: s.dtype == "float16" and np.isinf(s.got) & (s.wanted > 32768),
+        processor="Arm with float16 arithmetic",
     ),
     Entry(
         "litert-floor-mod-of-least-integer",
@@ -158,6 +173,7 @@ ENTRIES: tuple[Entry, ...] = (
         ".*CONV.*|FULLY_CONNECTED|.*POOL_2D|BATCH_MATMUL",
         lambda s: np.isnan(s.wanted) & ~(abs(s.got) < 3e38),
         source=("google/XNNPACK: src/f32-avgpool/avgpool.c.in, xnn_f32_avgpool_minmax_ukernel_9p"),
+        workaround=Workaround(backend="litert-builtin"),
     ),
     Entry(
         "litert-log-of-large-argument",
@@ -167,6 +183,7 @@ ENTRIES: tuple[Entry, ...] = (
         "LOG",
         lambda s: s.where_wrong() > 1e38,
         source=("google/XNNPACK: src/f32-vlog/rational-3-3.c.in, xnn_f32_vlog_ukernel"),
+        workaround=Workaround(backend="litert-builtin"),
     ),
     Entry(
         "litert-logistic-of-large-argument",
@@ -179,6 +196,7 @@ ENTRIES: tuple[Entry, ...] = (
             "google/XNNPACK: src/f32-vsigmoid/avx512f-rr2-lut32-p2-perm2-scalef.c.in, "
             "xnn_f32_vsigmoid_ukernel"
         ),
+        workaround=Workaround(backend="litert-builtin"),
         processor="AVX-512",
     ),
     Entry(
@@ -249,6 +267,7 @@ ENTRIES: tuple[Entry, ...] = (
         source=(
             "google-ai-edge/LiteRT: tflite/kernels/internal/optimized/optimized_ops.h, ResizeNearestNeighbor"
         ),
+        workaround=Workaround(backend="litert-ref"),
     ),
     Entry(
         "litert-quantized-add-wraps",
@@ -260,6 +279,7 @@ ENTRIES: tuple[Entry, ...] = (
         source=(
             "google-ai-edge/LiteRT: tflite/kernels/internal/optimized/integer_ops/add.h, AddElementwiseInt8"
         ),
+        workaround=Workaround(backend="litert-ref"),
     ),
     Entry(
         "litert-quantized-div-of-small-quotient",
@@ -277,6 +297,7 @@ ENTRIES: tuple[Entry, ...] = (
         "REDUCE_PROD",
         lambda s: s.is_quantized and s.tensor(0).size == s.result.size,
         source=("google-ai-edge/LiteRT: tflite/kernels/internal/optimized/reduce.h, QuantizedReduceProd"),
+        workaround=Workaround(backend="litert-ref"),
     ),
     Entry(
         "litert-quantized-sqrt-truncates",
@@ -293,6 +314,7 @@ ENTRIES: tuple[Entry, ...] = (
         "REDUCE_M(IN|AX)",
         lambda s: s.clamps_infinity,
         source=("google-ai-edge/LiteRT: tflite/kernels/reduce.cc, EvalType"),
+        workaround=Workaround(backend="litert-builtin"),
     ),
     Entry(
         "litert-ref-local-response-window",
@@ -304,6 +326,7 @@ ENTRIES: tuple[Entry, ...] = (
             "google-ai-edge/LiteRT: tflite/kernels/internal/reference/reference_ops.h, "
             "LocalResponseNormalization"
         ),
+        workaround=Workaround(backend="litert-builtin"),
     ),
     Entry(
         "litert-ref-quantized-product-wraps",
@@ -321,6 +344,7 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: s.is_quantized and s.tensor(0).shape[-1] >= 256 and s.says("SIGABRT"),
         Shows.FAILURE,
         source=("google-ai-edge/LiteRT: tflite/kernels/internal/reference/softmax.h, Softmax"),
+        workaround=Workaround(backend="litert-builtin"),
     ),
     Entry(
         "litert-rsqrt-of-zero",
@@ -329,6 +353,7 @@ ENTRIES: tuple[Entry, ...] = (
         "RSQRT",
         lambda s: np.isnan(s.got) & ((abs(s.where_wrong()) < 2**-126) | np.isinf(s.where_wrong())),
         source=("google/XNNPACK: src/f32-vrsqrt/simd-rsqrt.c.in, xnn_f32_vrsqrt_ukernel"),
+        workaround=Workaround(backend="litert-builtin"),
     ),
     Entry(
         "litert-sqrt-of-large-argument",
@@ -339,6 +364,7 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: s.where_wrong() > 1e37,
         standing=Standing.LIMIT,
         source=("google/XNNPACK: test/unary-ops.h, SquareRoot::Domain"),
+        workaround=Workaround(backend="litert-builtin"),
     ),
     Entry(
         "litert-unpacked-weights-as-output",
@@ -346,13 +372,16 @@ ENTRIES: tuple[Entry, ...] = (
         "Weights that XNNPACK dequantises or densifies for their reader are not written as a model output",
         "DEQUANTIZE|DENSIFY",
         lambda s: (
-            s.tensor(0).constant is not None
-            and s.operator.outputs[0] in s.graph.subgraphs[0].outputs
-            and s.beside(".*")
+            s.tensor(0).constant
+            and (
+                (s.operator.outputs[0] in s.graph.subgraphs[0].outputs and s.beside(".*"))
+                or (s.operator.name == "DENSIFY" and s.beside("DEPTHWISE_CONV_2D"))
+            )
         ),
         source=(
             "google-ai-edge/LiteRT: tflite/delegates/xnnpack/xnnpack_delegate.cc, "
             "Delegate::PrepareOpsToDelegate"
         ),
+        workaround=Workaround(backend="litert-builtin"),
     ),
 )

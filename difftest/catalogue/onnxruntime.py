@@ -32,6 +32,22 @@ ENTRIES: tuple[Entry, ...] = (
         is_proven_by_workaround=True,
     ),
     Entry(
+        "onnxruntime-float16-log-sum-exp-overflows",
+        "onnxruntime",
+        "A float16 ReduceLogSumExp probably runs as Exp, ReduceSum and Log, and overflows",
+        "ReduceLogSumExp",
+        lambda s: s.dtype == "float16" and np.isinf(s.got),
+    ),
+    Entry(
+        "onnxruntime-float16-max-pool-gives-no-indices",
+        "onnxruntime",
+        "The float16 kernel is chosen although it does not write the indices",
+        "MaxPool",
+        lambda s: s.dtype == "float16" and len(s.operator.outputs) > 1 and "aarch64" in s.processor,
+        Shows.FAILURE,
+        processor="Arm with float16 arithmetic",
+    ),
+    Entry(
         "onnxruntime-float16-softplus-overflows",
         "onnxruntime",
         "ONNX defines Softplus as Exp, Add and Log, which overflow; float64, and float16 in opset 18,"
@@ -73,6 +89,13 @@ ENTRIES: tuple[Entry, ...] = (
             "microsoft/onnxruntime: onnxruntime/core/providers/cpu/reduction/reduction_ops.h, "
             "ReduceAggregatorSum"
         ),
+    ),
+    Entry(
+        "onnxruntime-inverse-dft-scale-in-float32",
+        "onnxruntime",
+        "A float64 inverse DFT probably computes 1 / N in float32",
+        "DFT",
+        lambda s: s.dtype == "float64" and s.option("inverse") and s.is_within(1e-6),
     ),
     Entry(
         "onnxruntime-max-pool-loses-infinity",
@@ -119,6 +142,16 @@ ENTRIES: tuple[Entry, ...] = (
             "microsoft/onnxruntime: onnxruntime/contrib_ops/cpu/quantization/qlinear_pool.cc, "
             "QLinearPool1DTask"
         ),
+        workaround=Workaround(option="session.disable_quant_qdq=1"),
+    ),
+    Entry(
+        "onnxruntime-quantized-pool-with-dilations",
+        "onnxruntime",
+        "The optimiser fuses AveragePool with its quantisers into an operator that has no `dilations`",
+        "AveragePool",
+        lambda s: s.option("dilations") and s.says("QLinearAveragePool"),
+        Shows.FAILURE,
+        workaround=Workaround(option="session.disable_quant_qdq=1"),
     ),
     Entry(
         "onnxruntime-resize-to-same-shape-copies",
@@ -172,6 +205,13 @@ ENTRIES: tuple[Entry, ...] = (
         ),
     ),
     Entry(
+        "onnxruntime-single-query-is-not-causal",
+        "onnxruntime",
+        "With a cache, `is_causal` is ignored for a single query",
+        "Attention",
+        lambda s: s.option("is_causal") and s.has(4) and s.values[0].shape[-2] == 1,
+    ),
+    Entry(
         "onnxruntime-slice-backwards-to-largest-end",
         "onnxruntime",
         "With a negative step, the largest integer as the end is read as the beginning, where ONNX clamps it",
@@ -189,6 +229,7 @@ ENTRIES: tuple[Entry, ...] = (
         "Transpose",
         lambda s: s.beside("MatMul") and s.dtype == "float16" and s.says("SIGSEGV"),
         Shows.FAILURE,
+        workaround=Workaround(option="optimization.disable_specified_optimizers=MatmulTransposeFusion"),
     ),
     Entry(
         "onnxruntime-transpose-lost-before-vector",
@@ -202,5 +243,6 @@ ENTRIES: tuple[Entry, ...] = (
             "microsoft/onnxruntime: onnxruntime/core/providers/cpu/math/matmul_helper.h, "
             "MatMulComputeHelper::Compute"
         ),
+        workaround=Workaround(option="optimization.disable_specified_optimizers=MatmulTransposeFusion"),
     ),
 )

@@ -1,5 +1,72 @@
 """Known causes in ONNX Runtime's WebGPU provider."""
 
-from .entry import Entry
+import numpy as np
 
-ENTRIES: tuple[Entry, ...] = ()
+from .entry import Entry, Shows, Standing, Workaround
+
+ENTRIES: tuple[Entry, ...] = (
+    Entry(
+        "onnxruntime-webgpu-float16-cubic-resize",
+        "onnxruntime-webgpu",
+        "The shader for a cubic Resize does not compile in float16",
+        "Resize",
+        lambda s: s.dtype == "float16" and s.says("Invalid ShaderModule"),
+        Shows.FAILURE,
+    ),
+    Entry(
+        "onnxruntime-webgpu-float16-thresholded-relu",
+        "onnxruntime-webgpu",
+        "The shader for ThresholdedRelu does not compile in float16",
+        "ThresholdedRelu",
+        lambda s: s.dtype == "float16" and s.says("Invalid ShaderModule"),
+        Shows.FAILURE,
+    ),
+    Entry(
+        "onnxruntime-webgpu-integer-gemm-aborts",
+        "onnxruntime-webgpu",
+        "An integer Gemm is accepted, and aborts",
+        "Gemm|MatMul",
+        lambda s: s.is_integer and s.says("SIGABRT"),
+        Shows.FAILURE,
+    ),
+    Entry(
+        "onnxruntime-webgpu-layer-norm-cancellation",
+        "onnxruntime-webgpu",
+        "The variance is probably the mean square less the squared mean, which cancels",
+        "(Layer|Instance|Group|SkipLayer)Normalization",
+        lambda s: (s.real().std(axis=-1) < abs(s.real().mean(axis=-1)) / 4).any(),
+    ),
+    Entry(
+        "onnxruntime-webgpu-log-sum-exp-overflows",
+        "onnxruntime-webgpu",
+        "The maximum is not subtracted before the exponential",
+        "ReduceLogSumExp",
+        lambda s: s.largest > 8 and (np.isinf(s.got) | (s.wanted < -8)),
+        workaround=Workaround(backend="onnxruntime"),
+    ),
+    Entry(
+        "onnxruntime-webgpu-product-with-vector",
+        "onnxruntime-webgpu",
+        "MatMul does not handle an operand of rank 1",
+        "MatMul",
+        lambda s: 1 in (s.values[0].ndim, s.values[1].ndim),
+        Shows.VALUES | Shows.FAILURE,
+        workaround=Workaround(backend="onnxruntime"),
+    ),
+    Entry(
+        "onnxruntime-webgpu-reduce-l2-over-no-axes",
+        "onnxruntime-webgpu",
+        "With `noop_with_empty_axes`, the input is copied, where ONNX still squares it and takes the root",
+        "Reduce(L1|L2|SumSquare|LogSum)",
+        lambda s: s.option("noop_with_empty_axes") and (s.got == s.where_wrong()),
+        standing=Standing.UNUSUAL,
+    ),
+    Entry(
+        "onnxruntime-webgpu-where-of-booleans",
+        "onnxruntime-webgpu",
+        "The shader for a Where that broadcasts does not compile for booleans",
+        "Where",
+        lambda s: s.result.dtype == "bool" and s.says("Invalid ShaderModule"),
+        Shows.FAILURE,
+    ),
+)

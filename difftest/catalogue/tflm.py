@@ -180,7 +180,7 @@ ENTRIES: tuple[Entry, ...] = (
         "tflm",
         "The int8 kernel ignores its fused activation",
         "SVDF",
-        lambda s: s.dtype == "int8" and s.activation != "NONE" and (s.wanted == s.zeros[-1]),
+        lambda s: s.dtype == "int8" and s.activation != "NONE" and len(set(s.wanted)) <= 2,
         source=(
             "tensorflow/tflite-micro: tensorflow/lite/micro/kernels/svdf_common.cc, EvalIntegerSvdfReference"
         ),

@@ -19,7 +19,7 @@ from ._elementwise import (
     least_of_infinity,
     single,
 )
-from ._processors import WITH_AVX512
+from ._processors import ARM, WITH_AVX512
 
 
 @example("litert", "COS", case="COS of float32 1e10", expected="Within [-1, 1]", got="-4902")
@@ -190,7 +190,7 @@ def quantized_add_wraps() -> Example:
 @example(
     "litert-builtin",
     "ADD",
-    case="int16 operands at scales 1/32767 and 2/32767, to 2/32767, with `pot_scale_int16`",
+    case="int16[2] + int16[1] at scales 1/32767 and 2/32767, with `pot_scale_int16`",
     expected="A result or a refusal",
     got="SIGABRT",
 )
@@ -220,3 +220,8 @@ def quantized_product_wraps() -> Example:
 )
 def int16_exp_table_overflows() -> Example:
     return single("EXP", [Fed([32767], Type("int16", 0.21362957))], out=Type("int16", 0.39674062))
+
+
+@example("litert", "EXP", case="EXP of float16 11", expected="59874", got="Infinity", processor=ARM)
+def float16_exp_overflows_early() -> Example:
+    return single("EXP", [Fed([11], Type("float16"))])

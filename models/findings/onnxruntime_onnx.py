@@ -9,7 +9,7 @@ from difftest.formats.graph import Array
 
 from . import Example, example
 from ._onnx import single, slight_resize
-from ._processors import WITHOUT_VNNI
+from ._processors import ARM, WITHOUT_VNNI
 
 
 @example(
@@ -208,3 +208,67 @@ def float_data_is_quantized() -> Example:
 )
 def division_of_least_integer() -> Example:
     return single("Div", [-(2**63)], [-1], dtype="int64")
+
+
+@example(
+    "onnxruntime",
+    "MaxPool",
+    case="MaxPool with indices of float16[1,1,1,1]",
+    expected="The index 0",
+    got="No tensor",
+    processor=ARM,
+)
+def float16_max_pool_gives_no_indices() -> Example:
+    return single("MaxPool", [[[[1]]]], dtype="float16", results=["float16", "int64"], kernel_shape=[1, 1])
+
+
+@example(
+    "onnxruntime",
+    "DFT",
+    case="The inverse DFT of the float64 signal [3, 0, 0]",
+    expected="1",
+    got="1.00000003",
+)
+def inverse_dft_scale_in_float32() -> Example:
+    return single("DFT", [[[3, 0], [0, 0], [0, 0]]], dtype="float64", inverse=1)
+
+
+@example(
+    "onnxruntime", "ReduceLogSumExp", case="ReduceLogSumExp of float16 [0, 1000]", expected="1000", got="inf"
+)
+def float16_log_sum_exp_overflows() -> Example:
+    return single("ReduceLogSumExp", [0, 1000], dtype="float16", opset=18)
+
+
+@example(
+    "onnxruntime",
+    "Attention",
+    case="One causal query, one cached key and two new ones",
+    expected="The last key is masked",
+    got="It is attended to",
+)
+def single_query_is_not_causal() -> Example:
+    model, past = OnnxBuilder(23), np.zeros((1, 1, 1, 1), np.float32)
+    keys, values = np.zeros((1, 1, 2, 1), np.float32), np.array([0, 3], np.float32).reshape(1, 1, 2, 1)
+    results = [model.tensor(None) for _ in range(3)]
+    model.operator(
+        "Attention", [model.input([1, 1, 1, 1]), keys, values, None, past, past], results, is_causal=1
+    )
+    model.output(*results)
+    return model, [past]
+
+
+@example(
+    "onnxruntime",
+    "AveragePool",
+    case="An int8 AveragePool with `dilations`, between its quantisers",
+    expected="A result",
+    got="INVALID_GRAPH while loading",
+)
+def quantized_pool_with_dilations() -> Example:
+    model = OnnxBuilder()
+    grid: list[Array] = [np.array(1, np.float32), np.array(0, np.int8)]
+    real = model.op("DequantizeLinear", [model.input([1, 1, 3], "int8"), *grid], None, "float32")
+    pooled = model.op("AveragePool", [real], [1, 1, 1], kernel_shape=[2], dilations=[2])
+    model.output(model.op("QuantizeLinear", [pooled, *grid], None, "int8"))
+    return model, [np.ones((1, 1, 3), np.int8)]

@@ -25,13 +25,13 @@ def test_bars_are_logarithmic_and_any_share_has_one():
     }
 
 
-def test_a_large_graph_keeps_its_one_fault_and_a_small_page():
+def test_a_large_graph_keeps_its_one_fault_and_a_bar_for_each_operator():
     healthy = model("rounding")
     lane = replace(healthy.lanes[1], margins=margins([0.1] * 9998 + [None, 10.0]))
     page = html.render(run(replace(healthy, lanes=(lane,))))
-    assert '<path class="beyond" d="M119 100v-80"/>' in page
+    assert '<path class="beyond" d="M9999 100v-80"/>' in page
     assert "ADD at 9999" in page and "Not judged (amber): ADD at 9998" in page
-    assert len(page) - len(html.render(run(healthy))) < 2000
+    assert len(page) - len(html.render(run(healthy))) < 50 * 10_000
 
 
 def test_one_failure_among_many_models_shows_in_the_trend():

@@ -1,6 +1,5 @@
 """The HTML report in a real browser."""
 
-import shutil
 from dataclasses import replace
 
 import pytest
@@ -8,18 +7,9 @@ import pytest
 from difftest.report import html
 from tests.report.samples import AWKWARD, model, nightly, run, with_text
 
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+MISMATCH, ROUNDING = (f".model:has(summary b:text-is('{name}.tflite'))" for name in ("mismatch", "rounding"))
+FIRST = ".finding:first-of-type"
 OPEN_ALL = "document.querySelectorAll('details').forEach(item => { item.open = true })"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    program = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if program is None:
-        pytest.skip(f"needs one of these on PATH: {', '.join(BROWSERS)}")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 
 @pytest.fixture
@@ -64,13 +54,16 @@ def test_filters_and_links(show):
     assert listed(page) == "" and page.is_visible("#nothing")
     page.select_option("#backend", label="npu")
     assert listed(page) == "crash" and page.inner_text("#shown") == "1 of 8"
-    page.click("#findings a:text-is('mismatch.tflite')")  # to a row that is filtered out and closed
-    assert page.is_visible("#model-1")
+    page.click("#changes a")  # to a card that is filtered out
+    page.wait_for_selector("#linked:has-text('The filter hid')")
+    page.click("#findings a:text-is('mismatch.tflite')")  # to a row that is closed
+    page.wait_for_selector(f"{MISMATCH}[open]")
+    assert page.is_visible(f"{MISMATCH} .body")
 
 
 def test_it_can_be_read_without_javascript(show):
     page = show(nightly(), java_script_enabled=False)
-    assert page.is_hidden("#filters") and page.is_hidden("#model-6")
+    assert page.is_hidden("#filters") and page.is_hidden(f"{ROUNDING} .body")
     assert page.locator("section").first.get_attribute("id") == "changes"
     assert page.locator("#changes .gutter").all_text_contents() == [
         "new",
@@ -79,7 +72,7 @@ def test_it_can_be_read_without_javascript(show):
         "persisting",
     ]
     page.click("summary.line:has-text('rounding.tflite')")
-    details = page.inner_text("#model-6")
+    details = page.inner_text(f"{ROUNDING} .body")
     for fact in (
         "250 ms",
         "1.5 ms",
@@ -88,10 +81,10 @@ def test_it_can_be_read_without_javascript(show):
         "COS 0.01",
         "never varied",
         "repacked",
-        "COS at 1: 0.5",
+        'COS "/head/Cos" at 1: 0.5',
     ):
         assert fact in details
-    finding = page.inner_text("#finding-0")
+    finding = page.inner_text(FIRST)
     for fact in (
         "-4912.596",
         "c5 84 5f 3f",
@@ -100,13 +93,13 @@ def test_it_can_be_read_without_javascript(show):
         "difftest replay /out/net-cos",
     ):
         assert fact in finding
-    assert page.locator("#finding-0 mark").all_text_contents() == ["5f", "3f", "99", "c5"]
+    assert page.locator(f"{FIRST} mark").all_text_contents() == ["5f", "3f", "99", "c5"]
     assert page.locator("#trend g").count() == 3
 
 
 def test_pictures_and_colours_in_light_and_dark(show):
     page = show(nightly())
-    opacity = page.locator("#finding-0 img").evaluate("""image => {
+    opacity = page.locator(f"{FIRST} img").evaluate("""image => {
         const canvas = document.createElement("canvas").getContext("2d");
         canvas.drawImage(image, 0, 0);
         return [...canvas.getImageData(0, 0, 2, 2).data].filter((_, place) => place % 4 == 3);

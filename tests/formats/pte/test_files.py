@@ -13,7 +13,7 @@ from difftest.formats.files import model_bytes, parse_model, read_model, write_m
 from difftest.formats.graph import Constant
 from difftest.formats.layouts import relaid
 from difftest.formats.model import open_model
-from difftest.formats.pte import flat, schema
+from difftest.formats.pte import flat, schema, xnnpack_schema
 from difftest.formats.pte.builder import ProgramBuilder
 from difftest.formats.pte.flat import Table
 from difftest.formats.storage import constant_value
@@ -78,6 +78,17 @@ def test_the_schema_is_the_wheels(wheel, ours, file):
     names |= {"HALF": "float16", "FLOAT": "float32", "DOUBLE": "float64"}
     theirs = {int(code): names.get(name, name.lower()) for name, code in enums["ScalarType"].items()}
     assert schema.DTYPES.items() <= theirs.items()
+
+
+def test_the_delegates_schema_is_the_wheels(wheel):
+    tables, _ = declarations(wheel / "backends/xnnpack/serialization/runtime_schema.fbs")
+    checked = xnnpack_schema.GRAPH.keys() & tables.keys()
+    assert len(checked) > 10
+    for name in checked:
+        assert (
+            list(xnnpack_schema.GRAPH[name])
+            == [field for field, _ in tables[name]][: len(xnnpack_schema.GRAPH[name])]
+        )
 
 
 def outline(graph):
