@@ -33,7 +33,9 @@ def measure() -> Iterator[Ratio]:
         for backend in registered_backends():
             formats = {*backend.formats, *(["circle"] if "tflite" in backend.formats else [])}
             folders = [corpus_path(name) for name in FOLDERS if name in formats]
-            is_chosen = backend.name in chosen if chosen else backend.name != REFERENCE
+            is_chosen = (
+                backend.name in chosen if chosen else backend.name != REFERENCE and not backend.needs_gpu
+            )
             if not (is_chosen and backend.version and folders):
                 continue
             result = difftest.check(

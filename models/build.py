@@ -155,6 +155,18 @@ def xnnpack_cos() -> ModelBuilder:
     return model
 
 
+def int4_embedding() -> ModelBuilder:
+    """LiteRT reads every second row of a 4-bit table one element early, if the rows have an odd length."""
+    weights, model = _Weights(7), ModelBuilder()
+    levels = np.rint(weights.uniform((16, 5), -7, 7)).astype(np.int8)
+    table = model.constant(levels, quantized(0.25), dtype="int4")
+    x = model.op("EMBEDDING_LOOKUP", [model.input([1], "int32", name="token"), table], [1, 5], "float32")
+    model.output(
+        model.op("TANH", [model.op("FULLY_CONNECTED", [x, weights.uniform((4, 5), -1, 1), None], [1, 4])])
+    )
+    return model
+
+
 def running_mlp() -> ProgramBuilder:
     """A dense layer, added to a sum that it keeps from call to call."""
     weights, program = _Weights(6), ProgramBuilder()
@@ -173,6 +185,7 @@ MODELS: dict[str, Callable[[], ModelBuilder | ProgramBuilder]] = {
     "mlp.circle": circle_mlp,
     "loop.tflite": loop,
     "running_mlp.pte": running_mlp,
+    "defects/int4_embedding.tflite": int4_embedding,
     "defects/xnnpack_cos.tflite": xnnpack_cos,
 }
 

@@ -112,11 +112,7 @@ ENTRIES: tuple[Entry, ...] = (
         "onnxruntime",
         "Each pair of uint8 by int8 products is summed in 16 bits, and saturates; in convolutions too",
         "(QLinear|DynamicQuantize|Q)?(Conv|MatMul|Gemm|LSTM|Attention)(Integer(ToFloat)?)?",
-        lambda s: (
-            "avx2" in s.processor
-            and "vnni" not in s.processor
-            and any(item.dtype == "int8" for item in s.graph.tensors())
-        ),
+        lambda s: "avx2" in s.processor and "vnni" not in s.processor,
         standing=Standing.SETTING,
         source=(
             "microsoft/onnxruntime: include/onnxruntime/core/session/"
@@ -127,6 +123,7 @@ ENTRIES: tuple[Entry, ...] = (
             advice="or quantise the weights to 7 bits, with reduce_range",
         ),
         processor="AVX2 without VNNI",
+        is_proven_by_workaround=True,
     ),
     Entry(
         "onnxruntime-quantized-pool-counts-overhang",

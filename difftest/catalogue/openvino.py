@@ -254,7 +254,7 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: (
             "avx2" in s.processor
             and "vnni" not in s.processor
-            and any(item.dtype == "int8" for item in s.graph.tensors())
+            and any("int8" in item.dtype for item in s.graph.tensors())
         ),
         standing=Standing.LIMIT,
         source=("openvinotoolkit/oneDNN: doc/advanced/int8_computations.md"),

@@ -27,7 +27,11 @@ def execute(arguments: argparse.Namespace) -> int:
     model = require_model(arguments.model, options.ptd)
     size = model.size
     with scratch_folder() as scratch, Pool(scratch, options.job_count) as pool:
-        backends = resolve(options.backends, scratch) if options.backends else registered_backends()
+        backends = (
+            resolve(options.backends, scratch)
+            if options.backends
+            else [item for item in registered_backends() if not item.is_source]
+        )
         backends = with_options(backends, options.backend_options)
         print(inventory(arguments.model, size, model.graph, arguments.all), flush=True)
 

@@ -28,8 +28,8 @@ def path(tmp_path):
 
 @pytest.mark.parametrize("array", [X, np.asfortranarray(X), X.astype(">f4"), X.astype(int), X.ravel(), X[0]])
 def test_lossless_differences_are_mended(path, array):
-    np.savez(path, input_0=array, output_0=array, note=np.array(1))
-    case = load_samples(path, identity())
+    np.savez(path, input_0=array, output_0=array)
+    (case,) = load_samples(path, identity()).cases
     assert (case.origin, case.source) == (Origin.RECORDED, str(path))
     for loaded in (*case.inputs, *case.expected):
         assert (loaded.dtype, loaded.shape, loaded.flags.c_contiguous) == (X.dtype, X.shape, True)
@@ -38,18 +38,18 @@ def test_lossless_differences_are_mended(path, array):
 
 def test_dynamic_sizes_and_strings(path):
     np.savez(path, input_0=np.array(["é", "b"]))
-    case = load_samples(path, identity("string", (-1,)))
+    (case,) = load_samples(path, identity("string", (-1,))).cases
     assert case.inputs[0].tolist() == ["é".encode(), b"b"] and case.expected is None
 
 
 @pytest.mark.parametrize(
     ("dtype", "arrays", "cause"),
     [
-        ("float32", {"x": X}, "no array named input_0"),
-        ("float32", {"input_1": X}, "input_0 is missing"),
-        ("float32", {"input_0": X, "input_1": X}, "2 inputs, and the model has 1"),
+        ("float32", {"x": X}, '"x" is not understood'),
+        ("float32", {"input_1": X}, "2 inputs, and the model has 1"),
+        ("float32", {"input_0": X, "note": X}, '"note" is not understood'),
         ("float32", {"input_0": X.reshape(1, 3, 2)}, "dimension 1"),
-        ("float32", {"input_0": X.astype(float) + 0.1}, "cannot hold 0.1"),
+        ("float32", {"input_0": X.astype(float) + 1e39}, "cannot hold 1e"),
         ("uint8", {"input_0": -X.astype(np.int8)}, "cannot hold -1"),
         ("int4", {"input_0": X * 2}, "cannot hold 8"),
         ("float32", {"input_0": X.astype(object)}, "pickled"),
@@ -79,7 +79,7 @@ def test_damage_is_refused_or_harmless(path, save):
     for position in range(len(sound)):
         path.write_bytes(sound[:position] + generator.randbytes(1) + sound[position + 1 :])
         try:
-            assert np.array_equal(load_samples(path, identity()).inputs[0], X)
+            assert np.array_equal(load_samples(path, identity()).cases[0].inputs[0], X)
         except UsageError as error:
             assert str(path) in str(error)
 
@@ -94,4 +94,4 @@ def test_real_recordings(corpus):
     models = [model for model in corpus.glob("circle/*.circle") if recorded_beside(model)]
     assert models
     for model in models:
-        assert load_samples(recorded_beside(model), read_model(model)).expected
+        assert load_samples(recorded_beside(model), read_model(model)).cases[0].expected

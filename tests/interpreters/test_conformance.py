@@ -62,7 +62,10 @@ def failed(checks):
     return [check for check in checks if check.status is Status.FAILED]
 
 
-@pytest.mark.parametrize("name", discovery.registered())
+@pytest.mark.parametrize(
+    "name",
+    [item.name for item in discovery.registered_backends() if not item.is_source and not item.needs_gpu],
+)
 def test_a_registered_backend_conforms_in_each_of_its_formats(name):
     backend = discovery.registered_backend(name)
     if backend.version is None:

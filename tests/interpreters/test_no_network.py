@@ -13,6 +13,7 @@ from difftest.conformance.samples import SAMPLES
 from difftest.formats.files import write_model
 from difftest.lanes import environments
 from difftest.lanes.discovery import registered_backends
+from difftest.lanes.environments import vulkan_variables
 from tests.scripts import write_script
 
 pytestmark = pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
@@ -55,7 +56,8 @@ def traced(folder, formats, *arguments):
 
 
 def test_a_run_on_every_backend_tries_no_connection(tmp_path):
-    names = [item.name for item in registered_backends() if item.version is not None]
+    present = (item for item in registered_backends() if item.version is not None and not item.is_source)
+    names = [item.name for item in present if not item.needs_gpu or vulkan_variables()]
     attempts, lanes = traced(
         tmp_path, SAMPLES, "--paths=copy,cache-warm", *(f"--backend={name}" for name in names)
     )
