@@ -84,6 +84,18 @@ ENTRIES: tuple[Entry, ...] = (
         ),
     ),
     Entry(
+        "openvino-gelu-is-coarse-near-zero",
+        "openvino",
+        "GELU, also one that is fused from Erf, probably uses a polynomial that is good to only about 1e-6",
+        "GELU|Gelu|Erf",
+        lambda s: (
+            (s.operator.name != "Erf" or s.beside("Mul"))
+            and "avx512f" in s.processor
+            and s.is_within(2e-5, 1)
+        ),
+        processor="AVX-512",
+    ),
+    Entry(
         "openvino-gelu-of-infinity",
         "openvino",
         "With AVX-512, GELU evaluates a polynomial of the unclamped input, which turns infinity into NaN",

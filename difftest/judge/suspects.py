@@ -168,7 +168,8 @@ def _in_context(
     with check.lane.open(larger) as loaded:
         outputs = loaded.run(cases)[-1].outputs
     body = larger.graph.subgraphs[0]
-    if len(outputs) != len(body.outputs) or stretch.needs_cutting:
+    is_tapped = set(stretch.part.outputs) <= set(body.outputs)  # a later case may have cost it its tap
+    if len(outputs) != len(body.outputs) or stretch.needs_cutting or not is_tapped:
         return found
     return replace(
         found,

@@ -23,6 +23,11 @@ class Arithmetic:
         return 2.0 ** (self.is_shader - self.digits)
 
     @property
+    def dequantizes(self) -> bool:
+        """Whether quantised operators may run in it too, as on a GPU, and in OpenVINO's bfloat16 mode."""
+        return self.is_shader or self.name == "bf16"
+
+    @property
     def tiny(self) -> float:
         """The smallest normal number: what one operation may lose by flushing to zero."""
         return 2.0**self.min_exponent

@@ -91,7 +91,7 @@ class Step:
             if inputs is None:
                 self._keep_states(call, lowered or native)
             expectations = list(map(self._or_rescaled, outputs, expectations, self.output_tensors))
-            if arithmetic and arithmetic.is_shader and self._is_all_quantized:
+            if arithmetic and arithmetic.dequantizes and self._is_all_quantized:
                 return list(map(_spanning, expectations, self._in_floats(operands, arithmetic)))
             variants = [_flushed(operands, lowered)]
             if lowered is not None:
@@ -109,13 +109,11 @@ class Step:
     @property
     def _is_all_quantized(self) -> bool:
         tensors = (self._subgraph.tensors[index] for index in self.operator.operands)
-        is_plain = not self.operator.callees and not self.traits & (
-            Trait.RECURRENT | Trait.QUANTIZES | Trait.RECODES
-        )
+        is_plain = not self.operator.callees and Trait.RECURRENT not in self.traits
         return is_plain and all(map(is_quantized, self.output_tensors)) and any(map(is_quantized, tensors))
 
     def _in_floats(self, operands: Sequence[Array | None], arithmetic: Arithmetic) -> list[Expectation]:
-        """A GPU dequantises the operands, computes in floats, and quantises the result."""
+        """Such a lane dequantises the operands, computes in floats, and quantises the result."""
         tensors, reals = list(self._subgraph.tensors), list(operands)
         for position, (index, value) in enumerate(zip(self.operator.inputs, operands, strict=True)):
             if value is not None and is_quantized(self._subgraph.tensors[index]):

@@ -8,6 +8,7 @@ from difftest.build import OnnxBuilder
 
 from . import Example, example
 from ._onnx import WITH_INDICES, single, slight_resize
+from ._processors import WITH_AVX512
 
 
 @example("openvino", "HardSigmoid", case="HardSigmoid of float32 0, beta 0", expected="0", got="0.5")
@@ -135,3 +136,15 @@ def float64_sum_hangs() -> Example:
 )
 def expand_to_scalar() -> Example:
     return single("Expand", 0, np.zeros(0, np.int64), dtype="int64")
+
+
+@example(
+    "openvino",
+    "Gelu",
+    case="Gelu of float32 -0.01",
+    expected="-0.00496011",
+    got="About 1e-6 off",
+    processor=WITH_AVX512,
+)
+def gelu_is_coarse_near_zero() -> Example:
+    return single("Gelu", np.linspace(-0.1, 0.1, 21))
