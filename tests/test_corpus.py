@@ -38,6 +38,7 @@ AWKWARD = {
         "custom_sinh",
         "empty_model",
         "person_detect",
+        "single_conv_no_bias",
         "softplus_flex",
     },
     "crash": {"blockwise_quantized", "keyword_scrambled_8bit"},
@@ -61,7 +62,7 @@ def check(folder, out, *backends, **options):
 def test_other_runtimes_fail_only_where_they_did_at_the_first_release(corpus, tmp_path, backend, patterns):
     if registered_backend(backend).version is None:
         pytest.skip(f"needs {backend}")
-    for name, model in check([corpus / item for item in patterns], tmp_path, backend, cases=10).items():
+    for name, model in check([corpus / item for item in patterns], tmp_path, backend, cases=20).items():
         assert model.verdict.compared and model.verdict.failed == (name in FINGERPRINTS), name
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import logging
+import os
 import pickle
 import pkgutil
 import secrets
@@ -39,7 +40,11 @@ def check_on_cluster(jobs: Iterable[Job], address: str) -> Generator[tuple[Job, 
             try:
                 remote_job = packer.pack(job)
             except OSError as error:
-                file = "" if error.filename in (None, job.path) else f"{error.filename}: "
+                file = (
+                    ""
+                    if error.filename in (None, job.path, os.path.abspath(job.path))
+                    else f"{error.filename}: "
+                )
                 yield job, ModelResult(job.path, Verdict.ERROR, file + (error.strerror or str(error)).lower())
                 continue
             cluster.submit(job, pickle.dumps(remote_job, protocol=5))

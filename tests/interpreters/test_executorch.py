@@ -111,10 +111,10 @@ def test_overwritten_state_is_one_finding_that_reproduces(tmp_path):
     assert ran.returncode == 1 and "overwrites the state" in ran.stderr
 
 
-def test_a_delegate_is_opaque_until_its_twin_gives_the_allowed_error(corpus, tmp_path):
+def test_xnnpack_is_judged_alone_and_against_its_portable_twin(corpus, tmp_path):
     model, both = corpus / "pte/small_cnn_xnnpack.pte", ["reference", "executorch"]
     [alone] = check(model, tmp_path, both).models
-    assert alone.verdict == "undecided" and "only XnnpackBackend can see into it" in alone.reason
+    assert alone.verdict == "rounding" and not alone.comparisons[-1].unjudged_operators
     [paired] = check(model, tmp_path, both, against=corpus / "pte/small_cnn.pte").models
     assert paired.verdict == "rounding"
 

@@ -59,7 +59,11 @@ def test_a_run_on_every_backend_tries_no_connection(tmp_path):
     present = (item for item in registered_backends() if item.version is not None and not item.is_source)
     names = [item.name for item in present if not item.needs_gpu or vulkan_variables()]
     attempts, lanes = traced(
-        tmp_path, SAMPLES, "--paths=copy,cache-warm", *(f"--backend={name}" for name in names)
+        tmp_path,
+        SAMPLES,
+        "--paths=copy,cache-warm",
+        "--known=litert-gpu-*",
+        *(f"--backend={name}" for name in names),
     )
     assert {lane["name"].partition(":")[0] for lane in lanes if lane["status"] == "ran"} == set(names)
     assert attempts == []

@@ -129,8 +129,9 @@ def test_undefined_results_are_held_against_no_backend(judged, tampering):
     assert partly.verdict == "undecided" and "gives 7.0, and the reference nan" in partly.reason
     assert partly.comparisons[0].undefined_elements > 0
     wholly = judged(chain("SQRT", "RELU"), backend, ranges={"0": (-2, -1)})
-    assert wholly.verdict == "undecided"
-    assert "nothing is left to judge" in wholly.reason
+    assert wholly.verdict == "undecided" and "is left open" in wholly.reason
+    agreeing = judged(chain("SQRT", "RELU"), tampering("pass"), ranges={"0": (-2, -1)})
+    assert agreeing.verdict == "undecided" and "nothing is left to judge" in agreeing.reason
 
 
 @pytest.mark.parametrize("name", ["COS", "EXP"])

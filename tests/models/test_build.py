@@ -39,7 +39,11 @@ def test_every_committed_file_has_its_code():
 def test_outputs_depend_on_inputs(name):
     runtime, rng = load(name), np.random.default_rng(0)
     port = runtime.get_input_details()[0]
-    outputs = [run(runtime, rng.uniform(-128, 127, port["shape"]).astype(port["dtype"])) for _ in range(10)]
+    draws = [
+        np.full(1, at) if port["name"] == "token" else rng.uniform(-128, 127, port["shape"])
+        for at in range(10)
+    ]
+    outputs = [run(runtime, value.astype(port["dtype"])) for value in draws]
     assert np.isfinite(outputs).all()
     assert len({output.tobytes() for output in outputs}) == 10
 

@@ -268,13 +268,12 @@ X = np.ones((1, 2, 4, 4), "f4")
 @pytest.mark.parametrize(
     ("name", "operands", "options", "error", "message"),
     [
-        ("Resize", [None, np.float32([1, 1, 2, 2])], {"mode": "cubic"}, UnsupportedError, "cubic"),
         (
             "Resize",
-            [None, np.float32([1, 1, 1, 0.5])],
-            {"mode": "linear", "antialias": 1},
+            [None, np.float32([1, 1, 2, 2])],
+            {"coordinate_transformation_mode": "tf_crop_and_resize"},
             UnsupportedError,
-            "antialias",
+            "tf_crop",
         ),
         ("Resize", [None, np.float32([1, 1, 1e9, 1e9])], {}, UndefinedError, "limit"),
         ("BatchNormalization", [np.ones(2, "f4")] * 4, {"training_mode": 1}, UnsupportedError, "training"),
