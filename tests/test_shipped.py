@@ -1,6 +1,8 @@
 """The kinds of model that people deploy, and the input files that they have."""
 
+import json
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,6 +64,26 @@ def test_a_language_model_gets_a_prefill_and_decode_steps(corpus):
 def test_a_vela_model_is_opaque_and_no_error(corpus, tmp_path):
     (model,) = check(corpus / "shipped/kws_vela.tflite", tmp_path, "litert")
     assert model.verdict == "unsupported" and "ethos-u" in model.reason
+
+
+def test_a_vela_model_runs_on_a_command_against_its_source(corpus, tmp_path):
+    source, runner = (
+        corpus / "tflite/kws_ref_model.tflite",
+        Path(__file__).parents[1] / "examples/litert_runner.py",
+    )
+    run = ["{python}", str(runner), str(source), "{num_inputs}", "{input_prefix}", "{output_prefix}"]
+    (tmp_path / "npu.toml").write_text(f'format = 1\nformats = ["tflite"]\nrun = {json.dumps(run)}\n')
+    options = {
+        "backends": ["reference", tmp_path / "npu.toml"],
+        "paths": "copy",
+        "cases": 2,
+        "seed": 1,
+        "out": tmp_path,
+    }
+    result = difftest.check(corpus / "shipped/kws_vela.tflite", against=source, **options)
+    assert result.passed and any(
+        item.ran and item.baseline.endswith(":against") for item in result.models[0].comparisons
+    )
 
 
 def test_unsorted_nodes_are_read_with_a_warning(corpus, tmp_path):

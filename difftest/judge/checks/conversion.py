@@ -54,7 +54,8 @@ class Conversion(Check):
     def question(self, graph: Graph) -> str:
         theirs = arithmetic_of(self.other_model.graph) if self.other_model else frozenset()
         is_asked = self.tolerance.min_sqnr is not None or self.tolerance.min_layer_sqnr is not None
-        return LOSS if is_asked or arithmetic_of(graph) != theirs else SAME
+        is_opaque = bool(Interpreter(graph).missing())  # as a compiled model is, whose arithmetic is hidden
+        return LOSS if is_asked or (arithmetic_of(graph) != theirs and not is_opaque) else SAME
 
     def analysis(self, graph: Graph, source: Source) -> Analysis:
         by_name = self.other_model is not None and self.other_model.graph.format == graph.format != "pte"
