@@ -74,7 +74,7 @@ def test_a_vela_model_runs_on_a_command_against_its_source(corpus, tmp_path):
     run = ["{python}", str(runner), str(source), "{num_inputs}", "{input_prefix}", "{output_prefix}"]
     (tmp_path / "npu.toml").write_text(f'format = 1\nformats = ["tflite"]\nrun = {json.dumps(run)}\n')
     options = {
-        "backends": ["reference", tmp_path / "npu.toml"],
+        "backends": [tmp_path / "npu.toml"],
         "paths": "copy",
         "cases": 2,
         "seed": 1,

@@ -1,309 +1,454 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<testsuites name="difftest" tests="24" failures="0" errors="0" time="20.858">
-  <testsuite name="difftest" tests="24" failures="0" errors="0" time="20.858" skipped="4">
+<testsuites name="difftest" tests="28" failures="0" errors="0" time="16.520">
+  <testsuite name="difftest" tests="28" failures="0" errors="0" time="16.520" skipped="7">
     <properties>
       <property name="seed" value="2" />
       <property name="difftest" value="0.1.0" />
       <property name="python" value="3.11.7" />
       <property name="platform" value="Linux x86_64" />
       <property name="numpy" value="2.4.6" />
-      <property name="hypothesis" value="6.177.3" />
+      <property name="hypothesis" value="6.179.0" />
       <property name="reference" value="0.1.0" />
       <property name="litert" value="2.4.1" />
       <property name="litert-builtin" value="2.4.1" />
       <property name="litert-ref" value="2.4.1" />
     </properties>
-    <testcase classname="models/float_cnn.tflite" name="reference" time="2.620">
+    <testcase classname="models/float_cnn.tflite" name="reference" time="1.360">
       <system-out>identical
-reference:no-copy against reference:copy: identical
-reference:inline against reference:copy: identical
-reference:trailing against reference:copy: identical
-reference:merged against reference:copy: identical
-reference:split against reference:copy: identical
-reference:least-aligned against reference:copy: identical
-reference:scrubbed against reference:copy: identical
-reference:as-inputs against reference:copy: identical</system-out>
+reference:no-copy against reference:copy: identical, 0/7 operators judged
+reference:inline against reference:copy: identical, 0/7 operators judged
+reference:trailing against reference:copy: identical, 0/7 operators judged
+reference:merged against reference:copy: identical, 0/7 operators judged
+reference:split against reference:copy: identical, 0/7 operators judged
+reference:least-aligned against reference:copy: identical, 0/7 operators judged
+reference:scrubbed against reference:copy: identical, 0/7 operators judged
+reference:poisoned against reference:copy: identical, 0/7 operators judged
+reference:shared against reference:copy: identical, 0/7 operators judged
+reference:as-inputs against reference:copy: identical, 0/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/float_cnn.tflite" name="litert" time="2.620">
+    <testcase classname="models/float_cnn.tflite" name="litert" time="1.360">
       <system-out>rounding
-litert:no-copy against litert:copy: identical
-litert:no-reuse against litert:copy: identical
-litert:inline against litert:copy: identical
-litert:trailing against litert:copy: identical
-litert:merged against litert:copy: identical
-litert:split against litert:copy: identical
-litert:least-aligned against litert:copy: identical
-litert:cache-cold against litert:copy: identical
-litert:cache-warm against litert:cache-cold: identical
-litert:as-inputs against litert:copy: rounding
-litert:copy against reference:copy: rounding</system-out>
+litert:no-copy against litert:copy: identical, 7/7 operators judged
+litert:no-reuse against litert:copy: identical, 7/7 operators judged
+litert:inline against litert:copy: identical, 7/7 operators judged
+litert:trailing against litert:copy: identical, 7/7 operators judged
+litert:merged against litert:copy: identical, 7/7 operators judged
+litert:split against litert:copy: identical, 7/7 operators judged
+litert:least-aligned against litert:copy: identical, 7/7 operators judged
+litert:cache-cold against litert:copy: identical, 7/7 operators judged
+litert:cache-warm against litert:cache-cold: identical, 7/7 operators judged
+litert:poisoned against litert:copy: identical, 7/7 operators judged
+litert:shared against litert:copy: identical, 7/7 operators judged
+litert:as-inputs against litert:copy: rounding, 7/7 operators judged
+litert:copy against reference:copy: rounding, 7/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/float_cnn.tflite" name="litert-builtin" time="2.620">
+    <testcase classname="models/float_cnn.tflite" name="litert-builtin" time="1.360">
       <system-out>rounding
-litert-builtin:no-copy against litert-builtin:copy: identical
-litert-builtin:no-reuse against litert-builtin:copy: identical
-litert-builtin:inline against litert-builtin:copy: identical
-litert-builtin:trailing against litert-builtin:copy: identical
-litert-builtin:merged against litert-builtin:copy: identical
-litert-builtin:split against litert-builtin:copy: identical
-litert-builtin:least-aligned against litert-builtin:copy: identical
-litert-builtin:as-inputs against litert-builtin:copy: identical
-litert-builtin:copy against reference:copy: rounding</system-out>
+litert-builtin:no-copy against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:no-reuse against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:inline against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:trailing against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:merged against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:split against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:least-aligned against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:poisoned against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:shared against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:as-inputs against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:copy against reference:copy: rounding, 7/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/float_cnn.tflite" name="litert-ref" time="2.620">
+    <testcase classname="models/float_cnn.tflite" name="litert-ref" time="1.360">
       <system-out>rounding
-litert-ref:no-copy against litert-ref:copy: identical
-litert-ref:no-reuse against litert-ref:copy: identical
-litert-ref:inline against litert-ref:copy: identical
-litert-ref:trailing against litert-ref:copy: identical
-litert-ref:merged against litert-ref:copy: identical
-litert-ref:split against litert-ref:copy: identical
-litert-ref:least-aligned against litert-ref:copy: identical
-litert-ref:as-inputs against litert-ref:copy: identical
-litert-ref:copy against reference:copy: rounding</system-out>
+litert-ref:no-copy against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:no-reuse against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:inline against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:trailing against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:merged against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:split against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:least-aligned against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:poisoned against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:shared against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:as-inputs against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:copy against reference:copy: rounding, 7/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/int8_cnn.tflite" name="reference" time="0.494">
+    <testcase classname="models/int8_cnn.tflite" name="reference" time="0.360">
       <system-out>identical
-reference:no-copy against reference:copy: identical
-reference:inline against reference:copy: identical
-reference:trailing against reference:copy: identical
-reference:merged against reference:copy: identical
-reference:split against reference:copy: identical
-reference:least-aligned against reference:copy: identical
-reference:scrubbed against reference:copy: identical
-reference:as-inputs against reference:copy: identical</system-out>
+reference:no-copy against reference:copy: identical, 0/7 operators judged
+reference:inline against reference:copy: identical, 0/7 operators judged
+reference:trailing against reference:copy: identical, 0/7 operators judged
+reference:merged against reference:copy: identical, 0/7 operators judged
+reference:split against reference:copy: identical, 0/7 operators judged
+reference:least-aligned against reference:copy: identical, 0/7 operators judged
+reference:scrubbed against reference:copy: identical, 0/7 operators judged
+reference:poisoned against reference:copy: identical, 0/7 operators judged
+reference:shared against reference:copy: identical, 0/7 operators judged
+reference:as-inputs against reference:copy: identical, 0/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/int8_cnn.tflite" name="litert" time="0.494">
+    <testcase classname="models/int8_cnn.tflite" name="litert" time="0.360">
       <system-out>rounding
-litert:no-copy against litert:copy: identical
-litert:no-reuse against litert:copy: identical
-litert:inline against litert:copy: identical
-litert:trailing against litert:copy: identical
-litert:merged against litert:copy: identical
-litert:split against litert:copy: identical
-litert:least-aligned against litert:copy: identical
-litert:cache-cold against litert:copy: identical
-litert:cache-warm against litert:cache-cold: identical
-litert:as-inputs against litert:copy: rounding
-litert:copy against reference:copy: identical</system-out>
+litert:no-copy against litert:copy: identical, 7/7 operators judged
+litert:no-reuse against litert:copy: identical, 7/7 operators judged
+litert:inline against litert:copy: identical, 7/7 operators judged
+litert:trailing against litert:copy: identical, 7/7 operators judged
+litert:merged against litert:copy: identical, 7/7 operators judged
+litert:split against litert:copy: identical, 7/7 operators judged
+litert:least-aligned against litert:copy: identical, 7/7 operators judged
+litert:cache-cold against litert:copy: identical, 7/7 operators judged
+litert:cache-warm against litert:cache-cold: identical, 7/7 operators judged
+litert:poisoned against litert:copy: identical, 7/7 operators judged
+litert:shared against litert:copy: identical, 7/7 operators judged
+litert:as-inputs against litert:copy: rounding, 7/7 operators judged
+litert:copy against reference:copy: identical, 7/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/int8_cnn.tflite" name="litert-builtin" time="0.494">
+    <testcase classname="models/int8_cnn.tflite" name="litert-builtin" time="0.360">
       <system-out>rounding
-litert-builtin:no-copy against litert-builtin:copy: identical
-litert-builtin:no-reuse against litert-builtin:copy: identical
-litert-builtin:inline against litert-builtin:copy: identical
-litert-builtin:trailing against litert-builtin:copy: identical
-litert-builtin:merged against litert-builtin:copy: identical
-litert-builtin:split against litert-builtin:copy: identical
-litert-builtin:least-aligned against litert-builtin:copy: identical
-litert-builtin:as-inputs against litert-builtin:copy: identical
-litert-builtin:copy against reference:copy: rounding</system-out>
+litert-builtin:no-copy against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:no-reuse against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:inline against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:trailing against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:merged against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:split against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:least-aligned against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:poisoned against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:shared against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:as-inputs against litert-builtin:copy: identical, 7/7 operators judged
+litert-builtin:copy against reference:copy: rounding, 7/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/int8_cnn.tflite" name="litert-ref" time="0.494">
+    <testcase classname="models/int8_cnn.tflite" name="litert-ref" time="0.360">
       <system-out>rounding
-litert-ref:no-copy against litert-ref:copy: identical
-litert-ref:no-reuse against litert-ref:copy: identical
-litert-ref:inline against litert-ref:copy: identical
-litert-ref:trailing against litert-ref:copy: identical
-litert-ref:merged against litert-ref:copy: identical
-litert-ref:split against litert-ref:copy: identical
-litert-ref:least-aligned against litert-ref:copy: identical
-litert-ref:as-inputs against litert-ref:copy: identical
-litert-ref:copy against reference:copy: rounding</system-out>
+litert-ref:no-copy against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:no-reuse against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:inline against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:trailing against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:merged against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:split against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:least-aligned against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:poisoned against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:shared against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:as-inputs against litert-ref:copy: identical, 7/7 operators judged
+litert-ref:copy against reference:copy: rounding, 7/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/loop.tflite" name="reference" time="0.492">
+    <testcase classname="models/loop.tflite" name="reference" time="0.360">
       <system-out>identical
-reference:no-copy against reference:copy: identical
-reference:inline against reference:copy: identical
-reference:trailing against reference:copy: identical
-reference:merged against reference:copy: identical
-reference:split against reference:copy: identical
-reference:least-aligned against reference:copy: identical
-reference:scrubbed against reference:copy: identical
-reference:as-inputs against reference:copy: identical</system-out>
+reference:no-copy against reference:copy: identical, 0/4 operators judged
+reference:inline against reference:copy: identical, 0/4 operators judged
+reference:trailing against reference:copy: identical, 0/4 operators judged
+reference:merged against reference:copy: identical, 0/4 operators judged
+reference:split against reference:copy: identical, 0/4 operators judged
+reference:least-aligned against reference:copy: identical, 0/4 operators judged
+reference:scrubbed against reference:copy: identical, 0/4 operators judged
+reference:poisoned against reference:copy: identical, 0/4 operators judged
+reference:shared against reference:copy: identical, 0/4 operators judged
+reference:as-inputs against reference:copy: identical, 0/4 operators judged</system-out>
     </testcase>
-    <testcase classname="models/loop.tflite" name="litert" time="0.492">
+    <testcase classname="models/loop.tflite" name="litert" time="0.360">
       <system-out>rounding
-litert:no-copy against litert:copy: identical
-litert:no-reuse against litert:copy: identical
-litert:inline against litert:copy: identical
-litert:trailing against litert:copy: identical
-litert:merged against litert:copy: identical
-litert:split against litert:copy: identical
-litert:least-aligned against litert:copy: identical
-litert:cache-cold against litert:copy: identical
-litert:cache-warm against litert:cache-cold: identical
-litert:as-inputs against litert:copy: identical
-litert:copy against reference:copy: rounding</system-out>
+litert:no-copy against litert:copy: identical, 4/4 operators judged
+litert:no-reuse against litert:copy: identical, 4/4 operators judged
+litert:inline against litert:copy: identical, 4/4 operators judged
+litert:trailing against litert:copy: identical, 4/4 operators judged
+litert:merged against litert:copy: identical, 4/4 operators judged
+litert:split against litert:copy: identical, 4/4 operators judged
+litert:least-aligned against litert:copy: identical, 4/4 operators judged
+litert:cache-cold against litert:copy: identical, 4/4 operators judged
+litert:cache-warm against litert:cache-cold: identical, 4/4 operators judged
+litert:poisoned against litert:copy: identical, 4/4 operators judged
+litert:shared against litert:copy: identical, 4/4 operators judged
+litert:as-inputs against litert:copy: identical, 4/4 operators judged
+litert:copy against reference:copy: rounding, 4/4 operators judged</system-out>
     </testcase>
-    <testcase classname="models/loop.tflite" name="litert-builtin" time="0.492">
+    <testcase classname="models/loop.tflite" name="litert-builtin" time="0.360">
       <system-out>rounding
-litert-builtin:no-copy against litert-builtin:copy: identical
-litert-builtin:no-reuse against litert-builtin:copy: identical
-litert-builtin:inline against litert-builtin:copy: identical
-litert-builtin:trailing against litert-builtin:copy: identical
-litert-builtin:merged against litert-builtin:copy: identical
-litert-builtin:split against litert-builtin:copy: identical
-litert-builtin:least-aligned against litert-builtin:copy: identical
-litert-builtin:as-inputs against litert-builtin:copy: identical
-litert-builtin:copy against reference:copy: rounding</system-out>
+litert-builtin:no-copy against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:no-reuse against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:inline against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:trailing against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:merged against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:split against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:least-aligned against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:poisoned against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:shared against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:as-inputs against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:copy against reference:copy: rounding, 4/4 operators judged</system-out>
     </testcase>
-    <testcase classname="models/loop.tflite" name="litert-ref" time="0.492">
+    <testcase classname="models/loop.tflite" name="litert-ref" time="0.360">
       <system-out>rounding
-litert-ref:no-copy against litert-ref:copy: identical
-litert-ref:no-reuse against litert-ref:copy: identical
-litert-ref:inline against litert-ref:copy: identical
-litert-ref:trailing against litert-ref:copy: identical
-litert-ref:merged against litert-ref:copy: identical
-litert-ref:split against litert-ref:copy: identical
-litert-ref:least-aligned against litert-ref:copy: identical
-litert-ref:as-inputs against litert-ref:copy: identical
-litert-ref:copy against reference:copy: rounding</system-out>
+litert-ref:no-copy against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:no-reuse against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:inline against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:trailing against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:merged against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:split against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:least-aligned against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:poisoned against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:shared against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:as-inputs against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:copy against reference:copy: rounding, 4/4 operators judged</system-out>
     </testcase>
-    <testcase classname="models/mlp.circle" name="reference" time="0.537">
+    <testcase classname="models/mlp.circle" name="reference" time="0.368">
       <system-out>identical
-reference:no-copy against reference:copy: identical
-reference:inline against reference:copy: identical
-reference:trailing against reference:copy: identical
-reference:merged against reference:copy: identical
-reference:split against reference:copy: identical
-reference:least-aligned against reference:copy: identical
-reference:scrubbed against reference:copy: identical
-reference:as-inputs against reference:copy: identical</system-out>
+reference:no-copy against reference:copy: identical, 0/2 operators judged
+reference:inline against reference:copy: identical, 0/2 operators judged
+reference:trailing against reference:copy: identical, 0/2 operators judged
+reference:merged against reference:copy: identical, 0/2 operators judged
+reference:split against reference:copy: identical, 0/2 operators judged
+reference:least-aligned against reference:copy: identical, 0/2 operators judged
+reference:scrubbed against reference:copy: identical, 0/2 operators judged
+reference:poisoned against reference:copy: identical, 0/2 operators judged
+reference:shared against reference:copy: identical, 0/2 operators judged
+reference:as-inputs against reference:copy: identical, 0/2 operators judged</system-out>
     </testcase>
-    <testcase classname="models/mlp.circle" name="litert" time="0.537">
+    <testcase classname="models/mlp.circle" name="litert" time="0.368">
       <system-out>rounding
-litert:no-copy against litert:copy: identical
-litert:no-reuse against litert:copy: identical
-litert:inline against litert:copy: identical
-litert:trailing against litert:copy: identical
-litert:merged against litert:copy: identical
-litert:split against litert:copy: identical
-litert:least-aligned against litert:copy: identical
-litert:cache-cold against litert:copy: identical
-litert:cache-warm against litert:cache-cold: identical
-litert:as-inputs against litert:copy: rounding
-litert:copy against reference:copy: rounding</system-out>
+litert:no-copy against litert:copy: identical, 2/2 operators judged
+litert:no-reuse against litert:copy: identical, 2/2 operators judged
+litert:inline against litert:copy: identical, 2/2 operators judged
+litert:trailing against litert:copy: identical, 2/2 operators judged
+litert:merged against litert:copy: identical, 2/2 operators judged
+litert:split against litert:copy: identical, 2/2 operators judged
+litert:least-aligned against litert:copy: identical, 2/2 operators judged
+litert:cache-cold against litert:copy: identical, 2/2 operators judged
+litert:cache-warm against litert:cache-cold: identical, 2/2 operators judged
+litert:poisoned against litert:copy: identical, 2/2 operators judged
+litert:shared against litert:copy: identical, 2/2 operators judged
+litert:as-inputs against litert:copy: rounding, 2/2 operators judged
+litert:copy against reference:copy: rounding, 2/2 operators judged</system-out>
     </testcase>
-    <testcase classname="models/mlp.circle" name="litert-builtin" time="0.537">
+    <testcase classname="models/mlp.circle" name="litert-builtin" time="0.368">
       <system-out>rounding
-litert-builtin:no-copy against litert-builtin:copy: identical
-litert-builtin:no-reuse against litert-builtin:copy: identical
-litert-builtin:inline against litert-builtin:copy: identical
-litert-builtin:trailing against litert-builtin:copy: identical
-litert-builtin:merged against litert-builtin:copy: identical
-litert-builtin:split against litert-builtin:copy: identical
-litert-builtin:least-aligned against litert-builtin:copy: identical
-litert-builtin:as-inputs against litert-builtin:copy: identical
-litert-builtin:copy against reference:copy: rounding</system-out>
+litert-builtin:no-copy against litert-builtin:copy: identical, 2/2 operators judged
+litert-builtin:no-reuse against litert-builtin:copy: identical, 2/2 operators judged
+litert-builtin:inline against litert-builtin:copy: identical, 2/2 operators judged
+litert-builtin:trailing against litert-builtin:copy: identical, 2/2 operators judged
+litert-builtin:merged against litert-builtin:copy: identical, 2/2 operators judged
+litert-builtin:split against litert-builtin:copy: identical, 2/2 operators judged
+litert-builtin:least-aligned against litert-builtin:copy: identical, 2/2 operators judged
+litert-builtin:poisoned against litert-builtin:copy: identical, 2/2 operators judged
+litert-builtin:shared against litert-builtin:copy: identical, 2/2 operators judged
+litert-builtin:as-inputs against litert-builtin:copy: identical, 2/2 operators judged
+litert-builtin:copy against reference:copy: rounding, 2/2 operators judged</system-out>
     </testcase>
-    <testcase classname="models/mlp.circle" name="litert-ref" time="0.537">
+    <testcase classname="models/mlp.circle" name="litert-ref" time="0.368">
       <system-out>rounding
-litert-ref:no-copy against litert-ref:copy: identical
-litert-ref:no-reuse against litert-ref:copy: identical
-litert-ref:inline against litert-ref:copy: identical
-litert-ref:trailing against litert-ref:copy: identical
-litert-ref:merged against litert-ref:copy: identical
-litert-ref:split against litert-ref:copy: identical
-litert-ref:least-aligned against litert-ref:copy: identical
-litert-ref:as-inputs against litert-ref:copy: identical
-litert-ref:copy against reference:copy: rounding</system-out>
+litert-ref:no-copy against litert-ref:copy: identical, 2/2 operators judged
+litert-ref:no-reuse against litert-ref:copy: identical, 2/2 operators judged
+litert-ref:inline against litert-ref:copy: identical, 2/2 operators judged
+litert-ref:trailing against litert-ref:copy: identical, 2/2 operators judged
+litert-ref:merged against litert-ref:copy: identical, 2/2 operators judged
+litert-ref:split against litert-ref:copy: identical, 2/2 operators judged
+litert-ref:least-aligned against litert-ref:copy: identical, 2/2 operators judged
+litert-ref:poisoned against litert-ref:copy: identical, 2/2 operators judged
+litert-ref:shared against litert-ref:copy: identical, 2/2 operators judged
+litert-ref:as-inputs against litert-ref:copy: identical, 2/2 operators judged
+litert-ref:copy against reference:copy: rounding, 2/2 operators judged</system-out>
     </testcase>
-    <testcase classname="models/running_mlp.pte" name="reference" time="0.785">
+    <testcase classname="models/running_mlp.pte" name="reference" time="0.434">
       <system-out>identical
-reference:no-copy against reference:copy: identical
-reference:planned against reference:copy: identical
-reference:constant-buffer against reference:copy: identical
-reference:segment against reference:copy: identical
-reference:ptd against reference:copy: identical
-reference:no-reuse against reference:copy: identical
-reference:merged against reference:copy: identical
-reference:split against reference:copy: identical
-reference:scrubbed against reference:copy: identical
-reference:as-inputs against reference:copy: identical</system-out>
+reference:no-copy against reference:copy: identical, 0/5 operators judged
+reference:planned against reference:copy: identical, 0/5 operators judged
+reference:constant-buffer against reference:copy: identical, 0/5 operators judged
+reference:segment against reference:copy: identical, 0/5 operators judged
+reference:ptd against reference:copy: identical, 0/5 operators judged
+reference:no-reuse against reference:copy: identical, 0/5 operators judged
+reference:merged against reference:copy: identical, 0/5 operators judged
+reference:split against reference:copy: identical, 0/5 operators judged
+reference:scrubbed against reference:copy: identical, 0/5 operators judged
+reference:poisoned against reference:copy: identical, 0/5 operators judged
+reference:shared against reference:copy: identical, 0/5 operators judged
+reference:as-inputs against reference:copy: identical, 0/5 operators judged</system-out>
     </testcase>
-    <testcase classname="models/running_mlp.pte" name="litert" time="0.785">
+    <testcase classname="models/running_mlp.pte" name="litert" time="0.434">
       <skipped type="unsupported" message="unsupported: litert:no-copy: it does not take pte models">litert:no-copy against litert:copy: unsupported: litert:no-copy: it does not take pte models
 litert:no-reuse against litert:copy: unsupported: litert:no-reuse: it does not take pte models
 litert:merged against litert:copy: unsupported: litert:merged: it does not take pte models
 litert:split against litert:copy: unsupported: litert:split: it does not take pte models
 litert:cache-cold against litert:copy: unsupported: litert:cache-cold: it does not take pte models
 litert:cache-warm against litert:copy: unsupported: litert:cache-warm: it does not take pte models
+litert:poisoned against litert:copy: unsupported: litert:poisoned: it does not take pte models
+litert:shared against litert:copy: unsupported: litert:shared: it does not take pte models
 litert:as-inputs against litert:copy: unsupported: litert:as-inputs: it does not take pte models
 litert:copy against reference:copy: unsupported: litert:copy: it does not take pte models</skipped>
     </testcase>
-    <testcase classname="models/running_mlp.pte" name="litert-builtin" time="0.785">
+    <testcase classname="models/running_mlp.pte" name="litert-builtin" time="0.434">
       <skipped type="unsupported" message="unsupported: litert-builtin:no-copy: it does not take pte models">litert-builtin:no-copy against litert-builtin:copy: unsupported: litert-builtin:no-copy: it does not take pte models
 litert-builtin:no-reuse against litert-builtin:copy: unsupported: litert-builtin:no-reuse: it does not take pte models
 litert-builtin:merged against litert-builtin:copy: unsupported: litert-builtin:merged: it does not take pte models
 litert-builtin:split against litert-builtin:copy: unsupported: litert-builtin:split: it does not take pte models
+litert-builtin:poisoned against litert-builtin:copy: unsupported: litert-builtin:poisoned: it does not take pte models
+litert-builtin:shared against litert-builtin:copy: unsupported: litert-builtin:shared: it does not take pte models
 litert-builtin:as-inputs against litert-builtin:copy: unsupported: litert-builtin:as-inputs: it does not take pte models
 litert-builtin:copy against reference:copy: unsupported: litert-builtin:copy: it does not take pte models</skipped>
     </testcase>
-    <testcase classname="models/running_mlp.pte" name="litert-ref" time="0.785">
+    <testcase classname="models/running_mlp.pte" name="litert-ref" time="0.434">
       <skipped type="unsupported" message="unsupported: litert-ref:no-copy: it does not take pte models">litert-ref:no-copy against litert-ref:copy: unsupported: litert-ref:no-copy: it does not take pte models
 litert-ref:no-reuse against litert-ref:copy: unsupported: litert-ref:no-reuse: it does not take pte models
 litert-ref:merged against litert-ref:copy: unsupported: litert-ref:merged: it does not take pte models
 litert-ref:split against litert-ref:copy: unsupported: litert-ref:split: it does not take pte models
+litert-ref:poisoned against litert-ref:copy: unsupported: litert-ref:poisoned: it does not take pte models
+litert-ref:shared against litert-ref:copy: unsupported: litert-ref:shared: it does not take pte models
 litert-ref:as-inputs against litert-ref:copy: unsupported: litert-ref:as-inputs: it does not take pte models
 litert-ref:copy against reference:copy: unsupported: litert-ref:copy: it does not take pte models</skipped>
     </testcase>
-    <testcase classname="models/defects/xnnpack_cos.tflite" name="reference" time="0.286">
+    <testcase classname="models/defects/int4_embedding.tflite" name="reference" time="0.492">
       <system-out>identical
-reference:no-copy against reference:copy: identical
-reference:inline against reference:copy: identical
-reference:trailing against reference:copy: identical
-reference:merged against reference:copy: identical
-reference:split against reference:copy: identical
-reference:least-aligned against reference:copy: identical
-reference:scrubbed against reference:copy: identical
-reference:as-inputs against reference:copy: identical</system-out>
+reference:no-copy against reference:copy: identical, 0/3 operators judged
+reference:inline against reference:copy: identical, 0/3 operators judged
+reference:trailing against reference:copy: identical, 0/3 operators judged
+reference:merged against reference:copy: identical, 0/3 operators judged
+reference:split against reference:copy: identical, 0/3 operators judged
+reference:least-aligned against reference:copy: identical, 0/3 operators judged
+reference:scrubbed against reference:copy: identical, 0/3 operators judged
+reference:poisoned against reference:copy: identical, 0/3 operators judged
+reference:shared against reference:copy: identical, 0/3 operators judged
+reference:as-inputs against reference:copy: identical, 0/3 operators judged</system-out>
     </testcase>
-    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert" time="0.286">
-      <skipped type="known" message="known: litert:copy is wrong at operator 2, COS (float32[32]) (XNNPACK's COS is wrong for large arguments: it gives -4902 for 1e10)">litert:copy is wrong at operator 2, COS (float32[32])
-  input 6.0000002e+10   exact -0.973161587   got -11258.5596   allowed 2   (element [31]; 1 of 32 are wrong)
-  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:as-inputs
-output 0 "t4" (float32[32]): 4 of 128 bytes differ, first at byte 124 = element [31]
-  reference     1e 21 79 bf   -0.9731616
-  litert:copy   3d ea 2f c6   -11258.56
-  largest difference: 11257.6 absolute, 112642335 ULP
-fingerprint: 1a87067777d4 (known: XNNPACK's COS is wrong for large arguments: it gives -4902 for 1e10)
+    <testcase classname="models/defects/int4_embedding.tflite" name="litert" time="0.492">
+      <skipped type="known" message="known: litert:copy is wrong at operator 0, EMBEDDING_LOOKUP &quot;t2&quot; (float32[1,5]) (LiteRT misreads an int4 row that starts in the middle of a byte)">litert:copy is wrong at operator 0, EMBEDDING_LOOKUP "t2" (float32[1,5])
+  exact 0   got 1.5   allowed 1.2e-38   (element [0, 3]; 5 of 5 are wrong)
+  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:poisoned, litert:shared, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-builtin:least-aligned, litert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-ref:copy, litert-ref:no-copy, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs
+in the catalogue as litert-embedding-int4-odd-rows (defect): An int4 row that starts in the middle of a byte is read one element early
+  seen in: LiteRT 2.4.1
+  source: google-ai-edge/LiteRT: tflite/kernels/embedding_lookup.cc, EvalHybrid
+  workaround: none is known
+output 0 "t2" (float32[1,5]): 7 of 20 bytes differ, first at byte 3 = element [0, 0]
+  reference     00 00 80 be   -0.25
+  litert:copy   00 00 80 3e   0.25
+  largest difference: 1.5 absolute, 2116026368 ULP
+fingerprint: 396ac316a8bc (known: LiteRT misreads an int4 row that starts in the middle of a byte)
+reproduce: difftest replay reports/sample/int4_embedding-embedding_lookup-396ac33001
+litert:no-copy against litert:copy: identical, 3/3 operators judged
+litert:no-reuse against litert:copy: identical, 3/3 operators judged
+litert:inline against litert:copy: identical, 3/3 operators judged
+litert:trailing against litert:copy: identical, 3/3 operators judged
+litert:merged against litert:copy: identical, 3/3 operators judged
+litert:split against litert:copy: identical, 3/3 operators judged
+litert:least-aligned against litert:copy: identical, 3/3 operators judged
+litert:cache-cold against litert:copy: identical, 3/3 operators judged
+litert:cache-warm against litert:cache-cold: identical, 3/3 operators judged
+litert:poisoned against litert:copy: identical, 3/3 operators judged
+litert:shared against litert:copy: identical, 3/3 operators judged
+litert:as-inputs against litert:copy: mismatch, 3/3 operators judged
+litert:copy against reference:copy: mismatch, 3/3 operators judged</skipped>
+    </testcase>
+    <testcase classname="models/defects/int4_embedding.tflite" name="litert-builtin" time="0.492">
+      <skipped type="known" message="known: litert:copy is wrong at operator 0, EMBEDDING_LOOKUP &quot;t2&quot; (float32[1,5]) (LiteRT misreads an int4 row that starts in the middle of a byte)">litert:copy is wrong at operator 0, EMBEDDING_LOOKUP "t2" (float32[1,5])
+  exact 0   got 1.5   allowed 1.2e-38   (element [0, 3]; 5 of 5 are wrong)
+  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:poisoned, litert:shared, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-builtin:least-aligned, litert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-ref:copy, litert-ref:no-copy, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs
+in the catalogue as litert-embedding-int4-odd-rows (defect): An int4 row that starts in the middle of a byte is read one element early
+  seen in: LiteRT 2.4.1
+  source: google-ai-edge/LiteRT: tflite/kernels/embedding_lookup.cc, EvalHybrid
+  workaround: none is known
+output 0 "t2" (float32[1,5]): 7 of 20 bytes differ, first at byte 3 = element [0, 0]
+  reference     00 00 80 be   -0.25
+  litert:copy   00 00 80 3e   0.25
+  largest difference: 1.5 absolute, 2116026368 ULP
+fingerprint: 396ac316a8bc (known: LiteRT misreads an int4 row that starts in the middle of a byte)
+reproduce: difftest replay reports/sample/int4_embedding-embedding_lookup-396ac33001
+litert-builtin:no-copy against litert-builtin:copy: identical, 3/3 operators judged
+litert-builtin:no-reuse against litert-builtin:copy: identical, 3/3 operators judged
+litert-builtin:inline against litert-builtin:copy: identical, 3/3 operators judged
+litert-builtin:trailing against litert-builtin:copy: identical, 3/3 operators judged
+litert-builtin:merged against litert-builtin:copy: identical, 3/3 operators judged
+litert-builtin:split against litert-builtin:copy: identical, 3/3 operators judged
+litert-builtin:least-aligned against litert-builtin:copy: identical, 3/3 operators judged
+litert-builtin:poisoned against litert-builtin:copy: identical, 3/3 operators judged
+litert-builtin:shared against litert-builtin:copy: identical, 3/3 operators judged
+litert-builtin:as-inputs against litert-builtin:copy: identical, 3/3 operators judged
+litert-builtin:copy against reference:copy: mismatch, 3/3 operators judged</skipped>
+    </testcase>
+    <testcase classname="models/defects/int4_embedding.tflite" name="litert-ref" time="0.492">
+      <skipped type="known" message="known: litert:copy is wrong at operator 0, EMBEDDING_LOOKUP &quot;t2&quot; (float32[1,5]) (LiteRT misreads an int4 row that starts in the middle of a byte)">litert:copy is wrong at operator 0, EMBEDDING_LOOKUP "t2" (float32[1,5])
+  exact 0   got 1.5   allowed 1.2e-38   (element [0, 3]; 5 of 5 are wrong)
+  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:poisoned, litert:shared, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-builtin:least-aligned, litert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-ref:copy, litert-ref:no-copy, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs
+in the catalogue as litert-embedding-int4-odd-rows (defect): An int4 row that starts in the middle of a byte is read one element early
+  seen in: LiteRT 2.4.1
+  source: google-ai-edge/LiteRT: tflite/kernels/embedding_lookup.cc, EvalHybrid
+  workaround: none is known
+output 0 "t2" (float32[1,5]): 7 of 20 bytes differ, first at byte 3 = element [0, 0]
+  reference     00 00 80 be   -0.25
+  litert:copy   00 00 80 3e   0.25
+  largest difference: 1.5 absolute, 2116026368 ULP
+fingerprint: 396ac316a8bc (known: LiteRT misreads an int4 row that starts in the middle of a byte)
+reproduce: difftest replay reports/sample/int4_embedding-embedding_lookup-396ac33001
+litert-ref:no-copy against litert-ref:copy: identical, 3/3 operators judged
+litert-ref:no-reuse against litert-ref:copy: identical, 3/3 operators judged
+litert-ref:inline against litert-ref:copy: identical, 3/3 operators judged
+litert-ref:trailing against litert-ref:copy: identical, 3/3 operators judged
+litert-ref:merged against litert-ref:copy: identical, 3/3 operators judged
+litert-ref:split against litert-ref:copy: identical, 3/3 operators judged
+litert-ref:least-aligned against litert-ref:copy: identical, 3/3 operators judged
+litert-ref:poisoned against litert-ref:copy: identical, 3/3 operators judged
+litert-ref:shared against litert-ref:copy: identical, 3/3 operators judged
+litert-ref:as-inputs against litert-ref:copy: identical, 3/3 operators judged
+litert-ref:copy against reference:copy: mismatch, 3/3 operators judged</skipped>
+    </testcase>
+    <testcase classname="models/defects/xnnpack_cos.tflite" name="reference" time="0.756">
+      <system-out>identical
+reference:no-copy against reference:copy: identical, 0/4 operators judged
+reference:inline against reference:copy: identical, 0/4 operators judged
+reference:trailing against reference:copy: identical, 0/4 operators judged
+reference:merged against reference:copy: identical, 0/4 operators judged
+reference:split against reference:copy: identical, 0/4 operators judged
+reference:least-aligned against reference:copy: identical, 0/4 operators judged
+reference:scrubbed against reference:copy: identical, 0/4 operators judged
+reference:poisoned against reference:copy: identical, 0/4 operators judged
+reference:shared against reference:copy: identical, 0/4 operators judged
+reference:as-inputs against reference:copy: identical, 0/4 operators judged</system-out>
+    </testcase>
+    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert" time="0.756">
+      <skipped type="known" message="known: litert:copy is wrong at operator 2, COS &quot;t4&quot; (float32[32]) (XNNPACK's COS is not made for large arguments: it gives -4902 for 1e10)">litert:copy is wrong at operator 2, COS "t4" (float32[32])
+  input 8.9999999e+10   exact -0.284528344   got -11085.2559   allowed 1.3   (element [0]; 1 of 32 are wrong)
+  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:poisoned, litert:shared, litert:as-inputs
+in the catalogue as litert-cos-of-large-argument (documented limit): XNNPACK reduces the argument in float32, which breaks down for large ones; its tests cover only -100 to 100
+  seen in: LiteRT 2.4.1
+  source: google/XNNPACK: src/f32-vsin/rational-5-4.c.in, xnn_f32_vcos_ukernel
+  workaround: use the kernels of --backend litert-builtin
+output 0 "t4" (float32[32]): 4 of 128 bytes differ, first at byte 0 = element [0]
+  reference     b3 ad 91 be   -0.28452834
+  litert:copy   06 35 2d c6   -11085.256
+  largest difference: 11085 absolute, 127633235 ULP
+fingerprint: 1a87067777d4 (known: XNNPACK's COS is not made for large arguments: it gives -4902 for 1e10)
 reproduce: difftest replay reports/sample/xnnpack_cos-cos-1a8706f865
-litert:no-copy against litert:copy: identical
-litert:no-reuse against litert:copy: identical
-litert:inline against litert:copy: identical
-litert:trailing against litert:copy: identical
-litert:merged against litert:copy: identical
-litert:split against litert:copy: identical
-litert:least-aligned against litert:copy: identical
-litert:cache-cold against litert:copy: identical
-litert:cache-warm against litert:cache-cold: identical
-litert:as-inputs against litert:copy: identical
-litert:copy against reference:copy: mismatch</skipped>
+litert:no-copy against litert:copy: identical, 4/4 operators judged
+litert:no-reuse against litert:copy: identical, 4/4 operators judged
+litert:inline against litert:copy: identical, 4/4 operators judged
+litert:trailing against litert:copy: identical, 4/4 operators judged
+litert:merged against litert:copy: identical, 4/4 operators judged
+litert:split against litert:copy: identical, 4/4 operators judged
+litert:least-aligned against litert:copy: identical, 4/4 operators judged
+litert:cache-cold against litert:copy: identical, 4/4 operators judged
+litert:cache-warm against litert:cache-cold: identical, 4/4 operators judged
+litert:poisoned against litert:copy: identical, 4/4 operators judged
+litert:shared against litert:copy: identical, 4/4 operators judged
+litert:as-inputs against litert:copy: identical, 4/4 operators judged
+litert:copy against reference:copy: mismatch, 4/4 operators judged</skipped>
     </testcase>
-    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert-builtin" time="0.286">
+    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert-builtin" time="0.756">
       <system-out>rounding
-litert-builtin:no-copy against litert-builtin:copy: identical
-litert-builtin:no-reuse against litert-builtin:copy: identical
-litert-builtin:inline against litert-builtin:copy: identical
-litert-builtin:trailing against litert-builtin:copy: identical
-litert-builtin:merged against litert-builtin:copy: identical
-litert-builtin:split against litert-builtin:copy: identical
-litert-builtin:least-aligned against litert-builtin:copy: identical
-litert-builtin:as-inputs against litert-builtin:copy: identical
-litert-builtin:copy against reference:copy: rounding</system-out>
+litert-builtin:no-copy against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:no-reuse against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:inline against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:trailing against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:merged against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:split against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:least-aligned against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:poisoned against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:shared against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:as-inputs against litert-builtin:copy: identical, 4/4 operators judged
+litert-builtin:copy against reference:copy: rounding, 4/4 operators judged</system-out>
     </testcase>
-    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert-ref" time="0.286">
+    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert-ref" time="0.756">
       <system-out>rounding
-litert-ref:no-copy against litert-ref:copy: identical
-litert-ref:no-reuse against litert-ref:copy: identical
-litert-ref:inline against litert-ref:copy: identical
-litert-ref:trailing against litert-ref:copy: identical
-litert-ref:merged against litert-ref:copy: identical
-litert-ref:split against litert-ref:copy: identical
-litert-ref:least-aligned against litert-ref:copy: identical
-litert-ref:as-inputs against litert-ref:copy: identical
-litert-ref:copy against reference:copy: rounding</system-out>
+litert-ref:no-copy against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:no-reuse against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:inline against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:trailing against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:merged against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:split against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:least-aligned against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:poisoned against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:shared against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:as-inputs against litert-ref:copy: identical, 4/4 operators judged
+litert-ref:copy against reference:copy: rounding, 4/4 operators judged</system-out>
     </testcase>
   </testsuite>
 </testsuites>
