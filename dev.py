@@ -2,7 +2,7 @@
 """Sets up a virtual environment in this checkout when needed, then does one job.
 
 python3 dev.py run ARGS...                           difftest ARGS...
-python3 dev.py test [--all-runtimes] [PYTEST ARGS]   the tests; --all-runtimes adds the optional runtimes
+python3 dev.py test [--all-runtimes] [PYTEST ARGS]   the tests; --all-runtimes adds runtimes and slow tests
 python3 dev.py lint                                  ruff, mypy and import-linter
 python3 dev.py bench [--all-runtimes] [NAME...]      the benchmarks
 python3 dev.py findings [NAME...]                    reruns the defects of docs/findings.md
@@ -119,6 +119,7 @@ def test(arguments: list[str]) -> NoReturn:
     if "--all-runtimes" in arguments:
         arguments.remove("--all-runtimes")
         environment = prepare_all_runtimes()
+        os.environ["DIFFTEST_SLOW_TESTS"] = "1"
     else:
         environment = prepare({"dev"})
         keep_runtimes_in(environment)

@@ -19,6 +19,15 @@ def corpus():
     return Path(folder)
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: runs only with `dev.py test --all-runtimes`")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and os.environ.get("DIFFTEST_SLOW_TESTS") != "1":
+        pytest.skip("slow: set DIFFTEST_SLOW_TESTS=1, as `dev.py test --all-runtimes` does")
+
+
 def forbid_skip(report):
     """With DIFFTEST_NO_SKIPS=1 a skip is a failure, unless it is for want of the corpus."""
     if os.environ.get("DIFFTEST_NO_SKIPS") == "1" and report.skipped and not hasattr(report, "wasxfail"):

@@ -80,6 +80,7 @@ def test_pytest(project, where):
     assert compared("report.json") == set(BACKENDS)
 
 
+@pytest.mark.slow
 def test_a_suite_and_its_rechecks(project):
     specs = json.dumps(["reference", *BACKENDS.values()])
     settings = 'models = "add.tflite"\ncases = 1\npaths = "copy"\nprecision."npu@env" = "fp32"'

@@ -155,6 +155,7 @@ def test_an_image_needs_its_scaling(tmp_path):
 
 
 @pytest.mark.parametrize("operator", ["TFLite_Detection_PostProcess", "FULLY_CONNECTED"])
+@pytest.mark.slow
 def test_generated_models_agree_with_litert(tmp_path, operator):
     from difftest.hunt.run import HuntConfig, run_hunt
     from difftest.options import Options

@@ -34,6 +34,7 @@ CASES = 8
         "crash",
     ],
 )
+@pytest.mark.slow
 def test_a_planted_fault_is_one_finding_with_the_right_blame(name, tmp_path):
     fault = FAULTS[name]
     answer = examine(fault, saved(fault.model, tmp_path), tmp_path, cases=CASES)
@@ -104,6 +105,7 @@ def test_a_miss_and_a_false_alarm_fail_the_benchmark():
     assert missed == ["found (0 of 1)", "rightly blamed (0 of 1)", "no false alarm (0 of 1)"]
 
 
+@pytest.mark.slow
 def test_basic_and_advanced_faults_have_totals_of_their_own(monkeypatch, capsys):
     monkeypatch.setenv("DIFFTEST_FAULTS", "long-dot-tail,kernel-svdf-time-reversed")
     assert main(["faults"]) == 0

@@ -39,6 +39,7 @@ def test_no_two_faults_share_a_name():
 
 
 @pytest.mark.parametrize("name", sorted({fault.model for fault in GRAPH_FAULTS}))
+@pytest.mark.slow
 def test_a_model_is_deep_and_calibrated(name):
     graph, _ = model_and_cases(name)
     [x], tapped = graph.subgraphs[0].input_tensors, all_tapped(graph)
@@ -98,6 +99,7 @@ def test_every_format_holds_the_same_network(family):
 
 
 @pytest.mark.parametrize("format", ["tflite", "onnx", "pte"])
+@pytest.mark.slow
 def test_a_faults_script_is_a_backend(format, tmp_path):
     fault = FAULTS[f"graph-import-eighth-{format}-float32"]
     model_and_cases(fault.model)

@@ -106,6 +106,7 @@ def test_steering_tries_everything_once_and_gives_up_what_is_refused():
     assert set(tried[-50:]) == {("ADD", "float32")}
 
 
+@pytest.mark.slow
 def test_a_suite_tracks_what_its_hunt_finds(tmp_path):
     write_script(tmp_path, "npu", FAULTY_MUL)
     Path("suite.toml").write_text(
@@ -123,6 +124,7 @@ def test_a_suite_tracks_what_its_hunt_finds(tmp_path):
     assert statuses() == (0, ["fixed"])
 
 
+@pytest.mark.slow
 def test_a_script_is_not_blamed_for_dying_on_a_format_that_is_not_its_own(tmp_path):
     body = """
     def load(path):

@@ -31,6 +31,7 @@ HIDES = "points to a fusion or to the memory plan"
         ("overlap-pte-int8", "wrong-value", True, 12),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_of_the_whole_graph_is_blamed_and_reduced(tmp_path, name, kind, hides, most_operators):
     fault = FAULTS[f"graph-{name}"]
     if not is_installed(format_of(fault.model)):

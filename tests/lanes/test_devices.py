@@ -60,6 +60,7 @@ def ssh_config(tmp_path):
             process.terminate()
 
 
+@pytest.mark.slow
 def test_the_ssh_form(tmp_path, ssh_config):
     ssh, scp, far = f"ssh -F {ssh_config} board", f"scp -F {ssh_config}", f"{tmp_path}/far/{{id}}"
     run = f"{sys.executable} {RUNNER} {{model_name}} {{num_inputs}} {{case_id}}/input {{case_id}}/output"

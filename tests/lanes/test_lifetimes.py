@@ -65,6 +65,7 @@ def native(tmp_path):
     return build
 
 
+@pytest.mark.slow
 def test_freed_constants_are_found_in_ten_runs_of_ten(tmp_path, native):
     model, backend = add_model(tmp_path / "add.tflite"), native(frees=True)
     for seed in range(10):

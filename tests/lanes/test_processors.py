@@ -105,6 +105,7 @@ def command(prelude, *arguments):
     )
 
 
+@pytest.mark.slow
 def test_all_paths_run_with_256_open_files(tmp_path):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))"
     backends = [f"--backend={name}" for name in ("reference", "litert", "litert-builtin", "litert-ref")]

@@ -70,6 +70,7 @@ def test_another_fault_in_the_same_kernel_is_new(tmp_path):
         assert (finding.defect and finding.defect.name, result.passed) == (name, bool(name))
 
 
+@pytest.mark.slow
 def test_a_hunt_tells_new_causes_from_listed_ones(tmp_path):
     flags = [
         "--backend",
