@@ -140,11 +140,18 @@ def expand_to_scalar() -> Example:
 
 @example(
     "openvino",
-    "Gelu",
-    case="Gelu of float32 -0.01",
-    expected="-0.00496011",
-    got="About 1e-6 off",
+    "Mul",
+    case="GELU of float32 from -0.1 to 0.1, written with Erf",
+    expected="Within a few ULP",
+    got="Up to 1e-6 off",
     processor=WITH_AVX512,
 )
 def gelu_is_coarse_near_zero() -> Example:
-    return single("Gelu", np.linspace(-0.1, 0.1, 21))
+    model = OnnxBuilder()
+    x, (root, one, half) = (
+        model.input([1, 9, 64]),
+        (np.array(value, np.float32) for value in (2**0.5, 1, 0.5)),
+    )
+    gate = model.op("Add", [model.op("Erf", [model.op("Div", [x, root])]), one])
+    model.output(model.op("Mul", [model.op("Mul", [x, gate]), half]))
+    return model, [np.linspace(-0.1, 0.1, 576).reshape(1, 9, 64)]
