@@ -31,7 +31,6 @@ class Workaround(NamedTuple):
 
     backend: str = ""
     option: str = ""  # NAME=VALUE
-    path: str = ""
     advice: str = ""
 
 
@@ -56,11 +55,10 @@ class Entry:
 
     @property
     def workaround_text(self) -> str:
-        backend, option, path, advice = self.workaround
+        backend, option, advice = self.workaround
         parts = (
             f"use the kernels of --backend {backend}" * bool(backend),
             f"--backend-option {self.backend}.{option}" * bool(option),
-            f"load it as the import path {path} does" * bool(path),
             advice,
         )
         return "; ".join(filter(None, parts))

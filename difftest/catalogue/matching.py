@@ -15,7 +15,7 @@ import numpy as np
 from ..cases.case import Case
 from ..cases.generation import case_source
 from ..errors import UnsupportedError
-from ..formats.graph import Graph, Site
+from ..formats.graph import Graph
 from ..judge.check import Counterexample
 from ..judge.violation import Violation
 from ..results import Kind
@@ -69,9 +69,7 @@ def _is_small(graph: Graph) -> bool:
 
 def _entry_for(found: Counterexample, violation: Violation) -> Entry | None:
     lane, graph = found.check.lane, found.model.graph
-    sites = [
-        Site(number, at) for number, body in enumerate(graph.subgraphs) for at in range(len(body.operators))
-    ]
+    sites = [site for site, _ in graph.operators()]
     if not _is_small(graph):
         sites = [site for site in sites if found.origin(site) == found.site] or sites[:1]
     symptoms = [Symptom(graph, site, violation, lane.layout, lane.processor) for site in sites]

@@ -148,7 +148,7 @@ class ModelCheck:
             findings=findings,
             lanes=tuple(verdicts.lanes(self._options)),
             warnings=(*self._schedule.warnings, *self._warnings, *conclusion.warnings()),
-            operators=tuple(sorted({item.name for body in self._whole.subgraphs for item in body.operators})),
+            operators=tuple(sorted({item.name for _, item in self._whole.operators()})),
             named_paths=conclusion.named_paths(),
             judge_seconds=judge_seconds,
         )

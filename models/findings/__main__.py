@@ -128,10 +128,9 @@ def rerun(item: Showing, out: Path) -> Finding:
     ).returncode:
         raise UsageError("its stand-alone script passes")
     if any(entry.workaround):
-        other, option, path, _ = entry.workaround
+        other, option, _ = entry.workaround
         settings: dict[str, Any] = item.settings | {"backends": ["reference", other or item.backend]}
         settings |= {"backend_options": dict([f"{entry.backend}.{option}".split("=")])} if option else {}
-        settings |= {"paths": path} if path else {}
         (mended,) = build.check_model(model, inputs, out=out, seed=1, **settings).models
         if mended.verdict not in ("identical", "rounding"):
             raise UsageError(f"with its workaround it is {mended.verdict}")
