@@ -12,6 +12,7 @@ from .records import from_plain, to_plain
 
 FORMAT = 1
 _LONGEST_NODE = 80  # characters of a node's name in a sentence
+LOST_COVERAGE = "coverage was lost: a model is checked less than it was in an earlier run"
 SOURCE, CONVERTED = "source", "converted"  # stand for lanes where two models are compared by layers
 
 
@@ -182,6 +183,7 @@ class Defect:
     affects: str  # the versions and processors on which it was seen
     workaround: str = ""  # a tested one
     source: str = ""  # the place in the runtime's source or documents
+    is_certain: bool = True  # False: the finding fits the entry, but nothing has shown that this is its cause
 
 
 @dataclass(frozen=True)
@@ -205,10 +207,17 @@ class Finding:
     recorded_evidence: Evidence | None = None  # in that case
     inputs: tuple[str, ...] = ()  # the type and first values of each, in the reproducer's last case
     defect: Defect | None = None
+    earlier_fingerprints: tuple[str, ...] = ()  # that earlier releases gave it, which users may have stored
+
+    @property
+    def fingerprints(self) -> tuple[str, ...]:
+        return self.fingerprint, *self.earlier_fingerprints
 
     def is_named_by(self, key: str) -> bool:
         """`key` is a fingerprint, or the name of an entry of the catalogue, in which * matches any text."""
-        return key == self.fingerprint or (self.defect is not None and fnmatchcase(self.defect.name, key))
+        if key in self.fingerprints:
+            return True
+        return self.defect is not None and self.defect.is_certain and fnmatchcase(self.defect.name, key)
 
     def marked(self, known: Mapping[str, str]) -> Finding:
         """Returns it with the user's reason for accepting it, if `known` has one."""
@@ -286,6 +295,7 @@ class ModelResult:
     judge_seconds: float = 0.0
     named_paths: dict[str, bool] = field(default_factory=dict)  # by `--paths`: whether each was compared
     operators: tuple[str, ...] = ()  # the kinds that it has
+    gaps: tuple[str, ...] = ()  # a sentence on each thing that was asked for and not checked
 
     @property
     def demands(self) -> dict[str, bool]:
@@ -457,6 +467,11 @@ class Result:
     @property
     def problems(self) -> list[str]:
         """Why the run proves less than was asked, beyond unreadable files."""
+        gaps = [f"{model.path}: {gap}" for model in self.models for gap in model.gaps]
+        is_lost = self.history and self.history.lost_coverage and not self.fail_on_lost_coverage
+        return [*gaps, *self._uncompared(), *([LOST_COVERAGE] if is_lost else [])]
+
+    def _uncompared(self) -> list[str]:
         compared = {
             backend_of(lane)
             for model in self.models

@@ -59,6 +59,7 @@ class Schedule:
         )
         self.warnings += [*recorded.warnings, *self._source.warnings]
         self.unmatched = self._source.unmatched
+        self.gaps: list[str] = []  # a sentence on each of the user's samples that is not run
 
     @property
     def mixes_signatures(self) -> bool:

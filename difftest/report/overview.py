@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ..results import Comparison, Finding, ModelResult, Result, Verdict, backend_of, worst
+from ..results import LOST_COVERAGE, Comparison, Finding, ModelResult, Result, Verdict, backend_of, worst
 from .text import count
-
-LOST_COVERAGE = "coverage was lost since the last run"
 
 
 class Standing(StrEnum):

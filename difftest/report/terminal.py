@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tabulate import tabulate
 
-from ..results import Comparison, Finding, Result, Verdict, worst
+from ..results import LOST_COVERAGE, Comparison, Finding, Result, Verdict, worst
 from .coverage import summary_lines
-from .overview import LOST_COVERAGE
 from .text import count, judged_cell, least_judged, printable
 
 PASSED, FAILED, NOT_TESTED = "[TEST PASSED]", "[TEST FAILED]", "[TEST INCOMPLETE]"

@@ -169,7 +169,8 @@ def finding_lines(finding: Finding) -> list[str]:
         more = ", ..." if len(finding.also_at) > 10 else ""
         lines.append(f"  also at {count(len(finding.also_at), 'other operator')}: {places}{more}")
     if defect := finding.defect:
-        lines.append(f"in the catalogue as {defect.name} ({defect.standing}): {defect.cause}")
+        lead = "in the catalogue as" if defect.is_certain else "may be the catalogue's"
+        lines.append(f"{lead} {defect.name} ({defect.standing}): {defect.cause}")
         lines += [f"  {label}: {text}" for label, text in defect_facts(defect)]
     lines += _outputs_lines(finding.outputs)
     if finding.log:

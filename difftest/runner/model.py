@@ -149,6 +149,7 @@ class ModelCheck:
             lanes=tuple(verdicts.lanes(self._options)),
             warnings=(*self._schedule.warnings, *self._warnings, *conclusion.warnings()),
             operators=tuple(sorted({item.name for _, item in self._whole.operators()})),
+            gaps=tuple(self._schedule.gaps),
             named_paths=conclusion.named_paths(),
             judge_seconds=judge_seconds,
         )
