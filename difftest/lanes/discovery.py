@@ -21,6 +21,7 @@ from ..specs import Spec
 from . import emulation, environments
 from .command import TARGET_PREFIX
 from .command_file import read_commands
+from .script_modules import own_modules
 from .worker import describe, import_backend
 
 ENTRY_POINTS = "difftest.backends"
@@ -75,6 +76,8 @@ class BackendSpec:
     cpu: str = ""  # an emulated one
     python: str = sys.executable
     file: str = ""  # the absolute path of a script or of a command backend
+    # The files of the modules that a script imports from its own folder: absolute paths, by relative ones.
+    modules: Mapping[str, str] = field(default_factory=dict)
     environment: str | None = None  # a version, or the path of an environment
     options: Mapping[str, str] = field(default_factory=dict)
     is_golden: bool = False  # `--exact` names it
@@ -346,4 +349,5 @@ def _from_file(spec: Spec, scratch: Path) -> BackendSpec:
         raise UsageError(f"{spec}: not a usable script backend: {facts}")
     # A file has no version number, so its content stands for one.
     version = hashlib.sha256(path.read_bytes()).hexdigest()[:8]
-    return _spec(path.stem, target, facts | {"version": version, "file": str(path), "python": python})
+    facts |= {"version": version, "file": str(path), "python": python}
+    return _spec(path.stem, target, facts | {"modules": own_modules(path) if kind == "script" else {}})

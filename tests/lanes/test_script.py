@@ -4,6 +4,7 @@ import numpy as np
 
 import difftest
 from difftest.formats.tflite.builder import ModelBuilder
+from difftest.lanes.discovery import resolve
 from difftest.processes.logs import excerpt, plain_lines
 from tests.scripts import WEIGHTS, add_model, notes_of, write_script
 
@@ -77,3 +78,31 @@ def test_the_users_own_case_is_shown_beside_the_simpler_one(tmp_path):
 def test_an_excerpt_keeps_the_cause_without_colours():
     lines = plain_lines("starting\n\x1b[31mFATAL: no arena\x1b[0m\n" + "frame\n" * 50)
     assert excerpt(lines, 2) == ["FATAL: no arena", "...", "frame", "frame"]
+
+
+def test_a_script_lists_the_modules_that_it_imports_from_its_own_folder(tmp_path):
+    body = """
+    import first
+
+    def load(path):
+        import importlib, loose.used
+        sys.path.insert(0, str(Path(__file__).parent / "vendor" / "python"))
+        import vendored
+        return importlib.import_module("lazy").load(path, "private")
+    """
+    own = {
+        "first.py": "def later():\n    from package.inner import x\n    import npu",
+        "lazy.py": "not python (",
+        "loose/used.py": "from . import sibling",
+        "loose/sibling.py": "",
+        "package/__init__.py": "",
+        "package/inner.py": "import native",
+        "native.cpython-312-x86_64-linux-gnu.so": "",
+        "vendor/python/vendored.py": "",
+    }
+    others = dict.fromkeys(["private.py", "loose/unused.py", "package/weights.bin", "other/first.py"], "")
+    for name, text in (own | others).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (backend,) = resolve([str(write_script(tmp_path, "npu", body))], tmp_path)
+    assert backend.modules == {name: str(tmp_path / name) for name in own}
