@@ -6,7 +6,6 @@ import contextlib
 import resource
 import shutil
 import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -16,6 +15,7 @@ from ..atomic import locked
 from ..deadline import Deadline
 from ..errors import UsageError
 from .discovery import BackendSpec
+from .folder_marks import is_ours, mark_as_ours
 from .lane import Lane
 
 T = TypeVar("T")
@@ -28,16 +28,17 @@ _WANTED_FILES, _OWN_FILES, _FILES_PER_WORKER = 8192, 48, 14  # a worker takes th
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Yields a temporary folder, locked so that a later run can tell when a killed one has left it."""
-    for other in Path(tempfile.gettempdir()).glob(_PREFIX + "*"):
-        with contextlib.suppress(OSError, UsageError):
-            is_new = time.time() - other.stat().st_mtime < 10  # and so perhaps not locked yet
-            if not is_new and not other.is_symlink():
-                with locked(other / _LOCK, _refuse_to_wait):
-                    shutil.rmtree(other)
+    """Yields a temporary folder, and first removes those that killed runs have left.
+
+    Its mark proves that difftest made it, and its lock that the run is still alive.
+    """
+    for other in filter(is_ours, Path(tempfile.gettempdir()).glob(_PREFIX + "*")):
+        with contextlib.suppress(OSError, UsageError), locked(other / _LOCK, _refuse_to_wait):
+            shutil.rmtree(other)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
     try:
         with locked(folder / _LOCK):
+            mark_as_ours(folder)  # only once it is locked, or another run could take it for abandoned
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)

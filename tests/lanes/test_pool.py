@@ -1,5 +1,8 @@
 import os
+import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 
@@ -12,16 +15,33 @@ from difftest.lanes.pool import Pool, scratch_folder
 from tests.scripts import WEIGHTS, add_model, notes_of, write_script
 
 
-def test_a_killed_runs_folder_is_removed_and_a_live_runs_is_not(tmp_path, monkeypatch):
+def test_only_the_folder_of_a_killed_run_is_removed(tmp_path, monkeypatch):
+    def left_by_a_killed_run():
+        code = "import os; from difftest.lanes.pool import scratch_folder as new\n"
+        code += "with new() as folder: print(folder, flush=True); os._exit(9)"
+        environment = os.environ | {"TMPDIR": str(tmp_path)}
+        ended = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+        return Path(ended.stdout.strip())
+
+    def listing():
+        return {path: path.lstat().st_mtime_ns for path in tmp_path.rglob("*")}
+
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    original = left_by_a_killed_run()
+    renamed = original.rename(tmp_path / "difftest-run-renamed")
+    shutil.copytree(renamed, original)
+    for name, file in (("notes", "notes.txt"), ("locked", ".lock")):
+        (tmp_path / f"difftest-run-{name}").mkdir()
+        (tmp_path / f"difftest-run-{name}/{file}").write_text("mine")
+    for folder in tmp_path.iterdir():
+        os.utime(folder, (0, 0))
+    users = listing()
     with scratch_folder() as live:
-        abandoned = live.with_name(live.name + "x")
-        (abandoned / "lane").mkdir(parents=True)
-        for folder in (live, abandoned):
-            os.utime(folder, (0, 0))
+        abandoned = left_by_a_killed_run()
+        assert abandoned.parent == tmp_path and abandoned.exists()
         with scratch_folder():
             assert live.exists() and not abandoned.exists()
-    assert os.listdir(tmp_path) == []
+    assert listing() == users
 
 
 def test_workers_that_start_together_end_apart(tmp_path):
