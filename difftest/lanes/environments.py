@@ -22,6 +22,7 @@ from ..atomic import PARTIAL_PREFIX, locked, require_writable, write_file
 from ..errors import UsageError
 from ..processes.child import without_our_packages
 from ..specs import VERSION
+from .folder_marks import is_ours, mark_as_ours
 
 HOME_VARIABLE = "DIFFTEST_ENVIRONMENTS"
 FORMAT = 1
@@ -83,7 +84,7 @@ def installing() -> Iterator[None]:
     require_writable(home(), home())
     home().mkdir(parents=True, exist_ok=True)
     with locked(home() / ".lock", lambda: print("waiting for another install to end", file=sys.stderr)):
-        for abandoned in home().glob(PARTIAL_PREFIX + "*"):
+        for abandoned in filter(is_ours, home().glob(PARTIAL_PREFIX + "*")):
             shutil.rmtree(abandoned, ignore_errors=True)
         yield
 
@@ -124,7 +125,9 @@ def vulkan_variables() -> dict[str, str]:
 
 
 def _partial_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=home(), ignore_cleanup_errors=True)
+    folder = tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=home(), ignore_cleanup_errors=True)
+    mark_as_ours(Path(folder.name))
+    return folder
 
 
 def install(

@@ -12,6 +12,7 @@ import pytest
 
 import difftest
 from difftest.lanes.discovery import resolve
+from difftest.lanes.folder_marks import mark_as_ours
 from difftest.reproducer.replay import replay
 from difftest.specs import Spec
 from tests.scripts import add_model, write_script
@@ -121,6 +122,7 @@ def toy(tmp_path, monkeypatch):
 
 def test_a_failed_install_leaves_nothing(toy, home):
     (home / ".partial-of-a-killed-install").mkdir(parents=True)
+    mark_as_ours(home / ".partial-of-a-killed-install")
     failed = command("backends", "install", "toy==0.5")
     assert failed.returncode == 2 and "no libtoy" in failed.stderr and os.listdir(home) == [".lock"]
 
