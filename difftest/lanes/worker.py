@@ -24,6 +24,7 @@ from ..processes import wire
 from ..processes.wire import FailureKind
 from .backend import Backend, Refusal, Session, Source
 from .command import TARGET_PREFIX, Fatal, command_backend
+from .file_log import log_files
 from .processor import describe_cpu
 from .shared_paths import with_shared_paths
 
@@ -117,6 +118,7 @@ class _Worker:
 
         Importing the runtime now keeps that out of the first load's timeout, and a failure for it.
         """
+        log_files(is_built_in=target.startswith("difftest_interpreters."))
         try:
             self._backend = import_backend(target)
         except (Exception, SystemExit) as error:
