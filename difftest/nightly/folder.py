@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
+import json
 import re
 import shutil
 from collections.abc import Iterable
@@ -19,18 +19,16 @@ JSON_REPORT = "report.json"
 PAGES = {"html": "index.html", "markdown": "summary.md", "junit": "junit.xml"}
 
 
-def file_hash(path: str | Path) -> str:
-    """Returns a file's SHA-256 in hex, or "" if the file cannot be read."""
-    try:
-        with open(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return ""
-
-
 def shard_reports(out: Path) -> list[Path]:
     paths = sorted((out / SHARDS).glob("*.json"))
     return [path for path in paths if re.fullmatch(r"\d+-of-\d+", path.stem)]
+
+
+def remove_shard_report(path: Path) -> None:
+    """Deletes the file only if it is the report of the shard that its name gives."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        if json.loads(path.read_bytes())["history"]["provenance"]["shard"] == path.stem.replace("-of-", "/"):
+            path.unlink()
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from ..atomic import write_file, writing_folder
 from ..errors import UsageError
 from ..reproducer.folder import MANIFEST
 from ..results import Finding, ModelResult, Provenance, Result, Status, Subject, Verdict
-from ..runner.out_folder import moved_to, reserved
+from ..runner.out_folder import file_hash, moved_to, reserved
 from .checkpoint import now
 from .conclusion import Conclusion, conclude
-from .folder import JSON_REPORT, SHARDS, SavedCase, file_hash, shard_reports
+from .folder import JSON_REPORT, SHARDS, SavedCase, shard_reports
 from .history import HistoryFile, load_history
 from .shards import Shard
 from .suite import suite_of

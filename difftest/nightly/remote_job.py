@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import os
 import re
 from collections.abc import Iterator
@@ -14,14 +13,15 @@ from typing import Any
 from ..atomic import write_file, writing_folder
 from ..cases.recorded_search import recorded_files
 from ..cases.store import remembered_folder
-from ..errors import ModelError, UsageError
+from ..errors import UsageError
 from ..formats.bundles import bundle_of
-from ..formats.model import hash_of, open_model
+from ..formats.model import hash_of
+from ..lanes.script_modules import own_modules
 from ..options import Options
 from ..records import from_plain
 from ..results import ModelResult
-from ..runner.against import other_model_path
 from ..runner.job import Job
+from .dependencies import model_files
 
 Files = dict[str, bytes]
 
@@ -45,16 +45,6 @@ class Reply:
     remembered: Files = field(default_factory=dict)
 
 
-def companions(model: str, options: Options) -> list[Path]:
-    """Returns the files that a check reads besides the model."""
-    files = [*recorded_files(model, options.data), *([Path(options.ptd)] if options.ptd else [])]
-    twins = [other_model_path(str(options.against), model)] if options.against else []
-    for path in (Path(model), *twins):
-        with contextlib.suppress(ModelError):  # the check itself will report the error
-            files += open_model(path, None if path in twins else options.ptd).files
-    return list(dict.fromkeys([*files, *twins]))
-
-
 class Packer:
     """Packs jobs. It reads each script once, so an edit during the run cannot give jobs different code."""
 
@@ -68,8 +58,10 @@ class Packer:
         file = bundle_of(Path(model)) or Path(model)
         files = {str(file): _content(file)}
         remembered = remembered_folder(Path(job.options.out), hash_of(job.path, job.options.ptd))
-        for path in (*companions(job.path, job.options), *remembered.glob("*.npz")):
-            if path.exists():  # the remote check reports a missing file, as a local one would
+        # The remote check reports a missing file, as a local one would.
+        read = (*recorded_files(job.path, job.options.data), *model_files(job.path, job.options))
+        for path in (*read, *remembered.glob("*.npz")):
+            if path.exists() and os.path.abspath(path) not in files:
                 files[os.path.abspath(path)] = _content(path)
         scripts: Files = {}
         for script in (spec.backend for spec in (*options.backends, options.exact) if spec and spec.is_file):
@@ -93,7 +85,7 @@ def script_files(script: Path) -> Files:
     """
     neighbours = [path for path in script.parent.iterdir() if not path.name.startswith(".")]
     files: Files = {}
-    pending = [script]
+    pending = [script, *map(Path, own_modules(script).values())]
     while pending:
         path = pending.pop()
         if str(path) in files or not path.is_file():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from ..atomic import write_file
 from ..formats.search import find_models
 from ..hunt.run import CASES, TIMEOUT, HuntConfig, run_hunt
 from ..hunt.state import MODELS, file_name
+from ..lanes.file_log import FileLog
 from ..lanes.pool import scratch_folder
 from ..options import OPTIONS, Options, Scope
 from ..records import to_plain
@@ -22,9 +23,10 @@ from ..runner.job import Job, Observer
 from ..runner.out_folder import reserved
 from ..runner.parallel import check_jobs
 from ..runner.run import Plan, plan_check
-from .checkpoint import Checkpoint, conditions_of
+from .checkpoint import Checkpoint
 from .conclusion import Conclusion, conclude
-from .folder import shard_reports
+from .dependencies import conditions_of, model_files, unknown_dependency
+from .folder import remove_shard_report, shard_reports
 from .history import load_history
 from .shards import Shard, suite_digest
 from .suite import HuntStep, Suite
@@ -55,8 +57,7 @@ def run_nightly(
             # reports from another shard count must not be merged with this run
             for path in shard_reports(out):
                 if not shard or not path.stem.endswith(f"-of-{shard.count}"):
-                    with contextlib.suppress(OSError):
-                        path.unlink()
+                    remove_shard_report(path)
         return conclusion
 
 
@@ -73,6 +74,7 @@ def _check(
         found |= dict.fromkeys(hunted, "")
         labels |= {path: f"{FOLDER}/{Path(path).name}" for path in hunted}
     with scratch_folder() as scratch:
+        log = FileLog(scratch)
         plan = plan_check(
             found,
             suite.options,
@@ -85,19 +87,17 @@ def _check(
             plan = _narrowed(plan, {path for path in found if labels[path] in share})
         checkpoint.begin()
         results = plan.begin(observer)
-        conditions = {job.path: conditions_of(job) for job in plan.jobs}
-        for path in conditions:
-            if saved := checkpoint.recall(labels[path], conditions[path], path):
-                results[path] = saved
-                observer.finished(saved)
+        conditions = _reusable(plan.jobs, scheduler, checkpoint, observer)
+        results |= _recalled(conditions, labels, checkpoint, observer)
         jobs = [job for job in plan.jobs if job.path not in results]
-        if resumed := len(plan.jobs) - len(jobs):
-            observer.warned(
-                f"resuming the run of {checkpoint.started}, with {count(resumed, 'saved result')}"
-            )
+        checked = (job for job in plan.jobs if job.path in conditions)
+        models = {os.path.realpath(file) for job in checked for file in model_files(job.path, job.options)}
         with contextlib.closing(_checks(jobs, scheduler, scratch, observer)) as checks:
             for job, result in checks:
-                checkpoint.save(labels[job.path], conditions[job.path], result)
+                # A file that was edited during the check may have been read in either state.
+                if job.path in conditions and conditions[job.path] == conditions_of(job):
+                    checkpoint.depend_on(log.news(), models)
+                    checkpoint.save(labels[job.path], conditions[job.path], result)
                 results[job.path] = result
                 observer.finished(result)
     subjects = {path: Subject(labels[path], os.path.abspath(path)) for path in plan.paths}
@@ -109,6 +109,33 @@ def _check(
         checkpoint.started,
         time.monotonic() - began,
     )
+
+
+def _reusable(
+    jobs: Sequence[Job], scheduler: str | None, checkpoint: Checkpoint, observer: Observer
+) -> dict[str, str]:
+    """Returns the conditions of each job whose result can be reused, by path. Says why others cannot."""
+    on_cluster = "what a cluster's workers have installed is not known" if scheduler else ""
+    obstacles = {job.path: on_cluster or unknown_dependency(job) for job in jobs}
+    if checkpoint.is_resumed:
+        for reason in dict.fromkeys(filter(None, (checkpoint.objection, *obstacles.values()))):
+            observer.warned(f"models of the run of {checkpoint.started} are checked again: {reason}")
+    return {job.path: conditions_of(job) for job in jobs if not obstacles[job.path]}
+
+
+def _recalled(
+    conditions: Mapping[str, str], labels: Mapping[str, str], checkpoint: Checkpoint, observer: Observer
+) -> dict[str, ModelResult]:
+    results = {}
+    for path in conditions:
+        if saved := checkpoint.recall(labels[path], conditions[path], path):
+            results[path] = saved
+            observer.finished(saved)
+    if results:
+        observer.warned(
+            f"resuming the run of {checkpoint.started}, with {count(len(results), 'saved result')}"
+        )
+    return results
 
 
 def _narrowed(plan: Plan, paths: set[str]) -> Plan:

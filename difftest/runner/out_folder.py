@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
+import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ..atomic import locked, require_writable, write_file
+from ..lanes.file_log import stamp_of
 from ..records import from_plain, to_plain
 from ..results import Finding
 
@@ -21,6 +24,21 @@ FORMAT = 1
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()[:20]
+
+
+def file_hash(path: str | Path) -> str:
+    """Returns a regular file's SHA-256 in hex, or "" if there is none that can be read."""
+    stamp = stamp_of(path)
+    return stamp and _hash(os.path.abspath(path), stamp)
+
+
+@lru_cache(maxsize=2**16)
+def _hash(path: str, _stamp: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return ""
 
 
 def store(path: Path, record: object) -> None:
