@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import shutil
+import tempfile
 import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,18 +18,20 @@ from ..formats.files import write_model
 from ..formats.graph import Graph
 from ..formats.table import WRITABLE
 from ..judge.lane_pairs import takes
+from ..lanes.backend_files import backend_files
 from ..lanes.discovery import EXPECTED, REFERENCE, BackendSpec, registered_backend
 from ..lanes.pool import Pool, scratch_folder
 from ..options import DEFAULT_PATHS, Options
 from ..results import Coverage, Finding, Hunt, ModelResult, Result, Verdict, backend_of, worst
 from ..runner.job import Job, Observer
-from ..runner.out_folder import digest, reserved
+from ..runner.out_folder import digest, file_hash, reserved
 from ..runner.parallel import check_guarded, check_jobs
 from ..runner.run import backends_for, fresh_seed
-from ..versions import versions_of
+from ..versions import code_digest, versions_of
 from .generation import check_operators
+from .resuming import Replay, bring_remembered, replayed, settle
 from .shrinking import smaller_model
-from .state import BackendState, State, as_of_now, keep, key_of, load_state, still_failing
+from .state import BackendState, State, as_of_now, keep, keep_finding, key_of, listed_cause, load_state
 from .steering import Attempt, Steering
 
 CASES = 20  # default number of cases for each model
@@ -94,14 +97,25 @@ class _Hunter:
         conditions = digest(
             [backend.version, dict(backend.options), options.values, paths, standard, *golden]
         )
-        state = self._state.backends.get(backend.name)
-        if state is None or state.conditions != conditions:
-            state = BackendState(conditions, kept=still_failing(state, options) if state else {})
+        files = digest(
+            sorted(file_hash(file) for item in (backend, *self._golden) for file in backend_files(item))
+        )
+        state = self._state.backends.get(backend.name, BackendState(conditions))
+        if state.conditions != conditions or state.files not in ("", files):
+            found = {key: result for key, result in state.kept.items() if result.findings}
+            state = BackendState(conditions, kept=found, seeds=state.seeds, code=state.code)
+        state.files = files
         self._state.backends[backend.name] = state
         return state
 
     def hunt(self) -> None:
         self._observer.started(self._seed, 0)
+        for name, backend in self._backends.items():
+            state = self._steerings[name].state
+            for key in list(state.kept):
+                self._revisit(backend, key, may_be_renamed=state.code != code_digest())
+            state.code = code_digest()
+        self._began = time.monotonic()
         cores = self._options.job_count
         with contextlib.closing(check_jobs(self._jobs(), cores, cores, self._pool.scratch)) as checks:
             for job, result in checks:
@@ -109,6 +123,26 @@ class _Hunter:
                 shutil.rmtree(Path(job.path).parent)
                 if time.monotonic() > self._saved + _SAVING_SECONDS:
                     self.save()
+
+    def _revisit(self, backend: BackendSpec, key: str, may_be_renamed: bool) -> None:
+        """Tests what an earlier hunt has kept, so that the report holds nothing that is no longer so."""
+        state = self._steerings[backend.name].state
+        saved = as_of_now(state.kept[key], self._options)
+        if saved.findings:
+            replay = replayed(saved, (backend, *self._golden), self._options)
+            if replay is Replay.FAILS and not may_be_renamed:
+                return
+        else:
+            del state.kept[key]
+        with tempfile.TemporaryDirectory(dir=self._pool.scratch) as folder:
+            job = self._job_for(Path(saved.path), backend, Path(folder), state.seeds.get(key, self._seed))
+            bring_remembered(saved, self._out, job)
+            result = _without_idle_reference(check_guarded(job, self._pool), backend)
+            if saved.findings:
+                settle(state, key, replay, job, result, self._out)
+            is_open = bool(saved.findings) and key in state.kept
+            if result.sha256 and not is_open:
+                self._keep_news(job, None, result, _verdict_on(backend, result))
 
     def save(self) -> None:
         self._state.seconds += time.monotonic() - self._saved
@@ -136,16 +170,18 @@ class _Hunter:
         folder = self._pool.scratch / f"model-{name}"
         folder.mkdir()
         write_model(graph, folder / f"generated.{graph.format}")
+        return self._job_for(folder / f"generated.{graph.format}", backend, folder, seed)
+
+    def _job_for(self, model: Path, backend: BackendSpec, folder: Path, seed: int) -> Job:
         cases = CASES if self._options.cases is None else self._options.cases
         options = replace(self._options, backends=[backend.name], cases=cases, out=folder / "out")
         backends = (*([] if backend.name == REFERENCE else [self._reference]), *self._golden, backend)
-        return Job(str(folder / f"generated.{graph.format}"), options, backends, seed)
+        return Job(str(model), options, backends, seed)
 
     def _learn(self, job: Job, attempt: Attempt, result: ModelResult) -> None:
         backend = job.backends[-1]
         steering, result = self._steerings[backend.name], _without_idle_reference(result, backend)
-        verdict = worst(item.verdict for item in result.comparisons_of(backend.name))
-        verdict = Verdict.ERROR if result.verdict is Verdict.ERROR else verdict
+        verdict = _verdict_on(backend, result)
         is_guess = backend.formats == WRITABLE and not self._config.formats
         never_loaded = all(lane.load_seconds is None for lane in result.lanes if lane.backend == backend.name)
         if is_guess and never_loaded and result.findings and not steering.has_taken(attempt.format):
@@ -155,11 +191,20 @@ class _Hunter:
         self._state.invalid += not any(
             lane.backend == REFERENCE and lane.run_seconds for lane in result.lanes
         )
-        kept = steering.state.kept
         for finding in result.findings:
-            key = key_of(finding)
-            if key not in kept:
-                kept[key] = self._keep_smallest(job, attempt, result, finding)
+            for key in _under_earlier_names(steering.state, finding):
+                self._revisit(backend, key, may_be_renamed=True)
+        self._keep_news(job, attempt, result, verdict)
+
+    def _keep_news(self, job: Job, attempt: Attempt | None, result: ModelResult, verdict: Verdict) -> None:
+        """Keeps each finding or outcome that is the first of its kind. `attempt` lets the model be shrunk."""
+        backend = job.backends[-1]
+        state = self._steerings[backend.name].state
+        kept = state.kept
+        for finding in result.findings:
+            if (key := key_of(finding)) not in kept:
+                found = self._smallest(job, attempt, result, finding) if attempt else (job, result, finding)
+                keep_finding(state, *found, self._out)
                 self.save()
                 self._observer.finished(kept[key])
         outcome = "passing" if verdict in (Verdict.IDENTICAL, Verdict.ROUNDING) else verdict.value
@@ -168,9 +213,9 @@ class _Hunter:
             if outcome != "passing":
                 self._observer.finished(kept[outcome])
 
-    def _keep_smallest(
+    def _smallest(
         self, job: Job, attempt: Attempt, result: ModelResult, finding: Finding
-    ) -> ModelResult:
+    ) -> tuple[Job, ModelResult, Finding]:
         backend, fingerprint = job.backends[-1], finding.fingerprint
         until = time.monotonic() + _SHRINKING_SECONDS
         if self._shrunk:  # the first finding is shrunk even when the time is up
@@ -179,17 +224,14 @@ class _Hunter:
         values = self._options.values
         if (
             not finding.known
-            and not finding.defect
+            and not listed_cause(finding)
             and (graph := smaller_model(attempt, finding, backend, self._pool, job.seed, values, until))
         ):
-            retry = self._job(graph, backend, fingerprint, job.seed)
+            retry = self._job(graph, backend, f"{Path(job.path).parent.name}-{fingerprint}", job.seed)
             again = _without_idle_reference(check_guarded(retry, self._pool), backend)
             for same in (item for item in again.findings if key_of(item) == key_of(finding)):
                 job, result, finding = retry, again, same
-        subject = finding.operator.name.rpartition("::")[2] if finding.operator else finding.kind.value
-        label = f"{backend.name}-{subject.lower()}-{fingerprint[:8]}"
-        label += f"-{finding.defect.name.partition('-')[2]}" if finding.defect else ""
-        return keep(result, finding, label, Path(job.options.out), self._out)
+        return job, result, finding
 
     def result(self) -> Result:
         states = {name: steering.state for name, steering in self._steerings.items()}
@@ -217,6 +259,23 @@ def _formats_of(backend: BackendSpec, wanted: Sequence[str], golden: Sequence[Ba
     if not formats:
         raise UsageError(f"no model can be made for {backend.name}, which takes {', '.join(backend.formats)}")
     return formats
+
+
+def _under_earlier_names(state: BackendState, finding: Finding) -> list[str]:
+    """Returns the keys of the kept findings that a seemingly new one may be, under an earlier fingerprint."""
+    if key_of(finding) in state.kept:
+        return []
+    return [
+        key
+        for key, result in state.kept.items()
+        if any(item.fingerprint in finding.earlier_fingerprints for item in result.findings)
+    ]
+
+
+def _verdict_on(backend: BackendSpec, result: ModelResult) -> Verdict:
+    if result.verdict is Verdict.ERROR:
+        return Verdict.ERROR
+    return worst(item.verdict for item in result.comparisons_of(backend.name))
 
 
 def _without_idle_reference(result: ModelResult, backend: BackendSpec) -> ModelResult:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shutil
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,8 +14,8 @@ from ..cases.store import remembered_folder
 from ..errors import UsageError
 from ..options import Options
 from ..records import stored_as
-from ..reproducer.replay import replay
 from ..results import Finding, ModelResult
+from ..runner.job import Job
 from ..runner.out_folder import fetch, moved_to, store
 
 FILE = "hunt.json"
@@ -47,9 +48,23 @@ class BackendState:
     # Keyed by `key_of`. The first model with each other outcome that the report must show is kept under
     # that outcome's name.
     kept: dict[str, ModelResult] = field(default_factory=dict)
+    seeds: dict[str, int] = field(default_factory=dict)  # of the cases that showed each kept finding
+    files: str = ""  # a digest of the backend's modules, programs and libraries, if it was recorded
+    code: str = ""  # a digest of the difftest that gave the kept findings their fingerprints
 
     def __post_init__(self) -> None:
         self.options, self.verdicts = Counter(self.options), Counter(self.verdicts)
+
+    def forget(self, key: str, heirs: Sequence[str]) -> None:
+        """Drops a kept finding. In the coverage, the fingerprints `heirs` take the place of its own."""
+        old = self.kept.pop(key).findings[0].fingerprint
+        self.seeds.pop(key, None)
+        is_shared = any(item.fingerprint == old for result in self.kept.values() for item in result.findings)
+        for record in (*self.generators.values(), *self.operators.values()):
+            if old in record.findings:
+                others = [item for item in record.findings if item != old or is_shared]
+                record.findings = tuple(dict.fromkeys([*others, *heirs]))
+                record.is_fatal &= bool(record.findings)
 
 
 @dataclass
@@ -73,13 +88,31 @@ def load_state(out: Path) -> State:
         raise UsageError(f"{out / FILE}: {cause}; restore it, or move it away to start anew") from None
 
 
+def listed_cause(finding: Finding) -> str:
+    """Returns the name of its cause in the catalogue, or "" if it is new or only may be listed."""
+    return finding.defect.name if finding.defect and finding.defect.is_certain else ""
+
+
 def key_of(finding: Finding) -> str:
     """One kernel may have a known fault and a new one, under one fingerprint."""
-    return finding.fingerprint + (f" {finding.defect.name}" if finding.defect else "")
+    return f"{finding.fingerprint} {listed_cause(finding)}".strip()
 
 
 def file_name(label: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", label).lstrip(".-")
+
+
+def keep_finding(
+    state: BackendState, job: Job, result: ModelResult, finding: Finding, out: Path, name: str = ""
+) -> None:
+    """Keeps a finding with its model. Without `name`, its files are named after it."""
+    if not name:
+        subject = finding.operator.name.rpartition("::")[2] if finding.operator else finding.kind.value
+        name = f"{job.backends[-1].name}-{subject.lower()}-{finding.fingerprint[:8]}"
+        if cause := listed_cause(finding):
+            name += f"-{cause.partition('-')[2]}"
+    state.kept[key_of(finding)] = keep(result, finding, name, Path(job.options.out), out)
+    state.seeds[key_of(finding)] = job.seed
 
 
 def keep(
@@ -109,20 +142,3 @@ def as_of_now(result: ModelResult, options: Options) -> ModelResult:
     out = Path(options.out)
     findings = (moved_to(out, finding).marked(options.known) for finding in result.findings)
     return replace(result, path=str(out / MODELS / Path(result.path).name), findings=tuple(findings))
-
-
-def still_failing(state: BackendState, options: Options) -> dict[str, ModelResult]:
-    """Returns the kept results whose findings still reproduce, for use after the backend has changed.
-
-    A finding whose reproducer cannot be replayed does not count as fixed.
-    """
-    kept = {}
-    for key, result in state.kept.items():
-        for finding in as_of_now(result, options).findings:
-            try:
-                if replay(Path(finding.repro)).now is None:
-                    continue
-            except UsageError:
-                pass
-            kept[key] = result
-    return kept

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import shutil
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..errors import DifftestError, UsageError
 from ..formats.model import hash_of
-from ..judge.tolerance import Tolerance
 from ..lanes.discovery import EXPECTED, BackendSpec, resolve
 from ..lanes.pool import Pool, scratch_folder
 from ..options import OPTIONS, Options
 from ..reproducer.folder import LaneRef, Manifest, load_manifest
 from ..reproducer.replay import replay
 from ..results import CONVERTED, Finding, Kind, ModelResult, Status, Subject, Verdict, backend_of
-from ..runner.job import Job, limits_for
+from ..runner.current_settings import with_current_settings
+from ..runner.job import Job
 from ..runner.out_folder import moved_to
 from ..runner.parallel import check_guarded
 from ..specs import Spec
@@ -91,7 +92,7 @@ def _rerun(
     )
     _require_versions(backends, model)
     precision = next(lane.precision for lane in model.lanes if lane.name == lanes[0])
-    today = _as_of_today(manifest, options, subject, (folder / manifest.model).stat().st_size, precision)
+    today = with_current_settings(manifest, folder, options, partial(_located, subject), precision)
     if now := replay(folder, manifest=today).now:
         return now
 
@@ -167,29 +168,11 @@ def _spec_of(name: str, subject: Subject, saved: str) -> str:
     return saved if subject.backends.get(name, name) == name else subject.backends[name]
 
 
-def _as_of_today(
-    manifest: Manifest, options: Options, subject: Subject, model_bytes: int, reported: str
-) -> Manifest:
-    """Returns the manifest with this run's backends, bounds and limits.
-
-    With the saved ones, a finding that the new settings resolve would keep failing for ever.
-    """
-
-    def located(lane: LaneRef) -> LaneRef:
-        if lane.name not in subject.backends:
-            return lane
-        settings = subject.backend_options.get(lane.name, {})
-        return replace(lane, backend=_spec_of(lane.name, subject, lane.backend), options=settings)
-
-    limits = limits_for(options, model_bytes)
-    return replace(
-        manifest,
-        lane=located(manifest.lane),
-        other=manifest.other and located(manifest.other),
-        tolerance=Tolerance.of(options, manifest.lane.name, reported),
-        timeout=limits.seconds,
-        memory_bytes=limits.memory_bytes,
-    )
+def _located(subject: Subject, lane: LaneRef) -> LaneRef:
+    if lane.name not in subject.backends:
+        return lane
+    settings = subject.backend_options.get(lane.name, {})
+    return replace(lane, backend=_spec_of(lane.name, subject, lane.backend), options=settings)
 
 
 def _ran_remembered(result: ModelResult, name: str) -> bool:

@@ -1,5 +1,7 @@
 import json
+import shutil
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -8,10 +10,11 @@ import pytest
 from difftest.cli.main import main
 from difftest.formats.files import model_bytes, read_model
 from difftest.hunt.generation import generate
-from difftest.hunt.state import BackendState
+from difftest.hunt.state import BackendState, key_of
 from difftest.hunt.steering import Steering
 from difftest.ops.choices import replaying, steering
-from difftest.results import Result, Verdict
+from difftest.results import Defect, Finding, Kind, Result, Verdict
+from tests.nightly.nights import rename_findings
 from tests.scripts import write_script
 
 FAULTY_MUL = """
@@ -54,6 +57,52 @@ def test_a_fault_is_found_once_kept_small_and_then_known_or_fixed(tmp_path):
 
     status, mended = hunt(write_script(tmp_path, "npu", 'FORMATS = ("tflite",)'), "--ops", "mul")
     assert status == 0 and not any(model.findings for model in mended.models)
+
+
+def test_a_resumed_hunt_notices_a_fix_and_a_refusal_that_no_version_shows(tmp_path):
+    body = """
+    FORMATS = ("tflite",)
+
+    def load(path):
+        offset, run = np.float32(Path(__file__).with_name("offset").read_text()), litert(path)
+        return lambda inputs: [y + offset if y.dtype == "f4" else y for y in run(inputs)]
+    """
+    script, offset = write_script(tmp_path, "npu", body), tmp_path / "offset"
+    offset.write_text("1")
+    status, first = hunt(script, "--ops", "NEG", "--cases", "2")
+    assert status == 1 and first.hunt.coverage[0].findings
+    offset.write_text("0")
+    status, fixed = hunt(script, "--ops", "NEG", "--cases", "2")
+    assert status == 0 and not any(cell.findings for cell in fixed.hunt.coverage)
+    assert sum(cell.ran + cell.refused for cell in fixed.hunt.coverage) == 2
+    offset.write_text("no number")
+    status, refusing = hunt(script, "--ops", "NEG", "--cases", "2")
+    assert (status, refusing.models) == (2, ())
+
+
+@pytest.mark.slow
+def test_a_finding_goes_on_under_its_new_fingerprint_and_without_its_reproducer(tmp_path, monkeypatch):
+    script = write_script(tmp_path, "npu", FAULTY_MUL)
+    (before,) = hunt(script, "--ops", "MUL")[1].models
+    old, new = before.findings[0].fingerprint, "0123456789ab"
+    shutil.rmtree("out/remembered")
+    shutil.rmtree(before.findings[0].repro)
+    (restored,) = (model for model in hunt(script, "--ops", "MUL")[1].models if model.findings)
+    assert restored.path == before.path and main(["replay", restored.findings[0].repro]) == 1
+
+    rename_findings(monkeypatch, lambda finding: [new])
+    monkeypatch.setattr("difftest.hunt.run.code_digest", lambda: "the next release")
+    status, result = hunt(script, "--ops", "MUL", "--known", old)
+    (after,) = (model for model in result.models if model.findings)
+    assert (status, after.path, after.findings[0].fingerprint) == (0, before.path, new)
+    assert {item for cell in result.hunt.coverage for item in cell.findings} == {new}
+
+
+def test_a_cause_that_only_may_be_in_the_catalogue_is_a_new_one():
+    plain = Finding(Kind.WRONG_VALUE, "npu:copy", None, "it is wrong", "0123456789ab")
+    listed = replace(plain, defect=Defect("npu-add", "", "defect", ""))
+    guessed = replace(plain, defect=replace(listed.defect, is_certain=False))
+    assert key_of(guessed) == key_of(plain) != key_of(listed)
 
 
 def test_a_backend_that_refuses_everything_is_no_pass(tmp_path):

@@ -2,9 +2,11 @@
 
 import json
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 from difftest.cli.main import main
+from difftest.runner import parallel
 
 _SCRIPT = """\
 import os, time
@@ -30,6 +32,22 @@ def load_no_copy(path):
 def write_backend(wrong="False", prelude="pass", name="mine"):
     """Computes what `add_model` does. Its no-copy lane errs where `wrong` holds of the input x."""
     Path(f"{name}.py").write_text(_SCRIPT.format(wrong=wrong, prelude=prelude))
+
+
+def rename_findings(monkeypatch, names):
+    """Stands for a later release, which gives a finding the new fingerprints `names(finding)`."""
+    check = parallel._check_model
+
+    def renaming(job, *arguments):
+        result = check(job, *arguments)
+        findings = (
+            replace(item, fingerprint=name, earlier_fingerprints=item.fingerprints).marked(job.options.known)
+            for item in result.findings
+            for name in names(item)
+        )
+        return replace(result, findings=tuple(findings))
+
+    monkeypatch.setattr(parallel, "_check_model", renaming)
 
 
 class Commands:
