@@ -377,6 +377,7 @@ class Subject:
     options: dict[str, Any] = field(
         default_factory=dict
     )  # all the keywords of `check` for this model, but backends
+    accepts_lost_coverage: bool = False  # later runs are held to what this one has checked
 
 
 @dataclass(frozen=True)
