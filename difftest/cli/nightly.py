@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,8 +23,13 @@ def _run_count(text: str) -> int:
     return int(text)
 
 
-def add_keep_runs_flag(parser: argparse.ArgumentParser) -> None:
+def add_history_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--keep-runs", metavar="N", type=_run_count, help="how many runs the history keeps")
+    parser.add_argument(
+        "--accept-lost-coverage",
+        action="store_true",
+        help="hold later runs to what this one checks, even if that is less than before",
+    )
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--suite", metavar="FILE", type=Path, help="a TOML suite, in place of --model")
     parser.add_argument("--shard", metavar="I/N", help="check the I-th of N shares; `difftest report` merges")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="check the models on this Dask cluster")
-    add_keep_runs_flag(parser)
+    add_history_flags(parser)
     add_flags(parser)
     add_report_flags(parser)
 
@@ -51,6 +57,8 @@ def execute(arguments: argparse.Namespace) -> int:
     shard = None if arguments.shard is None else Shard.parse(arguments.shard)
     given = given_options(vars(arguments))
     suite = load_suite(arguments.suite, given) if arguments.suite else suite_of(arguments.model, given)
+    if arguments.accept_lost_coverage:
+        suite = replace(suite, accept_lost_coverage=True)
     options, out = suite.options, Path(suite.options.out)
     inputs = [*suite.patterns, *options.files, str(out / HISTORY)]
     reports = requested_reports(arguments, [*inputs, str(arguments.suite or out)], out)

@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from ..report.files import add_report_flags, requested_reports
-from .nightly import add_keep_runs_flag, finish
+from .nightly import add_history_flags, finish
 from .streams import complain
 
 
@@ -19,20 +19,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a folder of `difftest nightly`, or a JSON report",
     )
     parser.add_argument("--out", metavar="DIR", help="write the reports there, and advance its history")
-    add_keep_runs_flag(parser)
+    add_history_flags(parser)
     add_report_flags(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from ..errors import UsageError
     from ..nightly.folder import HISTORY
     from ..nightly.merge import merge_reports, report_files
     from ..report.text import model_lines
 
     out = None if arguments.out is None else Path(arguments.out).expanduser().absolute()
+    if arguments.accept_lost_coverage and not out:
+        raise UsageError("--accept-lost-coverage needs --out, the folder whose history is to record it")
     home = out or Path.cwd()
     reports = requested_reports(arguments, map(str, [*report_files(arguments.inputs), home / HISTORY]), home)
     conclusion = merge_reports(
-        arguments.inputs, out, arguments.keep_runs, lambda message: complain(f"warning: {message}")
+        arguments.inputs,
+        out,
+        arguments.keep_runs,
+        lambda message: complain(f"warning: {message}"),
+        arguments.accept_lost_coverage,
     )
     print(f"seed {conclusion.result.seed}")
     for model in conclusion.result.models:

@@ -29,6 +29,16 @@ class Reach:
     standing: str
     judged: int = 0  # operators
     processor: str = ""
+    unjudged: int | None = None  # None: an older release wrote this, and counted more operators as judged
+
+
+@dataclass(frozen=True)
+class Target:
+    """An earlier run's reach, which later runs are held to until they match it or the user accepts less."""
+
+    reach: Reach
+    model_hash: str
+    is_lost: bool = False  # False if only a finding has ended the judging early
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,8 @@ class ModelRecord:
     lanes: dict[str, Sighting]  # for each lane, the last run in which it was compared
     runs_absent: int = 0
     backends: dict[str, Reach] = field(default_factory=dict)
+    targets: dict[str, Target] = field(default_factory=dict)  # of the backends that fell short in this run
+    lost_verdict: str = ""  # its verdict before it became unreadable, while that loss is not accepted
 
 
 @dataclass(frozen=True)

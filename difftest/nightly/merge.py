@@ -13,15 +13,16 @@ from pathlib import Path
 from ..atomic import write_file, writing_folder
 from ..errors import UsageError
 from ..reproducer.folder import MANIFEST
-from ..results import Finding, ModelResult, Provenance, Result, Status, Subject, Verdict
+from ..results import Finding, History, ModelResult, Provenance, Result, Status, Subject, Verdict
 from ..runner.out_folder import file_hash, moved_to, reserved
 from .checkpoint import now
 from .conclusion import Conclusion, conclude
 from .folder import JSON_REPORT, SHARDS, SavedCase, shard_reports
 from .history import HistoryFile, load_history
+from .reach import worst_first
 from .shards import Shard
 from .suite import suite_of
-from .tracking import Run
+from .tracking import Run, summary_of
 
 _OF_THE_MACHINE = ("python", "platform")
 
@@ -83,14 +84,18 @@ def _of_plain_report(file: Path, result: Result) -> Provenance:
 
 
 def merge_reports(
-    inputs: Sequence[Path], out: Path | None, keep_runs: int | None, warn: Callable[[str], None]
+    inputs: Sequence[Path],
+    out: Path | None,
+    keep_runs: int | None,
+    warn: Callable[[str], None],
+    accepts_lost_coverage: bool = False,
 ) -> Conclusion:
     """Merges reports into one run. Without `out`, no history is updated and reproducers are not moved."""
     if out is None:
         parts = read_parts(inputs)
         if len(parts) == 1 and not parts[0].shard:
             return Conclusion(replace(parts[0].result, models=tuple(_models(parts[0], None))))
-        return Conclusion(_merged(parts, _gaps(parts, ()), None).result)
+        return Conclusion(_with_losses(_merged(parts, _gaps(parts, ()), None), parts))
     with reserved(out, warn):
         parts = read_parts(inputs)
         stale = _stale(parts, load_history(out))
@@ -99,7 +104,19 @@ def merge_reports(
                 raise UsageError(f"{part.file}: it is already in the history of {out}, with another run")
         parts = [part for part in parts if part not in stale]
         gaps = _gaps(parts, [part.shard for part in stale])
-        return conclude(out, _merged(parts, gaps, out), keep_runs, is_whole=not gaps)
+        run = _merged(parts, gaps, out)
+        return conclude(out, run.accepting() if accepts_lost_coverage else run, keep_runs, is_whole=not gaps)
+
+
+def _with_losses(run: Run, parts: Sequence[Part]) -> Result:
+    """Returns a merged result that no history has seen, with the coverage that its parts have lost."""
+    if not run.losses:
+        return run.result
+    histories = [part.result.history for part in parts if part.result.history]
+    findings = tuple(item for history in histories for item in history.findings)
+    runs = (*histories[0].runs[:-1], summary_of(run, run.result.models, findings))
+    history = History(runs, findings, provenance=run.provenance, lost_coverage=worst_first(run.losses))
+    return replace(run.result, history=history)
 
 
 def _run_ids(parts: Sequence[Part]) -> tuple[str, ...]:
@@ -173,6 +190,7 @@ def _merged(parts: Sequence[Part], gaps: Sequence[ModelResult], out: Path | None
             for item in history.findings
             if item.status is Status.FIXED and item.model in subjects
         ),
+        tuple(loss for history in histories for loss in history.lost_coverage),
     )
 
 

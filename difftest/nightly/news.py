@@ -14,6 +14,8 @@ def _change_text(change: Change) -> str:
 
 def news_lines(history: History) -> list[str]:
     lines = [f"lost coverage: {_change_text(change)}" for change in history.lost_coverage]
+    if lines:
+        lines.append("  it is reported until it is back, or a run is given --accept-lost-coverage")
     for item in history.findings:
         finding = item.finding
         lines.append(f"{item.status}{' (known)' * bool(finding.known)}: {item.model}: {finding.summary}")

@@ -2,59 +2,97 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from ..report.overview import Standing, row_of
 from ..results import Change, ModelResult, Verdict, backend_of
-from .history import ModelRecord, Reach
+from .history import ModelRecord, Reach, Target
 
 _COMPARED = "compared"  # all that the first release's history tells
-_LOSSES = (Standing.ERROR, "not run", Standing.UNSUPPORTED, Standing.UNDECIDED)  # worst first
+_NOT_RUN = Reach("not run")
+_UNCOMPARED = (Standing.ERROR, _NOT_RUN.standing, Standing.UNSUPPORTED)
+_LOSSES = (*_UNCOMPARED, Standing.UNDECIDED)  # worst first
+_AT_FAULT = (Standing.CRASH, Standing.MISMATCH, Standing.KNOWN)
+
+
+@dataclass(frozen=True)
+class Review:
+    """How a model's coverage compares with that of earlier runs."""
+
+    record: ModelRecord  # with what the next run is held to
+    losses: tuple[Change, ...] = ()
+    changes: tuple[Change, ...] = ()  # the others, since the model's last run
+
+    def accepted(self) -> Review:
+        targets = {name: target for name, target in self.record.targets.items() if not target.is_lost}
+        record = replace(self.record, targets={} if self.record.lost_verdict else targets, lost_verdict="")
+        return Review(record, (), (*self.losses, *self.changes))
 
 
 def reach_of(model: ModelResult) -> dict[str, Reach]:
-    return {
-        backend: Reach(
-            cell.standing.value,
-            max((item.operators_judged for item in model.comparisons_of(backend)), default=0),
-            next((lane.processor for lane in model.lanes if lane.backend == backend and lane.processor), ""),
+    found = {}
+    for backend, cell in row_of(model).cells.items():
+        comparisons = model.comparisons_of(backend)
+        judged = max((item.operators_judged for item in comparisons), default=0)
+        total = max((item.operators_total for item in comparisons), default=0)
+        processor = next(
+            (lane.processor for lane in model.lanes if lane.backend == backend and lane.processor), ""
         )
-        for backend, cell in row_of(model).cells.items()
-    }
+        found[backend] = Reach(cell.standing.value, judged, processor, total - judged)
+    return found
 
 
-def _earlier(record: ModelRecord, last_run: str) -> dict[str, Reach]:
+def review(before: ModelRecord, after: ModelRecord, last_run: str) -> Review:
+    """Holds a model's new record to its last one, and to the losses that were still open in that."""
+    last = _last_reach(before, last_run)
+    targets = {backend: Target(item, before.model_hash) for backend, item in last.items()} | before.targets
+    if after.verdict is Verdict.ERROR:
+        lost = before.lost_verdict if before.verdict is Verdict.ERROR else before.verdict.value
+        if not lost:
+            return Review(after)
+        loss = Change(after.path, lost, after.verdict.value)
+        return Review(replace(after, targets=targets, lost_verdict=lost), (loss,))
+    losses, changes, open_targets = [], [], {}
+    for backend, target in targets.items():
+        subject = f"{after.path} on {backend}"
+        old, new = last.get(backend, _NOT_RUN), after.backends.get(backend, _NOT_RUN)
+        is_same_file = target.model_hash == after.model_hash
+        if shortfall := _shortfall(target, new, is_same_file):
+            losses.append(Change(subject, *shortfall))
+            open_targets[backend] = replace(target, is_lost=True)
+            continue
+        if old.standing not in (new.standing, _COMPARED):
+            changes.append(Change(subject, old.standing, new.standing))
+        if new.standing in _AT_FAULT and is_same_file and new.judged < target.reach.judged:
+            open_targets[backend] = replace(target, is_lost=False)
+    return Review(replace(after, targets=open_targets), tuple(losses), tuple(changes))
+
+
+def _last_reach(record: ModelRecord, last_run: str) -> dict[str, Reach]:
     compared = (lane for lane, seen in record.lanes.items() if seen.started == last_run)
     return record.backends or dict.fromkeys(map(backend_of, compared), Reach(_COMPARED))
 
 
-def differences(
-    path: str, before: ModelRecord, after: ModelRecord, last_run: str
-) -> Iterator[tuple[bool, Change]]:
-    """Yields each change, and whether it is a loss of coverage."""
-    if after.verdict is Verdict.ERROR:
-        if before.verdict is not Verdict.ERROR:
-            yield True, Change(path, before.verdict.value, after.verdict.value)
-        return
-    for backend, old in _earlier(before, last_run).items():
-        new, subject = after.backends.get(backend, Reach("not run")), f"{path} on {backend}"
-        if new.standing in _LOSSES and old.standing not in _LOSSES[: max(3, _LOSSES.index(new.standing) + 1)]:
-            if old.standing != _COMPARED or new.standing != Standing.UNDECIDED:
-                yield True, Change(subject, old.standing, new.standing)
-        elif old.standing not in (new.standing, _COMPARED):
-            yield False, Change(subject, old.standing, new.standing)
-        # A finding ends the judging early, and another file may have fewer operators.
-        is_alike = before.model_hash == after.model_hash and new.standing in (
-            Standing.IDENTICAL,
-            Standing.ROUNDING,
-            old.standing,
-        )
-        if (
-            is_alike
-            and new.judged < old.judged
-            and new.standing not in (Standing.CRASH, Standing.MISMATCH, Standing.KNOWN)
-        ):
-            yield True, Change(subject, f"{old.judged} operators judged", str(new.judged))
+def _shortfall(target: Target, new: Reach, is_same_file: bool) -> tuple[str, str] | None:
+    """Returns what was checked then and what is now, if that is less."""
+    old = target.reach
+    if old.standing in _UNCOMPARED:
+        return None
+    if new.standing in _UNCOMPARED:
+        return old.standing, new.standing
+    if old.unjudged is None:  # its count and its verdict followed other rules
+        return None
+    if new.standing == Standing.UNDECIDED != old.standing:
+        return old.standing, new.standing
+    if new.standing in _AT_FAULT and not target.is_lost:  # a finding ends the judging early
+        return None
+    if is_same_file and new.judged < old.judged:
+        return f"{old.judged} operators judged", str(new.judged)
+    # Another file may have fewer operators, but replacing the file must not hide a loss that is open.
+    if not is_same_file and target.is_lost and (new.unjudged or 0) > old.unjudged:
+        return f"{old.unjudged} operators not judged", str(new.unjudged)
+    return None
 
 
 def processors(records: Iterable[ModelRecord]) -> dict[str, str]:

@@ -49,6 +49,8 @@ def run_nightly(
         load_history(out)  # refuse a damaged history now, rather than after a long run
         checkpoint = Checkpoint(out, shard.stem if shard else "whole", suite.options.seed)
         run = _check(suite, shard, scheduler, checkpoint, observer)
+        if suite.accept_lost_coverage:
+            run = run.accepting()
         if shard:
             stack.enter_context(reserved(out, observer.warned))
         conclusion = conclude(out, run, keep_runs or suite.keep_runs, is_whole=shard is None)

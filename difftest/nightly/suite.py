@@ -22,8 +22,8 @@ from ..toml_file import Key, TomlFile
 FORMAT = 1
 DEFAULT_KEEP_RUNS = 30
 
-_COVERAGE = "fail_on_lost_coverage"
-_SUITE_KEYS = ("format", "models", "keep_runs", _COVERAGE, "override", "hunt", *OPTIONS)
+_SWITCHES = ("fail_on_lost_coverage", "accept_lost_coverage")
+_SUITE_KEYS = ("format", "models", "keep_runs", *_SWITCHES, "override", "hunt", *OPTIONS)
 _OVERRIDE_KEYS = ("models", *(name for name, option in OPTIONS.items() if option.scope > Scope.RUN))
 _OF_ONE_MODEL = ("models", *(name for name, option in OPTIONS.items() if option.scope is Scope.ONE_MODEL))
 _HUNT_KEYS = ("time", "ops", "formats", *(name for name in _OVERRIDE_KEYS if name not in _OF_ONE_MODEL))
@@ -55,6 +55,7 @@ class Suite:
     given: Mapping[str, Any] = field(default_factory=dict)  # settings from the command line
     hunt: HuntStep | None = None
     fail_on_lost_coverage: bool = False
+    accept_lost_coverage: bool = False
 
     def options_of_hunt(self, step: HuntStep, defaults: Mapping[str, Any]) -> Options:
         """Returns the hunt's options. The suite's own `cases` and `timeout` do not apply to a hunt."""
@@ -113,8 +114,10 @@ class _Reader:
             raise self._file.error(
                 ("keep_runs",), f"keep_runs must be a whole number from 1 up, not {keep_runs!r}"
             )
-        if not isinstance(fails := content.get(_COVERAGE, False), bool):
-            raise self._file.error((_COVERAGE,), f"{_COVERAGE} must be true or false, not {fails!r}")
+        switches = {name: content.get(name, False) for name in _SWITCHES}
+        for name, value in switches.items():
+            if not isinstance(value, bool):
+                raise self._file.error((name,), f"{name} must be true or false, not {value!r}")
         options = _options(settings, given)
         overrides = self._overrides(content.get("override", []), patterns, Path(options.out))
         names = texts(content.get("models", []))
@@ -125,7 +128,16 @@ class _Reader:
                 os.path.relpath(item) if Path(item).is_relative_to(anchor) else item for item in patterns
             )
         return Suite(
-            patterns, options, keep_runs, self._folder, anchor, settings, overrides, dict(given), hunt, fails
+            patterns,
+            options,
+            keep_runs,
+            self._folder,
+            anchor,
+            settings,
+            overrides,
+            dict(given),
+            hunt,
+            **switches,
         )
 
     def _hunt(self, table: Any) -> HuntStep:

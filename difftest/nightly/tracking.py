@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from ..results import (
     Result,
     RunSummary,
     Status,
+    Subject,
     TrackedFinding,
     worst,
 )
@@ -37,12 +38,30 @@ class Run:
     seconds: float
     # Findings whose saved cases passed when a shard reran them, as (label, fingerprint, last seen).
     confirmed: frozenset[tuple[str, str, str]] = field(default_factory=frozenset)
+    losses: tuple[Change, ...] = ()  # of coverage, that shards have found against their own histories
+
+    def accepting(self) -> Run:
+        """Returns the run with its lost coverage accepted."""
+        subjects = self.provenance.subjects
+        accepted = {path: replace(subject, accepts_lost_coverage=True) for path, subject in subjects.items()}
+        return replace(self, provenance=replace(self.provenance, subjects=accepted))
 
 
 def track(out: Path, state: HistoryState, run: Run, keep_runs: int) -> tuple[Result, HistoryState]:
     """Returns the run's result with its history attached, and the new state. Writes nothing to `out`."""
     labels = {path: subject.label for path, subject in run.provenance.subjects.items()}
     return _Tracker(out, state.relabelled(labels), run).track(keep_runs)
+
+
+def summary_of(run: Run, models: Sequence[ModelResult], findings: Iterable[TrackedFinding]) -> RunSummary:
+    return RunSummary(
+        run.started,
+        run.result.seed,
+        dict(Counter(model.verdict.value for model in models)),
+        dict(Counter(item.status.value for item in findings)),
+        run.seconds,
+        dict(Counter(model.verdict.value for model in models if model.verdict.failed and not model.failed)),
+    )
 
 
 def _changes(before: Mapping[str, str], after: Mapping[str, str]) -> tuple[Change, ...]:
@@ -87,22 +106,14 @@ class _Tracker:
         self._open: list[OpenFinding] = []
         self._tracked: list[TrackedFinding] = []
         self._cases: list[SavedCase] = []
+        self._reviews: list[reach.Review] = []
 
     def track(self, keep_runs: int) -> tuple[Result, HistoryState]:
         run, state = self._run, self._state
         models = tuple(map(self._enter_model, run.result.models))
         if not run.provenance.shard:
             self._enter_absent(keep_runs)
-        summary = RunSummary(
-            run.started,
-            run.result.seed,
-            dict(Counter(model.verdict.value for model in models)),
-            dict(Counter(item.status.value for item in self._tracked)),
-            run.seconds,
-            dict(
-                Counter(model.verdict.value for model in models if model.verdict.failed and not model.failed)
-            ),
-        )
+        summary = summary_of(run, models, self._tracked)
         record = RunRecord(run.provenance.run_ids, summary, self._versions_key, tuple(self._cases))
         runs = (*state.runs, record)[-keep_runs:]
         history = History(
@@ -137,14 +148,24 @@ class _Tracker:
             else:
                 self._enter(item, outcome.status, model.path, model.sha256, outcome.note)
         sighting = Sighting(run.started, model.sha256, self._versions_key)
-        self._records[label] = ModelRecord(
+        entered = ModelRecord(
             model.path,
             model.verdict,
             model.sha256 or (record.model_hash if record else ""),
             good | dict.fromkeys(sorted(_compared_lanes(model)), sighting),
             backends=reach.reach_of(model),
         )
+        self._reviews.append(self._review(record, entered, subject))
+        self._records[label] = self._reviews[-1].record
         return model
+
+    def _review(self, before: ModelRecord | None, after: ModelRecord, subject: Subject) -> reach.Review:
+        if before and self._state.runs:
+            review = reach.review(before, after, self._state.runs[-1].summary.started)
+        else:  # this history does not know the model, but a shard's may have
+            own = (item for item in self._run.losses if f"{item.subject} on ".startswith(f"{after.path} on "))
+            review = reach.Review(after, tuple(own))
+        return review.accepted() if subject.accepts_lost_coverage else review
 
     def _enter_seen(self, item: OpenFinding, finding: Finding, status: Status, model: ModelResult) -> Finding:
         finding = replace(finding, status=status.value, repro=finding.repro or item.finding.repro)
@@ -176,6 +197,11 @@ class _Tracker:
 
     def _with_changes(self, history: History) -> History:
         state = self._state
+        history = replace(
+            history,
+            lost_coverage=reach.worst_first(item for review in self._reviews for item in review.losses),
+            changed_standings=reach.worst_first(item for review in self._reviews for item in review.changes),
+        )
         if not state.runs:
             return history
         paths = {subject.label: path for path, subject in self._run.provenance.subjects.items()}
@@ -188,19 +214,9 @@ class _Tracker:
             }
 
         both = present(state.models), present(self._records)
-        before, after = both
-        last_run = state.runs[-1].summary.started
-        found = [
-            item
-            for path in after
-            if path in before
-            for item in reach.differences(path, before[path], after[path], last_run)
-        ]
         processors = _changes(*(reach.processors(side.values()) for side in both))
         return replace(
             history,
-            lost_coverage=reach.worst_first(change for is_loss, change in found if is_loss),
-            changed_standings=reach.worst_first(change for is_loss, change in found if not is_loss),
             changed_verdicts=reach.worst_first(
                 _changes(*({path: m.verdict.value for path, m in side.items()} for side in both))
             ),

@@ -62,9 +62,11 @@ def test_what_was_not_rerun_is_never_fixed(run, faulty):
         return report()["history"]["findings"][0]["note"]
 
     write_backend(name="other")
-    assert run.nightly(backend="other.py") == 0 and "mine:no-copy was not part" in note()
+    assert run.nightly(backend="other.py") == 2 and "lost coverage: models/add.tflite on mine" in run.out
+    assert run.nightly("--accept-lost-coverage", backend="other.py") == 0
+    assert "mine:no-copy was not part" in note()
     write_backend(prelude="raise ValueError('no')")
-    assert run.nightly() == 2 and "not compared" in note()
+    assert run.nightly("--accept-lost-coverage") == 2 and "not compared" in note()
     write_backend()
     assert run.nightly(model="gone.tflite") == 2 and "model was not part" in note()
     shutil.rmtree("out/remembered")
