@@ -213,6 +213,11 @@ class Finding:
     def fingerprints(self) -> tuple[str, ...]:
         return self.fingerprint, *self.earlier_fingerprints
 
+    @property
+    def listed_cause(self) -> str:
+        """The name of its cause in the catalogue, or "" if that is new or only may be listed."""
+        return self.defect.name if self.defect and self.defect.is_certain else ""
+
     def is_named_by(self, key: str) -> bool:
         """`key` is a fingerprint, or the name of an entry of the catalogue, in which * matches any text."""
         if key in self.fingerprints:

@@ -31,7 +31,7 @@ from ..versions import code_digest, versions_of
 from .generation import check_operators
 from .resuming import Replay, bring_remembered, replayed, settle
 from .shrinking import smaller_model
-from .state import BackendState, State, as_of_now, keep, keep_finding, key_of, listed_cause, load_state
+from .state import BackendState, State, as_of_now, keep, keep_finding, key_of, load_state
 from .steering import Attempt, Steering
 
 CASES = 20  # default number of cases for each model
@@ -224,7 +224,7 @@ class _Hunter:
         values = self._options.values
         if (
             not finding.known
-            and not listed_cause(finding)
+            and not finding.listed_cause
             and (graph := smaller_model(attempt, finding, backend, self._pool, job.seed, values, until))
         ):
             retry = self._job(graph, backend, f"{Path(job.path).parent.name}-{fingerprint}", job.seed)

@@ -88,14 +88,9 @@ def load_state(out: Path) -> State:
         raise UsageError(f"{out / FILE}: {cause}; restore it, or move it away to start anew") from None
 
 
-def listed_cause(finding: Finding) -> str:
-    """Returns the name of its cause in the catalogue, or "" if it is new or only may be listed."""
-    return finding.defect.name if finding.defect and finding.defect.is_certain else ""
-
-
 def key_of(finding: Finding) -> str:
     """One kernel may have a known fault and a new one, under one fingerprint."""
-    return f"{finding.fingerprint} {listed_cause(finding)}".strip()
+    return f"{finding.fingerprint} {finding.listed_cause}".strip()
 
 
 def file_name(label: str) -> str:
@@ -109,7 +104,7 @@ def keep_finding(
     if not name:
         subject = finding.operator.name.rpartition("::")[2] if finding.operator else finding.kind.value
         name = f"{job.backends[-1].name}-{subject.lower()}-{finding.fingerprint[:8]}"
-        if cause := listed_cause(finding):
+        if cause := finding.listed_cause:
             name += f"-{cause.partition('-')[2]}"
     state.kept[key_of(finding)] = keep(result, finding, name, Path(job.options.out), out)
     state.seeds[key_of(finding)] = job.seed

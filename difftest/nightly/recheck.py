@@ -94,7 +94,10 @@ def _rerun(
     precision = next(lane.precision for lane in model.lanes if lane.name == lanes[0])
     today = with_current_settings(manifest, folder, options, partial(_located, subject), precision)
     if now := replay(folder, manifest=today).now:
-        return now
+        # The reproducer may have been saved under an earlier fingerprint.
+        return replace(
+            now, fingerprint=finding.fingerprint, earlier_fingerprints=finding.earlier_fingerprints
+        )
 
     for lane in lanes:
         _require_lane(model, lane)
@@ -109,7 +112,7 @@ def _rerun(
     with Pool(scratch, 1) as pool:
         whole = check_guarded(Job(subject.file, options, backends, 0), pool)
     for seen in whole.findings:
-        if seen.fingerprint == finding.fingerprint:
+        if finding.fingerprint in seen.fingerprints:
             return seen
     for lane in lanes:
         if not _ran_remembered(whole, lane):

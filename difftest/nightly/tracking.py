@@ -69,6 +69,18 @@ def _changes(before: Mapping[str, str], after: Mapping[str, str]) -> tuple[Chang
     return tuple(change for change in pairs if change.before != change.after)
 
 
+def _forerunners(finding: Finding, earlier: Mapping[str, OpenFinding]) -> list[OpenFinding]:
+    """Returns the open findings that are this one, under its own fingerprint or an earlier release's.
+
+    A release may split a finding and leave one half the old fingerprint. Once the history holds both halves,
+    the old fingerprint no longer stands for the other half.
+    """
+    own = earlier.get(finding.fingerprint)
+    settled = own.finding.earlier_fingerprints if own else ()
+    names = [finding.fingerprint, *(name for name in finding.earlier_fingerprints if name not in settled)]
+    return [earlier[name] for name in names if name in earlier]
+
+
 def _with_finding(model: ModelResult, finding: Finding) -> ModelResult:
     verdict = finding.kind.verdict
     comparison = Comparison(
@@ -129,10 +141,15 @@ class _Tracker:
         subject = run.provenance.subjects[model.path]
         label, record = subject.label, self._state.models.get(subject.label)
         earlier = {item.finding.fingerprint: item for item in self._unsettled.pop(label, ())}
+        unseen = dict(earlier)
         good = record.lanes if record else {}
         findings = []
         for finding in model.findings:
-            item, case = earlier.pop(finding.fingerprint, None), SavedCase.of(finding, model.sha256)
+            forerunners = _forerunners(finding, earlier)
+            for forerunner in forerunners:
+                unseen.pop(forerunner.finding.fingerprint, None)
+            item = min(forerunners, key=lambda item: item.first_seen, default=None)
+            case = SavedCase.of(finding, model.sha256)
             status = Status.PERSISTING if item else Status.NEW
             item = item or OpenFinding(label, finding, case, run.started, "", good.get(finding.first_lane))
             # A shard may report a finding because its old case still fails. Keep that case for rechecks.
@@ -140,13 +157,14 @@ class _Tracker:
                 item = replace(item, case=case)
             findings.append(self._enter_seen(item, finding, status, model))
         model = replace(model, findings=tuple(findings))
-        for item in earlier.values():
+        for item in unseen.values():
             is_confirmed = (*item.key, item.last_seen) in run.confirmed
             outcome = Recheck(Status.FIXED) if is_confirmed else recheck(self._out, item, model, subject)
-            if outcome.finding:
-                model = _with_finding(model, self._enter_seen(item, outcome.finding, outcome.status, model))
-            else:
+            if not outcome.finding:
                 self._enter(item, outcome.status, model.path, model.sha256, outcome.note)
+            # Under today's fingerprint it may turn out to be a finding that is entered already.
+            elif all(seen.fingerprint != outcome.finding.fingerprint for seen in model.findings):
+                model = _with_finding(model, self._enter_seen(item, outcome.finding, outcome.status, model))
         sighting = Sighting(run.started, model.sha256, self._versions_key)
         entered = ModelRecord(
             model.path,

@@ -95,7 +95,7 @@ def _entries(result: Result, rows: Sequence[overview.Row]) -> list[_Entry]:
     ]
     found.sort(
         key=lambda item: (
-            bool(result.hunt and item[2].defect),
+            bool(result.hunt and item[2].listed_cause),
             bool(item[2].known),
             not (item[3] and item[3].status is Status.NEW),
         )

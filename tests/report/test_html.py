@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from difftest.cli.main import main
 from difftest.report import charts, html
-from difftest.results import OperatorMargin, OperatorRef, RunSummary
+from difftest.results import Defect, Hunt, OperatorMargin, OperatorRef, RunSummary
 from tests.report.samples import FINDING, model, run
 from tests.scripts import add_model, write_script
 
@@ -76,3 +76,13 @@ def test_the_main_command_writes_every_report(tmp_path):
     page = (site / "html").read_text()
     assert page.count("<script>") == 1 and "&lt;script&gt;.tflite" in page
     assert (site / unquote(re.search('href="([^"]*README.md)"', page)[1])).is_file()
+
+
+def test_a_hunts_page_lists_a_cause_that_only_may_be_in_the_catalogue_as_new():
+    def page(is_certain):
+        finding = replace(FINDING, defect=Defect("npu-cos", "why", "defect", "1.2", is_certain=is_certain))
+        return html.render(run(replace(model("mismatch"), findings=(finding,)), hunt=Hunt(1.0, 1, 0)))
+
+    assert "Causes in the catalogue" in page(True) and "may be npu-cos" not in page(True)
+    assert "New causes" in page(False) and "may be npu-cos" in page(False)
+    assert "In the catalogue" not in page(False)
