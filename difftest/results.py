@@ -383,6 +383,7 @@ class Subject:
         default_factory=dict
     )  # all the keywords of `check` for this model, but backends
     accepts_lost_coverage: bool = False  # later runs are held to what this one has checked
+    publishes_data: bool = False  # `--public` may hold its samples and weights
 
 
 @dataclass(frozen=True)

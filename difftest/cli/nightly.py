@@ -23,12 +23,24 @@ def _run_count(text: str) -> int:
     return int(text)
 
 
+def _folder(text: str) -> Path:
+    if not text:  # as from an unset shell variable
+        raise argparse.ArgumentTypeError("must name a folder")
+    return Path(text).expanduser()
+
+
 def add_history_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--keep-runs", metavar="N", type=_run_count, help="how many runs the history keeps")
     parser.add_argument(
         "--accept-lost-coverage",
         action="store_true",
         help="hold later runs to what this one checks, even if that is less than before",
+    )
+    parser.add_argument(
+        "--public",
+        metavar="DIR",
+        type=_folder,
+        help="also write the reports and the history there, without samples or weights, and print none",
     )
 
 
@@ -45,10 +57,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from ..errors import UsageError
     from ..nightly.folder import HISTORY
+    from ..nightly.public_folder import require_usable
     from ..nightly.run import run_nightly
     from ..nightly.shards import Shard
     from ..nightly.suite import load_suite, suite_of
-    from .progress import Progress
+    from .progress import Progress, PublicProgress
 
     if bool(arguments.model) == bool(arguments.suite):
         raise UsageError("give either --model or --suite (see `difftest nightly --help`)")
@@ -62,14 +75,17 @@ def execute(arguments: argparse.Namespace) -> int:
     options, out = suite.options, Path(suite.options.out)
     inputs = [*suite.patterns, *options.files, str(out / HISTORY)]
     reports = requested_reports(arguments, [*inputs, str(arguments.suite or out)], out)
-    with Progress(options.cases) as progress:
-        conclusion = run_nightly(suite, progress, shard, arguments.scheduler, arguments.keep_runs)
-    return finish(conclusion, reports)
+    if public := arguments.public:
+        require_usable(public, out)
+    with (PublicProgress if public and not suite.publish_data else Progress)(options.cases) as progress:
+        conclusion = run_nightly(suite, progress, shard, arguments.scheduler, arguments.keep_runs, public)
+    return finish(conclusion, reports, is_public=bool(public))
 
 
-def finish(conclusion: Conclusion, reports: Mapping[str, Path]) -> int:
+def finish(conclusion: Conclusion, reports: Mapping[str, Path], is_public: bool = False) -> int:
     """Ends as the main command does, with the news ahead of the summary."""
     from ..nightly.news import news_lines
+    from ..report.redaction import public_result
     from ..report.terminal import summary
 
     result = conclusion.result
@@ -78,10 +94,11 @@ def finish(conclusion: Conclusion, reports: Mapping[str, Path]) -> int:
         if result.passed:
             raise failure
         complain(str(failure))
+    shown = public_result(result) if is_public else result
     if streams_are_apart():
-        for problem in result.problems:
+        for problem in shown.problems:
             complain(problem)
-    if result.history:
-        print("", *news_lines(result.history), sep="\n")
-    print(f"\n{summary(result)}")
+    if shown.history:
+        print("", *news_lines(shown.history), sep="\n")
+    print(f"\n{summary(shown)}")
     return result.exit_status

@@ -6,6 +6,7 @@ import sys
 from typing import Any, Self
 
 from ..options import DEFAULT_CASES
+from ..report.redaction import public_model
 from ..report.text import model_lines, printable
 from ..results import ModelResult, Result, Verdict
 from ..runner.job import Observer
@@ -59,3 +60,10 @@ class Progress(Observer):
         if self._bar is not None and not self._by_case:
             self._bar.update()
             self._bar.refresh()
+
+
+class PublicProgress(Progress):
+    """Prints no value of a tensor, for a log that anyone may read."""
+
+    def finished(self, result: ModelResult) -> None:
+        super().finished(public_model(result))

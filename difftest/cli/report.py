@@ -27,11 +27,17 @@ def execute(arguments: argparse.Namespace) -> int:
     from ..errors import UsageError
     from ..nightly.folder import HISTORY
     from ..nightly.merge import merge_reports, report_files
+    from ..nightly.public_folder import require_usable
+    from ..report.redaction import public_result
     from ..report.text import model_lines
 
     out = None if arguments.out is None else Path(arguments.out).expanduser().absolute()
     if arguments.accept_lost_coverage and not out:
         raise UsageError("--accept-lost-coverage needs --out, the folder whose history is to record it")
+    if public := arguments.public:
+        if not out:
+            raise UsageError("--public needs --out, the folder that it is a public copy of")
+        require_usable(public, out)
     home = out or Path.cwd()
     reports = requested_reports(arguments, map(str, [*report_files(arguments.inputs), home / HISTORY]), home)
     conclusion = merge_reports(
@@ -40,8 +46,9 @@ def execute(arguments: argparse.Namespace) -> int:
         arguments.keep_runs,
         lambda message: complain(f"warning: {message}"),
         arguments.accept_lost_coverage,
+        public,
     )
     print(f"seed {conclusion.result.seed}")
-    for model in conclusion.result.models:
+    for model in (public_result(conclusion.result) if public else conclusion.result).models:
         print("\n".join(model_lines(model)))
-    return finish(conclusion, reports)
+    return finish(conclusion, reports, is_public=bool(public))

@@ -13,6 +13,7 @@ from ..results import Result
 from ..runner.out_folder import store
 from .folder import HISTORY, JSON_REPORT, PAGES, SHARDS, prune
 from .history import HistoryFile, load_history
+from .public_folder import publish
 from .shards import Shard
 from .tracking import Run, track
 
@@ -23,8 +24,10 @@ class Conclusion:
     failure: UsageError | None = None  # set if a file could not be written; the history is then unchanged
 
 
-def conclude(out: Path, run: Run, keep_runs: int | None, is_whole: bool) -> Conclusion:
-    """Writes a run's reports and, only if the run is whole, updates the history.
+def conclude(
+    out: Path, run: Run, keep_runs: int | None, is_whole: bool, public: Path | None = None
+) -> Conclusion:
+    """Writes a run's reports and, only if the run is whole, updates the history. `public` gets a public copy.
 
     The caller must hold the folder's lock.
     """
@@ -37,8 +40,11 @@ def conclude(out: Path, run: Run, keep_runs: int | None, is_whole: bool) -> Conc
         _write_json(out, result, run.provenance.shard)
         if failure := write_reports(result, {name: out / file for name, file in PAGES.items()}):
             raise failure
+        history = HistoryFile(after, before, keep_runs) if is_whole else saved
+        if public:
+            publish(out, public, result, history)
         if is_whole:
-            store(out / HISTORY, HistoryFile(after, before, keep_runs))
+            store(out / HISTORY, history)
             prune(out, saved.current.cases, after.cases)
     except UsageError as error:
         return Conclusion(result, error)

@@ -14,6 +14,7 @@ from ..cases.store import remembered_folder
 from ..results import Finding
 
 HISTORY = "history.json"
+HUNT = "hunt"
 SHARDS = "shards"
 JSON_REPORT = "report.json"
 PAGES = {"html": "index.html", "markdown": "summary.md", "junit": "junit.xml"}

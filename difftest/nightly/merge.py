@@ -89,6 +89,7 @@ def merge_reports(
     keep_runs: int | None,
     warn: Callable[[str], None],
     accepts_lost_coverage: bool = False,
+    public: Path | None = None,
 ) -> Conclusion:
     """Merges reports into one run. Without `out`, no history is updated and reproducers are not moved."""
     if out is None:
@@ -105,7 +106,9 @@ def merge_reports(
         parts = [part for part in parts if part not in stale]
         gaps = _gaps(parts, [part.shard for part in stale])
         run = _merged(parts, gaps, out)
-        return conclude(out, run.accepting() if accepts_lost_coverage else run, keep_runs, is_whole=not gaps)
+        if accepts_lost_coverage:
+            run = run.accepting()
+        return conclude(out, run, keep_runs, is_whole=not gaps, public=public)
 
 
 def _with_losses(run: Run, parts: Sequence[Part]) -> Result:

@@ -26,13 +26,12 @@ from ..runner.run import Plan, plan_check
 from .checkpoint import Checkpoint
 from .conclusion import Conclusion, conclude
 from .dependencies import conditions_of, model_files, unknown_dependency
-from .folder import remove_shard_report, shard_reports
+from .folder import HUNT, remove_shard_report, shard_reports
 from .history import load_history
+from .public_folder import published_files
 from .shards import Shard, suite_digest
 from .suite import HuntStep, Suite
 from .tracking import Run
-
-FOLDER = "hunt"
 
 
 def run_nightly(
@@ -41,6 +40,7 @@ def run_nightly(
     shard: Shard | None = None,
     scheduler: str | None = None,
     keep_runs: int | None = None,
+    public: Path | None = None,
 ) -> Conclusion:
     out = Path(suite.options.out)
     with contextlib.ExitStack() as stack:
@@ -48,12 +48,12 @@ def run_nightly(
         stack.enter_context(reserved(out, observer.warned, shard.stem if shard else ""))
         load_history(out)  # refuse a damaged history now, rather than after a long run
         checkpoint = Checkpoint(out, shard.stem if shard else "whole", suite.options.seed)
-        run = _check(suite, shard, scheduler, checkpoint, observer)
+        run = _check(suite, shard, scheduler, checkpoint, observer, published_files(public))
         if suite.accept_lost_coverage:
             run = run.accepting()
         if shard:
             stack.enter_context(reserved(out, observer.warned))
-        conclusion = conclude(out, run, keep_runs or suite.keep_runs, is_whole=shard is None)
+        conclusion = conclude(out, run, keep_runs or suite.keep_runs, is_whole=shard is None, public=public)
         if not conclusion.failure:
             checkpoint.discard()
             # reports from another shard count must not be merged with this run
@@ -64,17 +64,23 @@ def run_nightly(
 
 
 def _check(
-    suite: Suite, shard: Shard | None, scheduler: str | None, checkpoint: Checkpoint, observer: Observer
+    suite: Suite,
+    shard: Shard | None,
+    scheduler: str | None,
+    checkpoint: Checkpoint,
+    observer: Observer,
+    published: set[str],
 ) -> Run:
     began = time.monotonic()
     found = find_models(suite.patterns, Path(suite.options.out))
+    found = {path: problem for path, problem in found.items() if os.path.realpath(path) not in published}
     labels = {path: suite.label_of(path) for path in found}
     own_labels = list(labels.values())
     hunt, hunted = None, dict[str, Options]()
     if suite.hunt and (shard is None or shard.number == 1):
         hunt, hunted = hunt_for(suite, suite.hunt, checkpoint.seed, observer)
         found |= dict.fromkeys(hunted, "")
-        labels |= {path: f"{FOLDER}/{Path(path).name}" for path in hunted}
+        labels |= {path: f"{HUNT}/{Path(path).name}" for path in hunted}
     with scratch_folder() as scratch:
         log = FileLog(scratch)
         plan = plan_check(
@@ -104,6 +110,7 @@ def _check(
                 observer.finished(result)
     subjects = {path: Subject(labels[path], os.path.abspath(path)) for path in plan.paths}
     subjects |= {job.path: _subject(labels[job.path], job) for job in plan.jobs}
+    subjects = {path: replace(item, publishes_data=suite.publish_data) for path, item in subjects.items()}
     provenance = Provenance((checkpoint.run_id,), subjects, str(shard or ""), suite_digest(own_labels))
     return Run(
         replace(plan.result(results), hunt=hunt, fail_on_lost_coverage=suite.fail_on_lost_coverage),
@@ -193,10 +200,10 @@ def hunt_for(
     options = suite.options_of_hunt(step, {"timeout": TIMEOUT, "cases": CASES})
     observer.warned(f"hunting for {step.seconds:g} s")
     config = HuntConfig(step.seconds, step.operators, step.formats)
-    result = run_hunt(config, replace(options, out=out / FOLDER, seed=seed), Observer())
+    result = run_hunt(config, replace(options, out=out / HUNT, seed=seed), Observer())
     assert result.hunt is not None
-    for case in (out / FOLDER).glob("remembered/*/*.npz"):
-        write_file(out / case.relative_to(out / FOLDER), case.read_bytes())
+    for case in (out / HUNT).glob("remembered/*/*.npz"):
+        write_file(out / case.relative_to(out / HUNT), case.read_bytes())
     specs = dict(
         zip(
             result.named_backends,
@@ -209,5 +216,5 @@ def hunt_for(
     for backend in sorted(result.hunt.verdicts, key=len):
         own = replace(options, backends=list(dict.fromkeys(["reference", specs.get(backend, backend)])))
         prefix = file_name(f"{backend}-")
-        models |= {str(path): own for path in sorted((out / FOLDER / MODELS).glob(f"{prefix}*"))}
+        models |= {str(path): own for path in sorted((out / HUNT / MODELS).glob(f"{prefix}*"))}
     return result.hunt, models

@@ -22,7 +22,7 @@ from ..toml_file import Key, TomlFile
 FORMAT = 1
 DEFAULT_KEEP_RUNS = 30
 
-_SWITCHES = ("fail_on_lost_coverage", "accept_lost_coverage")
+_SWITCHES = ("fail_on_lost_coverage", "accept_lost_coverage", "publish_data")
 _SUITE_KEYS = ("format", "models", "keep_runs", *_SWITCHES, "override", "hunt", *OPTIONS)
 _OVERRIDE_KEYS = ("models", *(name for name, option in OPTIONS.items() if option.scope > Scope.RUN))
 _OF_ONE_MODEL = ("models", *(name for name, option in OPTIONS.items() if option.scope is Scope.ONE_MODEL))
@@ -56,6 +56,7 @@ class Suite:
     hunt: HuntStep | None = None
     fail_on_lost_coverage: bool = False
     accept_lost_coverage: bool = False
+    publish_data: bool = False
 
     def options_of_hunt(self, step: HuntStep, defaults: Mapping[str, Any]) -> Options:
         """Returns the hunt's options. The suite's own `cases` and `timeout` do not apply to a hunt."""

@@ -100,6 +100,7 @@ def write_suite(chosen: Sequence[Showing], folder: Path) -> None:
             *(line for key, value in settings.items() for line in _toml(key, value)),
         ]
     head = ["format = 1", "seed = 1", f"models = {json.dumps(names)}", 'known."*" = "it is in the catalogue"']
+    head.append("publish_data = true")
     write_file(folder / "suite.toml", "\n".join([*head, *tables, ""]))
 
 
