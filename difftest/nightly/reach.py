@@ -9,7 +9,7 @@ from ..report.overview import Standing, row_of
 from ..results import Change, ModelResult, Verdict, backend_of
 from .history import ModelRecord, Reach, Target
 
-_COMPARED = "compared"  # all that the first release's history tells
+_COMPARED = "compared"  # all that is known of recorded outputs, and from the first release's history
 _NOT_RUN = Reach("not run")
 _UNCOMPARED = (Standing.ERROR, _NOT_RUN.standing, Standing.UNSUPPORTED)
 _LOSSES = (*_UNCOMPARED, Standing.UNDECIDED)  # worst first
@@ -31,8 +31,16 @@ class Review:
 
 
 def reach_of(model: ModelResult) -> dict[str, Reach]:
-    found = {}
+    """Returns the reach of each backend, and of what backends were held to, such as recorded outputs."""
+    baselines = (item.baseline for item in model.comparisons if item.verdict.compared)
+    found = dict.fromkeys(map(backend_of, baselines), Reach(_COMPARED))
+    # A name that only a finding gives would be missed as soon as that finding is fixed.
+    tested = {lane.backend for lane in model.lanes} | {
+        backend_of(item.candidate) for item in model.comparisons
+    }
     for backend, cell in row_of(model).cells.items():
+        if backend not in tested:
+            continue
         comparisons = model.comparisons_of(backend)
         judged = max((item.operators_judged for item in comparisons), default=0)
         total = max((item.operators_total for item in comparisons), default=0)

@@ -13,6 +13,7 @@ from difftest.nightly.suite import load_suite
 from difftest.nightly.tracking import Run
 from difftest.results import Comparison, LaneResult, ModelResult, Provenance, Result, Subject, Verdict
 from tests.nightly.nights import Commands, report
+from tests.report.samples import FINDING
 
 NUMBERS = count(1)
 
@@ -116,3 +117,14 @@ def test_a_suite_may_accept_every_loss_but_only_with_true_or_false():
 def test_accepting_a_loss_does_not_accept_a_gap():
     unrun = replace(model("unsupported"), gaps=("no runtime ran it",))
     assert [night(model()), night(unrun, accepts=True), night(unrun)] == [(0, []), (2, []), (2, [])]
+
+
+def test_mending_a_wrong_recording_is_no_loss_but_dropping_it_is():
+    def with_recording(verdict, *findings):
+        recorded = Comparison("expected", "npu:copy", Verdict(verdict), recorded_cases=1)
+        return replace(model(verdict), comparisons=(*model().comparisons, recorded), findings=findings)
+
+    wrong = replace(FINDING, lane="expected", lanes=("expected",), repro="")
+    assert night(with_recording("mismatch", wrong)) == (1, [])
+    assert night(with_recording("rounding")) == (0, [])
+    assert night(model()) == (2, [("compared", "not run")])
