@@ -135,7 +135,10 @@ def _chosen(mask: Array, first: Estimate, second: Estimate) -> Estimate:
 def _run(
     layer: _Direction, xs: Array, state: State, lengths: Array, reverse: bool, seen: Array | None
 ) -> State:
-    """Returns every step's output, and then the last state. Steps past a sequence's end give zeros."""
+    """Returns every step's output, and then the last state.
+
+    Steps past a sequence's end give zeros. So does the last state of an empty one, whatever its first was.
+    """
     step, inputs = _KINDS[layer.call.operator.name][0], _as_multiplied(layer, Estimate(xs))
     unit = layer.tracker.arithmetic.unit if layer.tracker.arithmetic else 0.0
     outputs, final, nothing = {}, state, Estimate(np.zeros(()))
@@ -148,6 +151,7 @@ def _run(
         if seen is not None:  # a kernel may keep more digits than it shows
             new = (Estimate(seen[time], unit * np.abs(seen[time])), *new[1:])
         state = tuple(_chosen(is_live, *pair) for pair in zip(new, state, strict=True))
+    final = tuple(_chosen((lengths > 0)[:, None], item, nothing) for item in final)
     return joined([outputs[time] for time in sorted(outputs)], 0), *final
 
 
@@ -174,7 +178,7 @@ def _recurrent(call: Call) -> list[Exact]:
     xs, units = time_first(call.real(0)), _weights(call, 2).shape[2]
     steps, batch, count = *xs.shape[:2], len(reverses)
     lengths = call.stored(_LENGTHS) if call.has(_LENGTHS) else np.full(batch, steps)
-    check_indices(lengths - 1, steps)
+    check_indices(lengths, steps + 1)
     positions = (_FIRST_OUTPUT, _FIRST_CELL)[: 1 + call.operator.name.endswith("LSTM")]
     with OPERANDS_MUST_FIT:
         lengths = lengths.reshape(batch)
