@@ -8,17 +8,22 @@ from __future__ import annotations
 import io
 import lzma
 import os
+import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 from ..errors import ModelError
+from . import table
 
 SUFFIXES = (".task", ".litertlm")
+# A member is a model by its content, or else by its name. Those of language models have no suffix.
+_MODEL_NAME = re.compile(rf"(?i:{'|'.join(map(re.escape, table.SUFFIXES))})$|(^|/)TF_LITE_\w+$")
 _LARGEST_MODEL = 2**32
 _LARGEST_HEADER = 2**20
 _MOST_NESTED = 3
@@ -76,26 +81,56 @@ def _members(bundle: Path) -> Members:
 
 
 def _zipped(opened: Callable[[], IO[bytes]], depth: int = 0) -> Members:
-    """A model is known by its content, since those of language models have no suffix."""
+    """A member that may be a model and cannot be read is listed too, and reading it raises the error."""
 
-    def read(name: str) -> bytes:
+    def read(member: zipfile.ZipInfo) -> bytes:
+        if member.file_size > _LARGEST_MODEL:
+            raise ModelError(f"{member.filename} is beyond the limit of {_LARGEST_MODEL >> 30} GiB")
         with opened() as file, zipfile.ZipFile(file) as archive:
-            if archive.getinfo(name).file_size > _LARGEST_MODEL:
-                raise ModelError(f"{name} is beyond the limit of {_LARGEST_MODEL >> 30} GiB")
-            return archive.read(name)
+            return archive.read(member)
 
     found: Members = {}
     with opened() as file, zipfile.ZipFile(file) as archive:
-        for name in sorted(set(archive.namelist())):
-            if name != Path(name).as_posix().lstrip("/") or ".." in Path(name).parts:
-                continue
-            with archive.open(name) as member:
-                is_model = member.read(8)[4:] == b"TFL3"
-            if is_model or name.lower().endswith(".tflite"):
-                found[name] = partial(read, name)
-            elif name.lower().endswith(".task") and depth < _MOST_NESTED:
-                inner = _zipped(partial(io.BytesIO, read(name)), depth + 1)
-                found |= {f"{name}/{key}": reader for key, reader in inner.items()}
+        for name, member in sorted(_by_name(archive.infolist()).items()):
+            try:
+                with archive.open(member) as content:
+                    head = content.read(8)
+                if head[4:] in table.IDENTIFIERS or _MODEL_NAME.search(name):
+                    found[name] = partial(read, member)
+                elif name.lower().endswith(SUFFIXES) or head.startswith(b"PK\x03\x04"):
+                    found |= _nested(name, read(member), depth + 1)
+            except (*_DAMAGE, ModelError) as error:
+                found[name] = partial(_fail, f"this member of the bundle cannot be read: {error}")
+    return found
+
+
+def _nested(name: str, content: bytes, depth: int) -> Members:
+    if depth > _MOST_NESTED:
+        raise ModelError(f"archives are nested beyond the depth limit of {_MOST_NESTED}")
+    inner = _zipped(partial(io.BytesIO, content), depth)
+    if not inner and name.lower().endswith(SUFFIXES):
+        raise ModelError("it holds no TFLite model")
+    return {f"{name}/{key}": reader for key, reader in inner.items()}
+
+
+def _fail(message: str) -> bytes:
+    raise ModelError(message)
+
+
+def _by_name(members: Iterable[zipfile.ZipInfo]) -> dict[str, zipfile.ZipInfo]:
+    """Names each file by a plain path inside the bundle. A repeated name gets a number: `a~2.tflite`."""
+    found: dict[str, zipfile.ZipInfo] = {}
+    repeats = Counter[PurePosixPath]()
+    for member in members:
+        parts = [part for part in re.split(r"[/\\]", member.filename) if part not in ("", ".", "..")]
+        path = PurePosixPath(*parts or ["unnamed"])
+        if member.filename.endswith(("/", "\\")) or "__MACOSX" in parts or path.name.startswith("._"):
+            continue
+        name = str(path)
+        while name in found:
+            repeats[path] += 1
+            name = str(path.with_name(f"{path.stem}~{repeats[path] + 1}{path.suffix}"))
+        found[name] = member
     return found
 
 
@@ -117,9 +152,9 @@ def _sections(bundle: Path) -> Members:
     place = litertlm_core.HEADER_END_LOCATION_BYTE_OFFSET
     if int.from_bytes(read(place, place + 8), "little") > _LARGEST_HEADER:  # the package would allocate that
         raise ValueError("its header is too long")
-    table, found = litertlm_peek.read_litertlm_header(str(bundle), io.StringIO()).SectionMetadata(), Members()
-    for number in range(min(table.ObjectsLength(), _LARGEST_HEADER) if table else 0):
-        section = table.Objects(number)
+    index, found = litertlm_peek.read_litertlm_header(str(bundle), io.StringIO()).SectionMetadata(), Members()
+    for number in range(min(index.ObjectsLength(), _LARGEST_HEADER) if index else 0):
+        section = index.Objects(number)
         if litertlm_core.any_section_data_type_to_string(section.DataType()) == "TFLiteModel":
             kind = "".join(filter(str.isidentifier, litertlm_peek.get_model_type(section) or "model"))
             found[f"{number}_{kind}.tflite"] = partial(read, section.BeginOffset(), section.EndOffset())

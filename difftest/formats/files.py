@@ -9,10 +9,8 @@ from pathlib import Path
 
 from ..errors import ModelError
 from .graph import Graph
-from .table import FORMATS
+from .table import FORMATS, IDENTIFIERS
 from .validation import validate
-
-_IDENTIFIERS = {identifier: name for name, format in FORMATS.items() for identifier in format.identifiers}
 
 _OTHER_CONTENT = (
     (0, b"version https://git-lfs", "a Git LFS pointer, not the model itself; fetch it with `git lfs pull`"),
@@ -81,7 +79,7 @@ def write_model(graph: Graph, path: Path, format: str | None = None) -> None:
 
 
 def _identified(data: memoryview) -> str | None:
-    return _IDENTIFIERS.get(bytes(data[4:8]), "onnx" if _starts_as_onnx(bytes(data[:3])) else None)
+    return IDENTIFIERS.get(bytes(data[4:8]), "onnx" if _starts_as_onnx(bytes(data[:3])) else None)
 
 
 def _starts_as_onnx(head: bytes) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..errors import ModelError
 from . import bundles, containers
-from .table import SUFFIXES
+from .table import IDENTIFIERS, SUFFIXES
 
 
 def find_models(patterns: Iterable[str], out: Path) -> dict[str, str]:
@@ -50,17 +50,33 @@ def _matches(pattern: str, out: Path) -> Iterator[tuple[str, str]]:
         paths = sorted(glob.glob(pattern, recursive=True))
         files = [path for path in paths if not os.path.isdir(path) and not _is_ours(Path(path).parent, out)]
         # `models/*` means the models there, not their notes and recorded cases.
-        yield from ((path, "") for path in list(filter(_is_model, files)) or files)
+        yield from ((path, "") for path in list(filter(is_model, files)) or files)
         for folder in filter(os.path.isdir, paths):
             if not _is_ours(Path(folder), out):
-                yield from _in_folder(folder, out)
+                inner = list(_in_folder(folder, out))
+                is_named_as_model = folder.lower().endswith(SUFFIXES)
+                yield from inner or ([(folder, _why_nothing(folder))] if is_named_as_model else [])
 
 
-def _is_model(path: str) -> bool:
-    name = path.lower()
-    return name.endswith((*SUFFIXES, *bundles.SUFFIXES)) or (
-        name.endswith(containers.SUFFIXES) and containers.holds_model(Path(path))
-    )
+def is_model(path: str) -> bool:
+    """Whether a file that a folder or a pattern leads to is to be checked, or reported as unreadable."""
+    name = os.path.basename(path).lower()
+    if name.startswith("._"):  # macOS keeps metadata under such names
+        return False
+    if name.endswith((*SUFFIXES, *bundles.SUFFIXES)):
+        return True
+    if name.endswith(containers.SUFFIXES):
+        return not os.access(path, os.R_OK) or containers.holds_model(Path(path))
+    if not os.path.exists(path):
+        return "." not in name  # a broken link, which may have led to a folder of models
+    return not name.startswith(".") and _has_identifier(path)
+
+
+def _has_identifier(path: str) -> bool:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as file:
+        return file.read(8)[4:] in IDENTIFIERS
 
 
 def _is_ours(folder: Path, out: Path) -> bool:
@@ -90,8 +106,7 @@ def _in_folder(top: str, out: Path) -> Iterator[tuple[str, str]]:
             continue
         children[:] = [name for name in children if not _is_ours(Path(folder, name), out)]
         for name in names:
-            # macOS keeps metadata under such names.
-            if not name.startswith("._") and _is_model(os.path.join(folder, name)):
+            if is_model(os.path.join(folder, name)):
                 yield os.path.join(folder, name), ""
     for error in unreadable:
         yield str(error.filename), str(error.strerror).lower()

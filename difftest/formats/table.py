@@ -39,4 +39,5 @@ FORMATS = {
     "ort": Format("onnx", (".ort",), (b"ORTM",), read_as="onnx"),
 }
 WRITABLE = tuple(name for name, format in FORMATS.items() if not format.read_as)
+IDENTIFIERS = {identifier: name for name, format in FORMATS.items() for identifier in format.identifiers}
 SUFFIXES = tuple(suffix for format in FORMATS.values() for suffix in format.suffixes)

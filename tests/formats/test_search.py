@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from difftest.formats.search import find_models
+from tests.scripts import add_model
 
 
 @pytest.fixture(autouse=True)
@@ -34,3 +35,19 @@ def test_finds_each_model_once(patterns, paths):
 )
 def test_says_why_nothing_was_found(pattern, cause):
     assert cause in find_models([pattern], Path("out"))[pattern]
+
+
+@pytest.mark.parametrize("pattern", ["own", "own/*"])
+def test_nothing_that_may_be_a_model_is_passed_over(pattern):
+    add_model(Path("own/a.tflite"))
+    add_model(Path("own/b.bin"))
+    Path("own/notes.bin").write_bytes(b"no model")
+    for name in ("gone.tflite", "gone.cc", "latest"):
+        Path("own", name).symlink_to("nowhere")
+    names = {Path(path).name for path in find_models([pattern], Path("out"))}
+    assert names == {"a.tflite", "b.bin", "gone.tflite", "gone.cc", "latest"}
+
+
+def test_a_folder_that_is_named_as_a_model_must_hold_one():
+    Path("m/empty.tflite").mkdir()
+    assert "holds no model" in find_models(["m/*.tflite"], Path("out"))["m/empty.tflite"]
