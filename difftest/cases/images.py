@@ -43,6 +43,9 @@ def load_image(path: Path, tensor: Tensor, scaling: str | None) -> tuple[Array, 
         with Image.open(path) as file:
             if file.mode.startswith(("I", "F")):
                 raise UsageError("its pixels have more than 8 bits; save them as an array")
+            # A camera's further frames, in MPO, only describe the first.
+            if (frames := getattr(file, "n_frames", 1)) > 1 and file.format != "MPO":
+                raise UsageError(f"it has {frames} frames; save each as an image of its own")
             image = ImageOps.exif_transpose(file).convert(_MODES[channels])
     except (ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise UsageError(f"not a readable image: {error}") from None

@@ -81,7 +81,8 @@ def _tensors(prefix: str, body: Subgraph) -> tuple[tuple[Array, ...], tuple[Arra
     given = list(_read_all(prefix, "input", body.input_tensors))
     with naming(f"{prefix}input0"):
         inputs = fit_all(given, body.input_tensors, "input")
-    has_outputs = any(os.path.lexists(f"{prefix}output{number}") for number in range(len(body.outputs)))
+    numbers = range(len(body.outputs) + 1)  # one too many is an error, and must not be overlooked
+    has_outputs = any(os.path.lexists(f"{prefix}output{number}") for number in numbers)
     return inputs, tuple(_read_all(prefix, "output", body.output_tensors)) if has_outputs else ()
 
 

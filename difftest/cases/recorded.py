@@ -42,7 +42,7 @@ _DAMAGE = (
 def recorded_beside(model_path: str | os.PathLike[str]) -> Path | None:
     model = Path(model_path)
     path = model.parent / f"{model.stem}.io.npz"
-    return path if os.path.isfile(path) else None
+    return path if os.path.lexists(path) else None
 
 
 @contextlib.contextmanager

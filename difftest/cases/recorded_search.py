@@ -4,202 +4,195 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property, lru_cache
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from ..errors import DifftestError, ModelError, UsageError
+from ..errors import ModelError, UsageError
+from ..formats.bundles import bundle_of, models_in
 from ..formats.containers import is_package, package_models
 from ..formats.files import mapped
 from ..formats.graph import Graph
-from ..formats.model import open_model
 from ..formats.pte import bundle
-from ..formats.search import walk
 from .case import Case, Origin
-from .hdf5_files import NEEDS_H5PY, expected_beside, has_h5py, is_hdf5, load_hdf5
-from .raw_files import load_raw, raw_files, raw_prefix
+from .data_folders import Contents, Owners, contents_of, files_of
+from .hdf5_files import NEEDS_H5PY, has_h5py, is_hdf5, load_hdf5
+from .raw_files import load_raw, raw_prefix
 from .recorded import fit_entry, naming, recorded_beside
-from .recording import Header, content_hash, load_recording, read_header
+from .recording import Header, load_recording, read_header
 from .samples import Recorded, is_sample, is_test_data, load_samples
 
 _TEST_INPUT = Path("metadata", "tc", "input.h5")
 
 
-def recorded_files(model: str | os.PathLike[str], data: Sequence[str]) -> list[Path]:
-    """Returns every file that the model's recorded cases may be read from.
+def recorded_files(
+    model: str | os.PathLike[str], data: Sequence[str], run: Collection[str] | None = None
+) -> list[Path]:
+    """Returns every file that the model's recorded cases, or their gaps, depend on.
 
     Some of them may not exist. This never raises.
     """
-    search = _Search(Path(model))
-    files: list[Path | None] = []
-    for source in search.named(data) + search.beside():
-        prefix = raw_prefix(source)
-        files += [source, expected_beside(source)] if prefix is None else list(raw_files(prefix))
-        files += source.glob("*.pb") if is_test_data(source) else ()
-    return list(dict.fromkeys(file for file in files if file and not os.path.isdir(file)))
+    owners = Owners(Path(model).absolute(), run)
+    named = [_contents(item, owners) for item in data]
+    sources = [*(source for item in named for source in item.sources), *_beside(owners.model)]
+    files = [file for source in sources for file in files_of(source)]
+    files += [file for item in named for file in item.unread]
+    return list(dict.fromkeys(file for file in files if not os.path.isdir(file)))
 
 
-def load_named(model: Path, graph: Graph, data: Sequence[str], pixels: str | None = None) -> Recorded:
-    """Loads the cases that `--data` names. At least some of them must belong to this model."""
-    search = _Search(model, pixels)
-    return search.load(search.named(data), graph, data)
-
-
-def load_all(model: Path, graph: Graph, data: Sequence[str], pixels: str | None = None) -> Recorded:
-    search = _Search(model, pixels)
-    named = search.named(data)
-    found = search.load(named, graph, data)
-    found.cases += bundled_cases(model, graph)
-    seen = set(map(_identity, named))
-    for source in search.beside():
-        if _identity(source) in seen:
-            continue
-        if is_hdf5(source) and not has_h5py():  # only a warning: the user did not ask for this file
-            found.warnings.append(f"{source} was not compared: {NEEDS_H5PY}")
-            continue
-        more = search.load([source], graph, [str(source)])
-        found.cases += more.cases
-        found.warnings += more.warnings
+def load_named(
+    model: Path,
+    graph: Graph,
+    data: Sequence[str],
+    pixels: str | None = None,
+    run: Collection[str] | None = None,
+) -> Recorded:
+    """Loads the inputs that `--data` names, for a command that has no verdict. There a gap is an error."""
+    loader = _Loader(Owners(model.absolute(), run), graph, pixels)
+    loader.load_named(data)
+    found = loader.result()
+    if found.gaps:
+        raise UsageError(found.gaps[0])
     return found
 
 
-class _Search:
-    def __init__(self, model: Path, pixels: str | None = None) -> None:
-        self._model, self._pixels = model.absolute(), pixels
-        self._left_out: list[Path] = []  # files in a folder of samples that are none
+def load_all(
+    model: Path,
+    graph: Graph,
+    data: Sequence[str],
+    pixels: str | None = None,
+    run: Collection[str] | None = None,
+) -> Recorded:
+    """`run` has the paths of the run's models. A file that is meant for another of them is no gap."""
+    loader = _Loader(Owners(model.absolute(), run), graph, pixels)
+    loader.load_named(data)
+    loader.load_stored()
+    found = loader.result()
+    found.gaps += loader.lacking_outputs
+    return found
 
-    @cached_property
-    def _hash(self) -> str:
-        try:
-            return content_hash(open_model(self._model))
-        except (OSError, ModelError):  # the code that reads the model reports the error
-            return ""
 
-    def named(self, data: Sequence[str]) -> list[Path]:
-        sources = []
+def _contents(item: str, owners: Owners) -> Contents:
+    path = Path(item).absolute()
+    return contents_of(path, owners) if os.path.isdir(path) and not is_test_data(path) else Contents([path])
+
+
+def _beside(model: Path) -> list[Path]:
+    packages = [folder for folder in (model, *model.parents[:3]) if is_package(folder)]
+    found: list[Path | None] = []
+    with contextlib.suppress(ModelError):
+        for package in packages[:1]:
+            models = package_models(package)
+            if len(models) == 1 and model in (package, models[0]):  # several models are a pipeline
+                model, found = models[0], [package / _TEST_INPUT]
+        if (holder := bundle_of(model)) and len(models_in(holder)) == 1:
+            model = holder
+    found = [recorded_beside(model), Path(f"{model}.input0"), *found]
+    # ONNX's test data names no model, so it belongs to one that is alone in its folder.
+    sets = sorted(filter(is_test_data, model.parent.glob("test_data_set_*")))
+    if sets and list(model.parent.glob("*.onnx")) == [model]:
+        found += sets
+    return [path for path in found if path and os.path.lexists(path)]
+
+
+class _Loader:
+    """Loads each source once, and accounts for every file that gives no case."""
+
+    def __init__(self, owners: Owners, graph: Graph, pixels: str | None) -> None:
+        self._owners, self._graph, self._pixels = owners, graph, pixels
+        self._cases: list[Case] = []
+        self._seen: set[str] = set()
+        self._foreign: list[tuple[Path, Header]] = []  # recordings of other models or versions
+        # Each sentence, with the files that it is about.
+        self._warnings: dict[str, list[Path]] = {}
+        self._gaps: dict[str, list[Path]] = {}
+        self.lacking_outputs: list[str] = []  # a sentence on each recording that has cases without outputs
+
+    def load_named(self, data: Sequence[str]) -> None:
+        """At least some of the cases must belong to this model."""
         for item in data:
-            path = Path(item).absolute()
-            sources += self._in_folder(path) if os.path.isdir(path) and not is_test_data(path) else [path]
-        return list({_identity(source): source for source in sources}.values())
+            contents = _contents(item, self._owners)
+            for source in contents.sources:
+                self._load(source)
+            for error in contents.unlisted:
+                self._gap(Path(error.filename), f"the folder was not read: {str(error.strerror).lower()}")
+            for path in contents.unread:
+                self._gap(path, "it was not run, since it is no whole sample in a form that --data reads")
+            for path in contents.notes:
+                self._warnings.setdefault("it is no sample, and was not used", []).append(path)
+            if not (contents.sources or contents.serves_others or contents.unread or contents.unlisted):
+                self._gap(Path(item), "the folder holds no samples")
+        if data and not self._cases:
+            self._require_no_foreign()
+            raise UsageError(f"{data[0]}: the folder holds no recording of this model, and no samples")
+        for source, header in self._foreign:
+            if not self._owners.is_recording_of_another(header):
+                self._gap(source, f"it was not run, since {self._about_foreign(header)}")
+        self._foreign.clear()
 
-    def beside(self) -> list[Path]:
-        model = self._model
-        packages = [folder for folder in (model, *model.parents[:3]) if is_package(folder)]
-        tests = []
-        with contextlib.suppress(ModelError):
-            for package in packages[:1]:
-                models = package_models(package)
-                if len(models) == 1 and model in (package, models[0]):  # several models are a pipeline
-                    model, tests = models[0], [package / _TEST_INPUT]
-        found = [recorded_beside(model), Path(f"{model}.input0"), *tests]
-        # ONNX's test data names no model, so it belongs to one that is alone in its folder.
-        sets = (
-            sorted(filter(is_test_data, model.parent.glob("test_data_set_*")))
-            if model.suffix == ".onnx"
-            else []
-        )
-        is_alone = bool(sets) and len(list(model.parent.glob("*.onnx"))) == 1
-        return [path for path in found if path and os.path.isfile(path)] + sets * is_alone
-
-    def _in_folder(self, top: Path) -> list[Path]:
-        """Finds the model's files in a folder: recordings by the model's hash, other files by its name.
-
-        A folder with no file of either kind, for any model, holds samples.
-        """
-        for test in (top / _TEST_INPUT, top / _TEST_INPUT.name):
-            if os.path.isfile(test):
-                return [test]
-        name, stem = self._model.name, self._model.stem
-        plain = (f"{stem}.io.npz", f"{stem}.npz", f"{stem}.h5", f"{stem}.input.h5", f"{name}.input.h5")
-        ours, namesakes = [], []
-        others, is_by_model = [], False
-        for folder, children, names in walk(top):
-            others += [Path(folder, child) for child in children if is_test_data(Path(folder, child))]
-            children[:] = [child for child in children if not is_test_data(Path(folder, child))]
-            for file in names:
-                others.append(path := Path(folder, file))
-                is_by_model |= file.endswith((".io.npz", ".input0", ".h5"))
-                if file.lower().endswith(".npz") and (header := _header_if_any(path)):
-                    is_by_model = True
-                    if header.sha256 == self._hash:
-                        ours.append(path)
-                    elif header.model == name:
-                        namesakes.append(path)
-                elif file in (*plain, f"{name}.input0"):
-                    ours.append(path)
-                elif file.endswith(".npz") and f"-{self._hash[:8]}-" in file:
-                    ours.append(path)  # a damaged recording, which must not go unnoticed
-        if ours or namesakes or is_by_model:
-            return ours or namesakes
-        self._left_out += [path for path in others if not is_sample(path) and not path.name.startswith(".")]
-        return [path for path in others if is_sample(path) and not path.name.startswith(".")]
-
-    def load(self, sources: Sequence[Path], graph: Graph, data: Sequence[str]) -> Recorded:
-        found, foreign, notes = Recorded(), [], dict[str, list[Path]]()
-        for source in sources:
-            if (prefix := raw_prefix(source)) is not None:
-                found.cases.append(load_raw(prefix, graph))
-            elif is_hdf5(source):
-                found.cases += load_hdf5(source, graph)
-            elif (is_sample(source) and source.suffix.lower() != ".npz") or not (
-                header := read_header(source)
-            ):
-                samples = load_samples(source, graph, self._pixels)
-                found.cases += samples.cases
-                for note in samples.warnings:
-                    notes.setdefault(note, []).append(source)
-            elif header.sha256 != self._hash:
-                foreign.append(self._about_foreign(source, header))
+    def load_stored(self) -> None:
+        """Loads the cases in the model's own file, and those beside it."""
+        self._cases += bundled_cases(self._owners.model, self._graph)
+        for source in _beside(self._owners.model):
+            if is_hdf5(source) and not has_h5py():
+                self._gap(source, f"it was not run: {NEEDS_H5PY}")
             else:
-                found.cases += load_recording(source, graph)
-                if header.problem:
-                    found.warnings.append(f"{source} is incomplete: {header.problem}")
-        if data and not found.cases:
-            raise UsageError(
-                foreign[0]
-                if foreign
-                else f"{data[0]}: the folder holds no recording of this model, and no samples"
+                self._load(source)
+        self._require_no_foreign()
+
+    def result(self) -> Recorded:
+        return Recorded(self._cases, _sentences(self._warnings), _sentences(self._gaps))
+
+    def _gap(self, path: Path, sentence: str) -> None:
+        self._gaps.setdefault(sentence, []).append(path)
+
+    def _load(self, source: Path) -> None:
+        prefix = raw_prefix(source)
+        identity = os.path.realpath(source if prefix is None else f"{prefix}input0")
+        if identity in self._seen:
+            return
+        self._seen.add(identity)
+        if prefix is not None:
+            self._cases.append(load_raw(prefix, self._graph))
+        elif is_hdf5(source):
+            self._cases += load_hdf5(source, self._graph)
+        elif (is_sample(source) and source.suffix.lower() != ".npz") or not (header := read_header(source)):
+            samples = load_samples(source, self._graph, self._pixels)
+            self._cases += samples.cases
+            for note in samples.warnings:
+                self._warnings.setdefault(note, []).append(source)
+        elif header.sha256 != self._owners.hash:
+            self._foreign.append((source, header))
+        else:
+            self._load_recording(source, header)
+
+    def _load_recording(self, source: Path, header: Header) -> None:
+        self._cases += load_recording(source, self._graph)
+        if lacking := sum(run.outputs is None for run in header.cases):
+            self.lacking_outputs.append(
+                f"{source}: {lacking} of its {len(header.cases)} cases have no outputs to compare:"
+                f" {header.problem or 'the recorded lane failed on them'}"
             )
-        found.warnings += [f"{message}, and was not used" for message in foreign]
-        if self._left_out:
-            notes["it is no sample, and was not used"], self._left_out = self._left_out, []
-        found.warnings += [
-            f"{first}{f' and {len(rest)} more' * bool(rest)}: {note}"
-            for note, (first, *rest) in notes.items()
-        ]
-        return found
+        elif header.problem:
+            self._warnings.setdefault(f"it is incomplete: {header.problem}", []).append(source)
 
-    def _about_foreign(self, source: Path, header: Header) -> str:
-        which = "another version of this model" if header.model == self._model.name else "another model"
-        facts = f"{header.model[:100]}, sha256 {header.sha256[:12]}, not {self._hash[:12]}"
-        return f"{source}: it is a recording of {which} ({facts})"
+    def _require_no_foreign(self) -> None:
+        if self._foreign:
+            # An outdated recording of this model says more than one of another model.
+            source, header = max(self._foreign, key=lambda item: item[1].model == self._owners.model.name)
+            raise UsageError(f"{source}: {self._about_foreign(header)}")
 
-
-def _identity(source: Path) -> str:
-    prefix = raw_prefix(source)
-    return os.path.realpath(source if prefix is None else f"{prefix}input0")
+    def _about_foreign(self, header: Header) -> str:
+        is_namesake = header.model == self._owners.model.name
+        which = "another version of this model" if is_namesake else "another model"
+        facts = f"{header.model[:100]}, sha256 {header.sha256[:12]}, not {self._owners.hash[:12]}"
+        return f"it is a recording of {which} ({facts})"
 
 
-def _header_if_any(path: Path) -> Header | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return _cached_header(path, status.st_ino, status.st_mtime_ns, status.st_size)
-
-
-@lru_cache(maxsize=2**16)
-def _cached_header(path: Path, *_version: int) -> Header | None:
-    """Returns a recording's header without its cases, or None.
-
-    It is cached because every model in a run looks at every recording in the data folder.
-    """
-    try:
-        header = read_header(path)
-    except DifftestError:
-        return None
-    return header and replace(header, cases=())
+def _sentences(files: dict[str, list[Path]]) -> list[str]:
+    return [
+        f"{first} and {len(rest)} more: {text}" if rest else f"{first}: {text}"
+        for text, (first, *rest) in files.items()
+    ]
 
 
 def bundled_cases(path: Path, graph: Graph) -> list[Case]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +22,16 @@ from . import images
 from .case import Case, Origin
 from .overrides import input_names, shape_misfit
 from .recorded import fit_entry, naming, read_arrays, read_npy
-from .store import npz_bytes
+from .store import load_cases, npz_bytes
 
 _TEST_DATA = re.compile(r"test_data_set_\d+")
-_OF_A_REPRODUCER = re.compile(r"format|plan|earlier\d+_input_\d+")
 
 
 @dataclass
 class Recorded:
     cases: list[Case] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)  # a sentence on each sample that is not run or compared
 
 
 def is_test_data(path: Path) -> bool:
@@ -54,7 +54,9 @@ def load_samples(path: Path, graph: Graph, pixels: str | None = None) -> Recorde
     else:
         arrays = {} if is_image else read_arrays(path)
     if "plan" in arrays and "format" in arrays:
-        arrays = {key: value for key, value in arrays.items() if not _OF_A_REPRODUCER.fullmatch(key)}
+        if arrays["plan"].ndim == 2 and len(arrays["plan"]) > 1:
+            return Recorded(_sequence(path, graph))
+        del arrays["plan"], arrays["format"]
     found: list[tuple[bool, bool, Recorded]] = []
     misfits = []
     with naming(path):
@@ -72,6 +74,19 @@ def load_samples(path: Path, graph: Graph, pixels: str | None = None) -> Recorde
         if not found:
             raise misfits[0]
     return min(found, key=lambda item: item[:2])[2]
+
+
+def _sequence(path: Path, graph: Graph) -> list[Case]:
+    """Loads a reproducer's inputs whole, since its last case may need the state that the others leave."""
+    cases = []
+    for number, case in enumerate(load_cases(path, graph)):
+        with naming(path):
+            if all(entry.subgraph != case.subgraph for entry in graph.entries):
+                raise UsageError(f"case {number} is for a signature that the model lacks")
+            inputs, expected = fit_entry(case.inputs, case.expected or (), graph.subgraphs[case.subgraph])
+        source = f"{number} of {path}"
+        cases.append(replace(case, inputs=inputs, expected=expected, origin=Origin.RECORDED, source=source))
+    return cases
 
 
 def as_files(data: Any, folder: Path) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice, takewhile
 from pathlib import Path
@@ -29,12 +29,16 @@ class Schedule:
         seed: int,
         guide: Graph | None = None,
         deadline: Deadline | None = None,
+        run: Collection[str] | None = None,
     ) -> None:
-        """Cases are generated for `guide`, if there is one: a graph with the same inputs."""
+        """Cases are generated for `guide`, if there is one: a graph with the same inputs.
+
+        `run` has the paths of the run's models, whose files in `--data` are left to them.
+        """
         self._extreme = options.values == "extreme"
         self._count = DEFAULT_CASES if options.cases is None else options.cases
         self._mixes_signatures = True
-        recorded = load_all(path, graph, options.data, options.pixels)
+        recorded = load_all(path, graph, options.data, options.pixels, run)
         remembered, self.warnings = recall(Path(options.out), model_hash, graph)
         fitting = [
             case
@@ -59,7 +63,7 @@ class Schedule:
         )
         self.warnings += [*recorded.warnings, *self._source.warnings]
         self.unmatched = self._source.unmatched
-        self.gaps: list[str] = []  # a sentence on each of the user's samples that is not run
+        self.gaps = recorded.gaps  # a sentence on each of the user's samples that is not run or compared
 
     @property
     def mixes_signatures(self) -> bool:
@@ -73,7 +77,7 @@ class Schedule:
             return
         kept = [case for sequence in sequences(self.stored) for case in _up_to_a_switch(sequence)]
         if dropped := len(self.stored) - len(kept):
-            self.warnings.append(
+            self.gaps.append(
                 f"{dropped} recorded cases were not run: they need state from another signature, "
                 "which one of these backends cannot share"
             )

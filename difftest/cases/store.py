@@ -1,6 +1,6 @@
 """Cases in files: a reproducer's inputs, and the failing cases that the next run tries first.
 
-A sequence is one .npz file. Its last case is stored as `input_0`.., so `--data` can read the file too.
+A sequence is one .npz file. Its last case is stored as `input_0`.., as in a user's own samples.
 """
 
 from __future__ import annotations

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -53,7 +53,7 @@ def record(patterns: Sequence[str], path: str, options: Options) -> int:
             try:
                 if problem:
                     raise UsageError(f"{file}: {problem}")
-                statuses.add(_record_model(file, backends, path, options, pool))
+                statuses.add(_record_model(file, backends, path, options, pool, found))
             except DifftestError as error:
                 complain(str(error) if isinstance(error, UsageError) else f"{file}: {error}")
                 statuses.add(_INCOMPLETE)
@@ -90,9 +90,9 @@ def _lane(backends: Sequence[BackendSpec], path: str, format: str, pool: Pool) -
     raise refusals[0]
 
 
-def _cases(file: str, graph: Graph, lane: Lane, options: Options) -> Iterable[Case]:
+def _cases(file: str, graph: Graph, lane: Lane, options: Options, run: Collection[str]) -> Iterable[Case]:
     assert options.seed is not None
-    given = load_named(Path(file), graph, options.data, options.pixels)
+    given = load_named(Path(file), graph, options.data, options.pixels, run)
     source = case_source(
         graph, seed=options.seed, values=options.values, ranges=options.ranges, shapes=options.shapes
     )
@@ -104,7 +104,9 @@ def _cases(file: str, graph: Graph, lane: Lane, options: Options) -> Iterable[Ca
     return as_run(chain(given.cases, generated), lane.backend.runs_signatures, options.values == "extreme")
 
 
-def _record_model(file: str, backends: Sequence[BackendSpec], path: str, options: Options, pool: Pool) -> int:
+def _record_model(
+    file: str, backends: Sequence[BackendSpec], path: str, options: Options, pool: Pool, run: Collection[str]
+) -> int:
     assert options.seed is not None
     model = require_model(file)
     lane = _lane(backends, path, model.graph.format, pool)
@@ -120,7 +122,7 @@ def _record_model(file: str, backends: Sequence[BackendSpec], path: str, options
     )
     target = _target(Path(options.out), header)
     _require_replaceable(target)
-    cases = _cases(file, model.graph, lane, options)
+    cases = _cases(file, model.graph, lane, options, run)
     session = _Session()
     try:
         with lane.open(model) as loaded:

@@ -25,6 +25,7 @@ from ..report.terminal import table
 from ..report.text import printable, size_text
 from ..runner.job import limits_for
 from ..runner.run import backends_for, fresh_seed
+from .streams import complain
 
 
 def run_once(file: str, path: str, signature: str | None, options: Options) -> int:
@@ -73,7 +74,9 @@ def _case(file: str, graph: Graph, signature: str | None, options: Options) -> t
     if signature is not None and signature not in subgraphs:
         raise UnsupportedError(f"no signature {signature}; it has {', '.join(subgraphs) or 'none'}")
     if options.data:
-        case = load_named(Path(file), graph, options.data, options.pixels).cases[0]
+        case, *rest = load_named(Path(file), graph, options.data, options.pixels).cases
+        if rest:
+            complain(f"--data has {len(rest) + 1} cases, and this command runs only the first")
         if signature is not None and case.subgraph != subgraphs[signature]:
             raise UsageError(f"{options.data[0]}: the case is for another signature than {signature}")
         return case, case.label

@@ -84,7 +84,7 @@ def test_a_packages_test_is_used_or_said_to_need_h5py(model, h5py, monkeypatch):
     assert [case.expected[0].tolist() for case in cases(model)] == [(-X).tolist()]
     assert recorded_files(model, []) == [tests / "input.h5", tests / "expected.h5"]
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    assert "model-difftest[hdf5]" in load_all(model, read_model(model), []).warnings[0]
+    assert "model-difftest[hdf5]" in load_all(model, read_model(model), []).gaps[0]
     with pytest.raises(UsageError, match=r"input.h5: .*model-difftest\[hdf5\]"):
         cases(model, tests / "input.h5")
 

@@ -13,4 +13,4 @@ def test_a_recorded_sequence_ends_where_it_needs_state_that_a_backend_cannot_sha
     assert [[case.number for case in sequence] for sequence in schedule] == [[0, 1, 2, 3], [4]]
     schedule.mixes_signatures = False
     assert [[case.number for case in sequence] for sequence in schedule] == [[0, 1], [4]]
-    assert "2 recorded cases were not run" in schedule.warnings[0]
+    assert "2 recorded cases were not run" in schedule.gaps[0]

@@ -60,6 +60,15 @@ def test_a_folder_recorded_on_other_kernels_passes_under_other_names(tmp_path):
     assert (header.lane, header.seed, "litert" in header.versions) == ("litert:no-copy", 1, True)
 
 
+def test_models_in_different_folders_each_record_their_own_sample(tmp_path):
+    Path("data").mkdir()
+    for name in ("a", "b"):
+        add_model(tmp_path / "models" / name / f"{name}.tflite", name=name)
+        np.savez(f"data/{name}.npz", **{name: np.ones(4, np.float32)})
+    assert record("models", "reference", 0, "--data", "data") == 0
+    assert [len(read_header(path).cases) for path in Path("rec").iterdir()] == [1, 1]
+
+
 def test_one_wrong_case_is_found_among_many_that_differ_more(tmp_path, monkeypatch):
     monkeypatch.setattr("difftest.judge.tallies.room_for", lambda trial: 1)
     monkeypatch.setattr("difftest.judge.tallies.distance", lambda *_: 1.0)
@@ -113,7 +122,7 @@ def test_a_crash_keeps_the_cases_before_it(tmp_path, capsys):
     assert "on case 3" in capsys.readouterr().err
     (result,) = compare(model).models
     assert result.comparisons[-1].recorded_cases == 3
-    assert any("incomplete" in warning and "SIGABRT" in warning for warning in result.warnings)
+    assert any("no outputs" in gap and "SIGABRT" in gap for gap in result.gaps)
 
 
 def test_a_refusal_writes_nothing(tmp_path, capsys):
