@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from difftest.lanes.backend import Backend, ImportPath, Session, Source
+from difftest.lanes.backend import Backend, ImportPath, Refusal, Session, Source
 
 _WEIGHTED = re.compile(
     r"conv.*|linear|addmm|b?mm|matmul|einsum|embedding|lstm|gru|rnn.*|scaled_dot_product.*"
@@ -27,6 +27,15 @@ class _Stop(Exception):
     pass
 
 
+def _is_training(node: Any) -> bool:
+    """Whether it drops elements, or uses its batch's statistics in place of running ones."""
+    parameters = getattr(getattr(node.target, "_schema", None), "arguments", ())
+    given = {item.name: value for item, value in zip(parameters, node.args)} | dict(node.kwargs)  # noqa: B905
+    trains = given.get("train", given.get("training", "dropout_p" in given)) is not False
+    drops = any(given.get(name) for name in ("p", "dropout", "dropout_p"))
+    return trains and (drops or given.get("running_mean") is not None)
+
+
 class _Program(Session):
     def __init__(self, source: Source) -> None:
         import torch
@@ -35,6 +44,8 @@ class _Program(Session):
         with open(source.path, "rb") as file:
             self._module = torch.export.load(file).module()
         self._torch, nodes = torch, list(self._module.graph.nodes)
+        for node in filter(_is_training, nodes):
+            raise Refusal(f"its node {node.name} is in training mode; export it after .eval()")
         self._inputs = [node for node in nodes if node.op == "placeholder"]
         leaves = torch.utils._pytree.tree_leaves(nodes[-1].args)
         self._outputs = [item for item in leaves if isinstance(item, torch.fx.Node) and self._is_tensor(item)]

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 ABSENT = -1  # an optional operand that is left out
+RANDOM_OPTIONS = "RandomOptions"  # the `options_table` of an operator that draws random numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +103,7 @@ class Operator:
     # Its name in the file: an ONNX node's, or that of a TFLite operator's first output. A .pte file has none.
     node: str = ""
     output_places: tuple[int, ...] = ()  # of its outputs among all that it can give, if some are left out
+    in_training: bool = False  # it drops elements, or uses its batch's statistics, or an input may make it
 
     @property
     def operands(self) -> tuple[int, ...]:
@@ -114,11 +116,23 @@ class Operator:
 
     @property
     def is_random(self) -> bool:
-        return self.options_table == "RandomOptions"
+        """Whether its result may depend on more than its operands: on chance, or on training's state."""
+        return self.in_training or self.options_table == RANDOM_OPTIONS
 
     @property
     def is_unseeded(self) -> bool:
-        return self.is_random and not (self.options.get("seed") or self.options.get("seed2"))
+        """Whether no two runs need agree. A dropout's seed names no generator, so it does not count."""
+        is_seeded = self.options.get("seed") or self.options.get("seed2")
+        return self.in_training or (self.is_random and not is_seeded)
+
+    @property
+    def randomness(self) -> str:
+        """Completes "the operator ...", or is "" unless it `is_random`."""
+        if not self.in_training:
+            return "is random" if self.is_random else ""
+        return (
+            "is in training mode, and so random" if "dropout" in self.name.lower() else "is in training mode"
+        )
 
     @property
     def callees(self) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ import pytest
 
 import difftest
 from benchmarks.conversions import TORCH_VARIABLE, convert
+from difftest.formats.onnx.builder import OnnxBuilder
 from difftest.reproducer.replay import replay
 
 TORCH = os.environ.get(TORCH_VARIABLE)
@@ -42,3 +43,21 @@ for _ in range(2):
 """
     done = subprocess.run([f"{TORCH}/bin/python", "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert [line.split() for line in done.stdout.splitlines()] == [["False"], ["True", "2"]], done.stderr
+
+
+@pytest.mark.slow
+def test_a_program_in_training_mode_is_no_source(tmp_path):
+    script = """
+import torch
+nets = {"a": torch.nn.Dropout(), "b": torch.nn.BatchNorm1d(8), "c": torch.nn.Dropout().eval()}
+for name, net in nets.items():
+    torch.export.save(torch.export.export(net, (torch.ones(2, 8),)), f"{name}.pt2")
+"""
+    subprocess.run([f"{TORCH}/bin/python", "-c", script], cwd=tmp_path, check=True)
+    builder = OnnxBuilder()
+    builder.output(builder.op("Identity", [builder.input([2, 8])]))
+    model = builder.save(tmp_path / "same.onnx")
+    for name, trains in (("a", True), ("b", True), ("c", False)):
+        options = {"backends": [f"torch@{TORCH}"], "cases": 1, "out": tmp_path / "out"}
+        (result,) = difftest.check(model, against=tmp_path / f"{name}.pt2", **options).models
+        assert (result.verdict == "error", "training mode" in result.reason) == (trains, trains)

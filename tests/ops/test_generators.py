@@ -6,6 +6,8 @@ import pytest
 
 from difftest.cases.generation import CaseSource
 from difftest.formats.files import read_model, write_model
+from difftest.formats.onnx.checker import Objections
+from difftest.formats.onnx.terms import OBJECTIONS
 from difftest.formats.storage import numpy_dtype
 from difftest.hunt.generation import generate
 from difftest.ops.choices import steering
@@ -30,6 +32,7 @@ def check(format, targets, random, folder):
     if onnx and all(name != "SimplifiedLayerNormalization" for name, _ in generated.made):  # which it lacks
         onnx.checker.check_model(path, full_check=True)
     graph = read_model(path)
+    assert graph.extras.get(OBJECTIONS, Objections()).error == "", targets
     (results,) = Interpreter(graph).run_each(islice(CaseSource(graph, seed=1, values="luci"), 1))
     for result, tensor in zip(results, graph.subgraphs[0].output_tensors, strict=True):
         assert result.dtype == numpy_dtype(tensor.dtype), targets

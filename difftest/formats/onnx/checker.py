@@ -13,12 +13,14 @@ _HABITS = re.compile(
     r"Field '(shape|type)' of '(type|value_info)' is required|Field 'name' of 'graph'|No Op registered"
     r"|No opset import|in initializer but not in graph input|is higher than the checker's"
 )
+# Of all that strict inference objects to, only this cannot come from a stale shape.
+_FORBIDDEN_TYPE = re.compile(r"has (unsupported|inconsistent) type")
 
 
 class Objections(NamedTuple):
     """Each is a message, or ""."""
 
-    error: str = ""
+    error: str = ""  # of the checker, or of a rule in rules.py
     habit: str = ""  # breaks the specification in a way that runtimes put up with
     types: str = ""  # of strict inference, which also objects to harmless stale shapes
 
@@ -44,7 +46,9 @@ def objections_to(model: Any) -> Objections:
     try:
         onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except Exception as error:
-        return Objections(types="" if "external tensors" in str(error) else _first_sentence(error))
+        if _FORBIDDEN_TYPE.search(text := _first_sentence(error)):
+            return Objections(error=text)
+        return Objections(types="" if "external tensors" in str(error) else text)
     return Objections()
 
 

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from ...errors import ModelError
-from ..graph import ABSENT, Constant, Graph, Operator, Subgraph, Tensor
+from ..graph import ABSENT, RANDOM_OPTIONS, Constant, Graph, Operator, Subgraph, Tensor
 from ..storage import as_constant, dtype_name
 from ..validation import MAX_NESTING
 from . import wire
 from .constants import Constants
 from .inference import release, with_types
-from .terms import CAPTURES, DTYPES, OBJECTIONS, STANDARD, SUBGRAPH, UNKNOWN, is_reserved, package
+from .rules import broken_rule
+from .terms import CAPTURES, DTYPES, MICROSOFT, OBJECTIONS, STANDARD, SUBGRAPH, UNKNOWN, is_reserved, package
 
 LEFT_IN_PLACE = 256  # bytes. Shape inference reads smaller constants, such as shapes and axes.
 _LARGE = 2**24  # bytes of a file. Such a model is read once, and needs the memory.
@@ -30,6 +31,14 @@ _RANDOM = (
     "RandomUniform",
     "RandomUniformLike",
 )
+# The place of each dropout's ratio. Its training_mode follows.
+_DROPOUT_RATIOS = {
+    "Dropout": 1,
+    f"{MICROSOFT}.BitmaskDropout": 1,
+    f"{MICROSOFT}.BiasDropout": 3,
+    f"{MICROSOFT}.BitmaskBiasDropout": 3,
+}
+_LAST_OPSET_WITH_IS_TEST = 6
 _LITERALS = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
 
 
@@ -71,13 +80,26 @@ def from_proto(model: Any, stored: Mapping[str, Constant] = {}, path: Path | Non
         reader = _Reader(typed, stored, path, numbers if len(numbers) == len(typed.graph.node) else ())
     except UnicodeDecodeError:
         raise ModelError("corrupted: a name is not UTF-8") from None
-    return Graph(
+    graph = Graph(
         "onnx",
         tuple(reader.subgraphs[number] for number in sorted(reader.subgraphs)),
         description=_text(model.producer_name),
         companions=tuple(reader.constants.companions.values()),
         extras={"opsets": reader.opsets, "ir_version": model.ir_version, OBJECTIONS: objections},
     )
+    if objections.error:
+        return graph
+    error = broken_rule(graph, trusts_shapes=not _declares_inner_shapes(model))
+    return replace(graph, extras={**graph.extras, OBJECTIONS: objections._replace(error=error)})
+
+
+def _declares_inner_shapes(model: Any) -> bool:
+    """Such a shape may be stale, and inference passes it on to the tensors that follow."""
+    read = {name for node in model.graph.node for name in node.input}
+    declared = [*model.graph.value_info, *(item for item in model.graph.output if item.name in read)]
+    declared += [item for function in model.functions for item in getattr(function, "value_info", ())]
+    has_branches = any(item.HasField("g") for node in model.graph.node for item in node.attribute)
+    return has_branches or any(item.type.tensor_type.HasField("shape") for item in declared)
 
 
 def _inline_small_external(model: Any, path: Path | None) -> None:
@@ -220,17 +242,18 @@ class _Scope:
             options[CAPTURES] = len(captures)
         inputs = tuple(self.find(item) if item else ABSENT for item in (*node.input, *captures))
         places = tuple(place for place, item in enumerate(node.output) if item)
-        return Operator(
+        operator = Operator(
             name,
             inputs,
             tuple(self._declare(node.output[place]) for place in places),
             options,
-            "RandomOptions" if name in _RANDOM else "",
+            RANDOM_OPTIONS if name in _RANDOM else "",
             self._reader.opsets.get(domain, 1),
             number=number,
             node=_text(node.name),
             output_places=places if places != tuple(range(len(places))) else (),
         )
+        return replace(operator, in_training=True) if _is_training(operator, self._tensors) else operator
 
     def _constant(self, node: Any) -> Tensor | None:
         if len(node.attribute) != 1 or len(node.output) != 1:
@@ -264,6 +287,22 @@ class _Scope:
             ),
         }
         return plain[kind]() if kind in plain else attribute
+
+
+def _is_training(operator: Operator, tensors: Sequence[Tensor]) -> bool:
+    def is_zero(place: int, if_absent: bool) -> bool:
+        if place >= len(operator.inputs) or operator.inputs[place] == ABSENT:
+            return if_absent
+        constant = tensors[operator.inputs[place]].constant
+        return constant is not None and not constant.raw.any()
+
+    options = operator.options
+    if operator.name == "BatchNormalization":  # before opset 14, only its further outputs tell
+        return bool(options.get("training_mode")) or len(operator.outputs) > 1
+    if operator.name == "Dropout" and operator.version <= _LAST_OPSET_WITH_IS_TEST:
+        return not options.get("is_test") and options.get("ratio") != 0
+    ratio = _DROPOUT_RATIOS.get(operator.name)
+    return ratio is not None and not is_zero(ratio, False) and not is_zero(ratio + 1, True)
 
 
 def _declared(name: str, info: Any) -> Tensor:

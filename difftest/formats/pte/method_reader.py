@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...errors import ModelError
-from ..graph import Constant, Operator, Subgraph, Tensor
+from ..graph import RANDOM_OPTIONS, Constant, Operator, Subgraph, Tensor
 from ..storage import as_constant, dtype_name
 from ..validation import item_at
 from .flat import Table
@@ -17,6 +17,18 @@ from .memory import check_plan, lies_on, with_views_and_state
 from .schema import LITERAL_LISTS, PRIMITIVES
 from .terms import COPY_INDEX, DELEGATE, ET_VIEW, JUMP, MOVE, Delegate, In, Listed, Out, Tail
 from .xnnpack_reader import with_nodes
+
+_RANDOM = (
+    *("rand", "randn", "randint", "rand_like", "randn_like", "randint_like", "randperm"),
+    *("bernoulli", "multinomial", "normal", "uniform", "exponential", "poisson"),
+)
+_DROPOUTS = ("native_dropout", "dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
+_BATCH_NORMS = (
+    "batch_norm",
+    "native_batch_norm",
+    "_native_batch_norm_legit",
+    "_native_batch_norm_legit_functional",
+)
 
 
 class Program(Protocol):
@@ -153,7 +165,15 @@ class MethodReader:
         skipped = int(kernel.name == COPY_INDEX)
         args = (Out(0),) * skipped + tuple(map(argument, call.args[skipped:count]))
         options = {"overload": kernel.overload, "args": args, "tail": tail}
-        return Operator(kernel.name, tuple(inputs), tuple(map(self._tensor_at, outputs)), options)
+        name = kernel.name.removeprefix("aten::").removesuffix("_")
+        return Operator(
+            kernel.name,
+            tuple(inputs),
+            tuple(map(self._tensor_at, outputs)),
+            options,
+            RANDOM_OPTIONS if name in _RANDOM else "",
+            in_training=_is_training(name, kernel.overload, args),
+        )
 
     def _results(self, name: str, args: tuple[int, ...]) -> tuple[int, tuple[int, ...], Tail]:
         """How many arguments come before the outputs, the outputs, and how they are given."""
@@ -197,6 +217,16 @@ class MethodReader:
 
 
 _UNUSED = Tensor("", "bool", (0,))
+
+
+def _is_training(name: str, overload: str, args: tuple[Any, ...]) -> bool:
+    if name in _DROPOUTS and len(args) >= 3:
+        _, ratio, train = args[:3]
+        return train is not False and ratio != 0  # None means that it trains
+    # Without running statistics it is an instance normalisation, which inference has too.
+    if name in _BATCH_NORMS and len(args) >= 6 and not overload.startswith("no_stats"):
+        return args[3] is not None and args[5] is not False
+    return False
 
 
 def _literal(value: Table) -> Any:

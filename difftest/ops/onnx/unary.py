@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ...formats.graph import ABSENT, Array, Operator, Subgraph
+from ...formats.graph import Array, Operator, Subgraph
 from ...formats.onnx.terms import DTYPES, TYPE_CODES
-from ...formats.storage import PACKED_BITS, constant_value, is_float
+from ...formats.storage import PACKED_BITS, is_float
 from ..arithmetic import FP32, OF_DTYPE, Arithmetic
 from ..call import Call
 from ..exact import Exact, Moved
@@ -316,10 +316,7 @@ def _dropout(call: Call) -> list[Moved]:
 
 @OPERATORS.objects_to("Dropout")
 def _training(subgraph: Subgraph, operator: Operator) -> str | None:
-    if len(operator.inputs) < 3 or operator.inputs[2] == ABSENT:
-        return None
-    mode = subgraph.tensors[operator.inputs[2]]
-    return "in training it is random" if mode.constant is None or constant_value(mode).any() else None
+    return "in training it is random" if operator.in_training else None
 
 
 OPERATORS.declare("Log1p", inputs=values.ABOVE_MINUS_ONE)

@@ -1,11 +1,15 @@
 """The operator cases that the onnx package ships."""
 
+import contextlib
 import re
 from dataclasses import replace
 
 import pytest
 
 from benchmarks.onnx_cases import BEYOND_TOLERANCE, faults_of_claimed, shipped_cases
+from difftest.errors import ModelError
+from difftest.formats.files import parse_model
+from difftest.formats.onnx.terms import OBJECTIONS
 
 pytest.importorskip("onnx")
 
@@ -28,6 +32,16 @@ def test_no_claimed_case_is_wrong(cases):
     excused = {name: BEYOND_TOLERANCE for name in claimed if ROUNDING.search(name)}
     assert {name: fault for name, fault in claimed.items() if fault not in ("", excused.get(name))} == {}
     assert len(claimed) > 0.78 * len(cases)
+
+
+@pytest.mark.slow
+def test_no_case_is_called_invalid(cases):
+    errors = {}
+    for name, case in cases.items():
+        with contextlib.suppress(ModelError):
+            errors[name] = parse_model(case.model).extras[OBJECTIONS].error
+    assert {name: error for name, error in errors.items() if error} == {}
+    assert len(errors) > 0.95 * len(cases)
 
 
 @pytest.mark.parametrize(
