@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 _SCRIPT = """\
 def load(path):
+    from difftest.ops.{module} import {interpreter}
     from difftest_interpreters.reference.importers import {importer}
-    from difftest_interpreters.reference.{module} import {interpreter}
     from difftest_interpreters.reference.owner import Owner
 
     return Owner({interpreter}({importer}(path))).run
@@ -61,8 +61,8 @@ class ReferenceSession(Session):
         except UnsupportedError as error:
             raise Refusal(str(error)) from error
         except (DifftestError, MemoryError) as error:
-            raise ValueError(str(error)) from error
-        except Exception as error:
+            raise RuntimeError(str(error)) from error
+        except Exception as error:  # a worker would take a RuntimeError for a report
             raise InternalError.of(error) from error
 
 
@@ -71,7 +71,7 @@ def _load(copy: bool, source: Source, planned: bool = False) -> Session:
         return ReferenceSession(copy, source, planned)
     except (Refusal, DifftestError, MemoryError):
         raise
-    except Exception as error:  # a worker would take it for a refusal
+    except Exception as error:  # a worker would take a RuntimeError for a refusal
         raise InternalError.of(error) from error
 
 

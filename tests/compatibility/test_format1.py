@@ -6,16 +6,13 @@ gets a migration, and a sample of its own beside this one. Its backend `npu.py` 
 """
 
 import json
-import subprocess
-import sys
-import zipfile
-from pathlib import Path
 
 import pytest
 
 import difftest
+from difftest.reproducer.replay import replay
+from tests.compatibility.projects import command, lost, python, read, unpack
 
-WRITTEN_IN, WRITTEN_BY = "/srv/project", "/srv/python"
 WRONG_ADD = "351ef5510a30"
 # By the start of its fingerprint: the fault that each reproducer shows.
 REPRODUCERS = {
@@ -29,34 +26,7 @@ REPRODUCERS = {
 
 @pytest.fixture
 def project(tmp_path):
-    with zipfile.ZipFile(Path(__file__).with_name("format1.zip")) as archive:
-        archive.extractall(tmp_path)
-    for file in (*tmp_path.rglob("*.json"), *tmp_path.rglob("*.py")):
-        file.write_text(
-            file.read_text().replace(WRITTEN_IN, str(tmp_path)).replace(WRITTEN_BY, sys.executable)
-        )
-    return tmp_path
-
-
-def python(project, *arguments):
-    return subprocess.run([sys.executable, *map(str, arguments)], cwd=project, capture_output=True, text=True)
-
-
-def command(project, *arguments):
-    return python(project, "-m", "difftest", *arguments)
-
-
-def read(path):
-    return json.loads(path.read_text())
-
-
-def lost(old, new, place=""):
-    """The places of `old` whose values `new` does not have."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return [item for key in old for item in lost(old[key], new.get(key, ...), f"{place}/{key}")]
-    if isinstance(old, list) and isinstance(new, list) and len(old) <= len(new):
-        return [item for at, value in enumerate(old) for item in lost(value, new[at], f"{place}/{at}")]
-    return [] if old == new else [place]
+    return unpack("format1.zip", tmp_path)
 
 
 def test_a_report_keeps_every_field(project):
@@ -75,10 +45,11 @@ def test_a_reproducer_fails_until_its_fault_is_mended(project, start, fault):
         assert python(project, folder / "repro.py").returncode == status
 
 
-def test_a_reproducer_of_two_models_on_the_reference_still_runs(project):
+def test_a_reproducer_of_two_models_on_the_reference_still_replays(project):
     (folder,) = project.glob("reproducers/*-f1d51c*")
+    evidence = replay(folder).now.evidence
+    assert (evidence.exact, evidence.actual) == (9.5, 5.5)
     assert command(project, "replay", folder).returncode == 1
-    assert "exact 9.5, got 5.5" in python(project, folder / "repro.py").stderr
 
 
 @pytest.mark.parametrize(("start", "fault"), REPRODUCERS.items())

@@ -26,8 +26,8 @@ from tests.scripts import add_model
 SCRIPT = """
 import os
 import numpy as np
+from difftest.ops.interpreter import Interpreter
 from difftest_interpreters.reference.importers import import_copied
-from difftest_interpreters.reference.interpreter import Interpreter
 from difftest_interpreters.reference.owner import Owner
 
 class Faulty(Owner):

@@ -1,5 +1,0 @@
-"""Stored reproducers import `PlannedInterpreter` from here."""
-
-from difftest.ops.planned import PlannedInterpreter
-
-__all__ = ["PlannedInterpreter"]
