@@ -10,6 +10,8 @@ from difftest.lanes.backend import Refusal, Session
 
 
 class Driver(Protocol):
+    """It cannot import Refusal, so it raises NotImplementedError to refuse a model or an option's value."""
+
     def run(self, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
         """Raises NotImplementedError for what the runtime does not support."""
 

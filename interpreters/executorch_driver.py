@@ -38,7 +38,7 @@ _DLPACK_UINT, _DLPACK_BFLOAT, _DLPACK_CODE_OFFSET = 1, 4, 20
 def _bindings(options: Mapping[str, str]) -> Any:
     threads = options.get("threads", "1")
     if not threads.isdecimal() or not int(threads):
-        raise ValueError(f"option threads must be a whole number from 1 up, not {threads!r}")
+        raise NotImplementedError(f"option threads must be a whole number from 1 up, not {threads!r}")
     with warnings.catch_warnings(), native_log(quiet=True):
         warnings.simplefilter("ignore")  # that the API is experimental
         from executorch.extension.pybindings import portable_lib
@@ -55,7 +55,10 @@ def _bindings(options: Mapping[str, str]) -> Any:
         with contextlib.suppress(OSError):  # a program that needs them is then refused
             ctypes.CDLL(str(library))
     for name in filter(None, options.get("libraries", "").split(";")):
-        ctypes.CDLL(name)
+        try:
+            ctypes.CDLL(name)
+        except OSError as error:
+            raise NotImplementedError(f"option libraries: {error}") from None
     return portable_lib
 
 
@@ -131,14 +134,15 @@ class Program:
     def run(self, inputs: list[NDArray[Any]], method: int = 0) -> list[NDArray[Any]]:
         call, primitives = self._method(method)
         if len(inputs) != len(primitives):  # the runtime would reuse the last call's
-            raise ValueError(f"the method takes {len(primitives)} inputs, not {len(inputs)}")
+            raise RuntimeError(f"the method takes {len(primitives)} inputs, not {len(inputs)}")
         orders = self._dim_orders.get(method) or [()] * len(inputs)
         values = [
             _primitive(value) if primitives[at] else self._tensor(value, orders[at])
             for at, value in enumerate(inputs)
         ]
         with _explained():
-            return [self._array(output) for output in call(values)]
+            outputs = call(values)
+        return [self._array(output) for output in outputs]
 
     def _tensor(self, value: NDArray[Any], order: Sequence[int]) -> Any:
         if order:

@@ -125,6 +125,14 @@ def load(path):
 """
 
 
+def _call(method: Callable[..., Any], *arguments: Any) -> Any:
+    """The native wrapper also reports with ValueError, which would pass for a mistake in this module."""
+    try:
+        return method(*arguments)
+    except ValueError as error:
+        raise RuntimeError(str(error)) from None
+
+
 class _Subgraph:
     """Uses the native wrapper: the signature runner reaches only the tensors that a signature names."""
 
@@ -137,7 +145,7 @@ class _Subgraph:
         self._inputs = [port.tensor for port in interface.inputs]
         self._outputs = [port.tensor for port in interface.outputs]
         self._shapes = [port.shape for port in interface.inputs]
-        native.AllocateTensors(index)
+        _call(native.AllocateTensors, index)
 
     def run(self, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
         native, index = self._native, self._index
@@ -145,13 +153,13 @@ class _Subgraph:
         if shapes != self._shapes:
             self._shapes = []  # so that a failed resize is not taken for done
             for tensor, shape in zip(self._inputs, shapes):  # noqa: B905
-                native.ResizeInputTensor(tensor, np.array(shape, np.int32), False, index)
-            native.AllocateTensors(index)
+                _call(native.ResizeInputTensor, tensor, np.array(shape, np.int32), False, index)
+            _call(native.AllocateTensors, index)
             self._shapes = shapes
         for tensor, value in zip(self._inputs, inputs):  # noqa: B905
             if value.size:
-                native.SetTensor(tensor, value, index)
-        native.Invoke(index)
+                _call(native.SetTensor, tensor, value, index)
+        _call(native.Invoke, index)
         return [self._read(tensor) for tensor in self._outputs]
 
     def require_sized_outputs(self) -> None:
@@ -164,13 +172,13 @@ class _Subgraph:
 
     def _read(self, tensor: int) -> NDArray[Any]:
         try:
-            value: NDArray[Any] = self._native.GetTensor(tensor, self._index)
-        except ValueError:
-            shape = self._native.TensorSize(tensor, self._index)
+            value: NDArray[Any] = _call(self._native.GetTensor, tensor, self._index)
+        except RuntimeError:
+            shape = _call(self._native.TensorSize, tensor, self._index)
             if shape.all():
                 raise
             # The Python binding, not the runtime, balks at an empty tensor.
-            return np.empty(shape, self._native.TensorType(tensor, self._index))
+            return np.empty(shape, _call(self._native.TensorType, tensor, self._index))
         return value
 
 

@@ -56,18 +56,21 @@ def _native_folder() -> Path:
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    return ctypes.CDLL(str(_native_folder() / "libonert.so"))
+    try:
+        return ctypes.CDLL(str(_native_folder() / "libonert.so"))
+    except OSError as error:
+        raise NotImplementedError(f"this version's library does not load: {error}") from None
 
 
 def _settings(options: Mapping[str, str]) -> dict[str, str]:
     threads, backends = options.get("threads", "1"), options.get("backends", "cpu")
     if not re.fullmatch(r"[1-9][0-9]{0,2}", threads):
-        raise ValueError(f"option threads must be a number from 1 to 999, not {threads!r}")
+        raise NotImplementedError(f"option threads must be a number from 1 to 999, not {threads!r}")
     files = _native_folder().glob("nnfw/backend/libbackend_*.so")
     known = sorted({file.stem.removeprefix("libbackend_") for file in files} - {"train"})
     names = re.split("[,;]", backends)
     if not set(names) <= set(known):
-        raise ValueError(f"option backends must list some of {', '.join(known)}, not {backends!r}")
+        raise NotImplementedError(f"option backends must list some of {', '.join(known)}, not {backends!r}")
     return {"NUM_THREADS": threads, "BACKENDS": ";".join(names)}
 
 
@@ -169,6 +172,8 @@ class Onert:
         ]
 
     def _call(self, function: str, *arguments: Any) -> None:
+        if not hasattr(_library(), function):
+            raise NotImplementedError(f"this version has no {function}")
         with native_log() as said:
             if status := getattr(_library(), function)(self._session, *arguments):
                 reason = one_line(said()) or f"{function} failed with status {status}"

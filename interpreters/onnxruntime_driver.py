@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -71,15 +71,15 @@ def _provider(options: Mapping[str, str]) -> str:
     wanted = options.get("provider", "CPU")
     if provider := known.get(wanted.lower().removesuffix("executionprovider")):
         return str(provider)
-    raise ValueError(f"option provider must be one of {', '.join(known.values())}, not {wanted!r}")
+    raise NotImplementedError(f"option provider must be one of {', '.join(known.values())}, not {wanted!r}")
 
 
 def _settings(options: Mapping[str, str], level: str, prepacks: bool, reuses: bool) -> Any:
     runtime, threads = _runtime(), options.get("threads", "1")
     if not re.fullmatch(r"[1-9][0-9]{0,2}", threads):
-        raise ValueError(f"option threads must be a number from 1 to 999, not {threads!r}")
+        raise NotImplementedError(f"option threads must be a number from 1 to 999, not {threads!r}")
     if not hasattr(runtime.GraphOptimizationLevel, level):
-        raise ValueError(f"this version has no optimisation level {level}")
+        raise NotImplementedError(f"this version has no optimisation level {level}")
     settings = runtime.SessionOptions()
     settings.intra_op_num_threads, settings.inter_op_num_threads = int(threads), 1
     settings.log_severity_level = 3
@@ -92,12 +92,20 @@ def _settings(options: Mapping[str, str], level: str, prepacks: bool, reuses: bo
 
 
 def _mapped(path: str | Path) -> memoryview:
+    if not os.path.isfile(path) or not os.path.getsize(path):
+        raise RuntimeError(f"{os.path.basename(path)} is missing or empty")
     with open(path, "rb") as file:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
+def _require_bfloat16() -> None:
+    if not hasattr(_runtime().OrtValue, "ortvalue_from_numpy_with_onnx_type"):
+        raise NotImplementedError("this version's Python binding cannot pass bfloat16")
+
+
 def _value(array: NDArray[Any], is_bfloat16: bool) -> Any:
     if is_bfloat16:
+        _require_bfloat16()
         return _runtime().OrtValue.ortvalue_from_numpy_with_onnx_type(array.view("u2"), _BFLOAT16)
     return _runtime().OrtValue.ortvalue_from_numpy(array)
 
@@ -120,7 +128,35 @@ def _text(value: NDArray[Any]) -> NDArray[Any]:
 
 def _reason(error: Exception) -> str:
     text = re.sub(r"\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:", "", str(error))
+    text = re.sub(r' : \(".*?\) -> \(".*?,\) ,', ":", text)  # a node's operands, which bury the cause
     return " ".join(re.sub(r"/\S+\.(cc|h):\d+ [^\n]*?\)( const)?( \[with .*?\])? ", "", text).split())
+
+
+def _session(path: str, settings: Any, provider: str) -> Any:
+    create = _runtime().InferenceSession
+    try:
+        return create(path, settings, [provider], enable_fallback=0)
+    except MemoryError:
+        raise
+    except Exception as error:  # its classes have no other base
+        raise (MemoryError if "bad_alloc" in str(error) else RuntimeError)(_reason(error)) from None
+
+
+def _ran(run: Callable[..., list[Any]], *arguments: Any) -> list[Any]:
+    try:
+        return run(*arguments)
+    except UnicodeDecodeError:
+        raise NotImplementedError("its Python binding gives only strings that are UTF-8") from None
+    except Exception as error:
+        kind = NotImplementedError if _UNSUPPORTED.search(str(error)) else RuntimeError
+        raise kind(_reason(error)) from None
+
+
+def _scanned(scan: Callable[[memoryview], Any], data: memoryview) -> Any:
+    try:
+        return scan(data)
+    except ValueError as error:
+        raise RuntimeError(f"the file is damaged: {error}") from None
 
 
 class OnnxRuntime:
@@ -151,14 +187,9 @@ class OnnxRuntime:
             settings.add_session_config_entry(
                 "session.optimized_model_external_initializers_file_name", "weights"
             )
-        try:
-            with ExitStack() as cleanup:
-                path = self._configure(settings, path, data, constants, cleanup)
-                self._session = _runtime().InferenceSession(path, settings, [provider], enable_fallback=0)
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise (MemoryError if "bad_alloc" in str(error) else RuntimeError)(_reason(error)) from None
+        with ExitStack() as cleanup:
+            path = self._configure(settings, path, data, constants, cleanup)
+            self._session = _session(path, settings, provider)
         if constants == "copied":
             self._held.clear()
         if len(data) > _LARGE and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
@@ -168,27 +199,24 @@ class OnnxRuntime:
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         for port in (*inputs, *outputs):
             if not _PORT_TYPES.fullmatch(port.type):
-                raise RuntimeError(f'"{port.name}" is a {port.type}, for which its binding has no array')
+                raise NotImplementedError(
+                    f'"{port.name}" is a {port.type}, for which its binding has no array'
+                )
         self._inputs, self._outputs = [port.name for port in inputs], [port.name for port in outputs]
         self._takes_text = any(port.type == "tensor(string)" for port in inputs)
         self._has_bfloat16 = any(port.type == "tensor(bfloat16)" for port in (*inputs, *outputs))
         if self._takes_text and self._has_bfloat16:
-            raise RuntimeError("its Python binding cannot pass both strings and bfloat16")
+            raise NotImplementedError("its Python binding cannot pass both strings and bfloat16")
+        if self._has_bfloat16:
+            _require_bfloat16()
 
     def run(self, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
         if self._takes_text:
             inputs = [_text(value) if value.dtype.kind == "S" else value for value in inputs]
         feed = dict(zip(self._inputs, inputs, strict=True))
-        try:
-            if self._has_bfloat16:
-                return self._run_on_values(feed)
-            outputs: list[NDArray[Any]] = self._session.run(self._outputs, feed, self._run_settings)
-        except UnicodeDecodeError:
-            raise NotImplementedError("its Python binding gives only strings that are UTF-8") from None
-        except Exception as error:
-            raise (NotImplementedError if _UNSUPPORTED.search(str(error)) else RuntimeError)(
-                _reason(error)
-            ) from None
+        if self._has_bfloat16:
+            return self._run_on_values(feed)
+        outputs = _ran(self._session.run, self._outputs, feed, self._run_settings)
         if any(value is None for value in outputs):
             raise RuntimeError("it gives no tensor for one of the outputs")
         return outputs
@@ -200,7 +228,7 @@ class OnnxRuntime:
     def _run_on_values(self, feed: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
         held = {name: np.require(array, requirements=("C", "A")) for name, array in feed.items()}
         values = {name: _value(array, array.dtype.name == "bfloat16") for name, array in held.items()}
-        return [_array(value) for value in self._session.run_with_ort_values(self._outputs, values)]
+        return [_array(value) for value in _ran(self._session.run_with_ort_values, self._outputs, values)]
 
     def _configure(
         self, settings: Any, path: str, data: memoryview, constants: str, cleanup: ExitStack
@@ -219,12 +247,14 @@ class OnnxRuntime:
 
     def _copy(self, settings: Any, path: str, data: memoryview, cleanup: ExitStack) -> str:
         """Left alone, the runtime would map external data."""
-        folder, names = Path(path).parent, sorted({weight.location for weight in weights(data)} - {""})
-        if inner := inner_locations(data):  # these it can only map, so it gets files that nobody else sees
+        folder = Path(path).parent
+        names = sorted({weight.location for weight in _scanned(weights, data)} - {""})
+        if inner := _scanned(inner_locations, data):
+            # These it can only map, so it gets files that nobody else sees.
             private = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
             for name in {*names, *inner, Path(path).name}:
                 if os.path.isabs(name) or ".." in Path(name).parts:
-                    raise ValueError(f"its external data {name} leaves the model's folder")
+                    raise NotImplementedError(f"its external data {name} leaves the model's folder")
                 (private / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(folder / name, private / name)
             path = str(private / Path(path).name)
@@ -236,10 +266,10 @@ class OnnxRuntime:
 
     def _lend(self, settings: Any, path: str, data: memoryview) -> None:
         """External data needs no lending: the runtime maps it."""
-        found = weights(data)
+        found = _scanned(weights, data)
         in_place, moved = sum(bool(weight.location) for weight in found), 0
         is_optimised = settings.graph_optimization_level.name != "ORT_DISABLE_ALL"
-        graph = nodes(data)
+        graph = _scanned(nodes, data)
         withheld = _transposable(graph) if is_optimised else set()
         strict = {name for kind, inputs, _ in graph if kind not in _ANY_ALIGNMENT for name in inputs}
         for weight in (item for item in found if _can_be_lent(item) and item.name not in withheld):

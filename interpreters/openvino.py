@@ -108,7 +108,9 @@ class _OpenVINOSession(Session):
             cache_folder = source.cache if caches else ""
             compiled = _compile(source.path, dict(source.options), mapped, cache_folder, plain)
             self._request = compiled.create_infer_request()
-        except Exception as error:
+        except Exception as error:  # its readers raise classes of their own, with no other base
+            if not isinstance(error, RuntimeError) and type(error).__module__ == "builtins":
+                raise
             raise RuntimeError(_reason(error)) from error
         if "INFERENCE_PRECISION_HINT" in compiled.get_property("SUPPORTED_PROPERTIES"):
             name = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()

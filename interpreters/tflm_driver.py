@@ -29,7 +29,7 @@ def fixed_arena(options: Mapping[str, str]) -> int | None:
     match = re.fullmatch(r"([0-9]{1,12})(?:([KM])(?:iB)?)?", options["arena"], re.IGNORECASE)
     size = int(match[1]) * {"": 1, "K": 2**10, "M": 2**20}[(match[2] or "").upper()] if match else 0
     if not 0 < size <= ARENAS[-1]:
-        raise ValueError(
+        raise NotImplementedError(
             f"option arena must be a size under 2 GiB, as 20480 or 20K, not {options['arena']!r}"
         )
     return size

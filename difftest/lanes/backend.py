@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 
 class Refusal(Exception):
-    """Raised by `Session.run` when the runtime only then finds that it does not support the model."""
+    """The runtime, or its installed version, does not support the model, the case or the import path."""
 
 
 class Port(NamedTuple):

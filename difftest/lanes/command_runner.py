@@ -179,4 +179,7 @@ def read_output(file: Path, dtype: np.dtype[Any], declared: tuple[int, ...]) -> 
     if size != needed:
         hint = "" if shape_file.exists() else f", and there is no {shape_file.name}"
         raise RuntimeError(f"{file.name} has {size} bytes, but {dtype}{list(shape)} takes {needed}{hint}")
-    return np.frombuffer(file.read_bytes(), dtype).reshape(shape)
+    try:
+        return np.frombuffer(file.read_bytes(), dtype).reshape(shape)
+    except (OSError, ValueError) as error:  # such as a shape that no array can have
+        raise RuntimeError(f"{file.name} cannot be read: {error}") from None

@@ -16,7 +16,7 @@ from typing import Any, Self, TypeVar
 
 from ..cases.case import Case
 from ..deadline import Deadline, OutOfTime
-from ..errors import InternalError, UnsupportedError
+from ..errors import UnsupportedError
 from ..formats.model import Model
 from ..processes.child import Child, Death, Limits
 from . import spill
@@ -112,7 +112,7 @@ class Lane:
             )
 
     def call(self, limits: Limits, method: str, *arguments: Any) -> Any:
-        """Raises Death, or OutOfTime once the deadline is past."""
+        """Raises Death, InternalError for a bug in difftest, or OutOfTime once the deadline is past."""
         watch = self.deadline.check_cleanup if method == "unload" else self.deadline.check
         watch()
         child = self.spawn()
@@ -126,8 +126,10 @@ class Lane:
                     raise Death(FailureKind.CRASH, f"could not start: {answer}", child.log())
                 self.cpu = answer
             return child.call(limits, method, *arguments)
-        except BaseException:  # it is dead, or still busy with the request
+        except BaseException as error:  # it is dead, or still busy with the request
             self.retire()
+            if isinstance(error, Death):
+                error.raise_if_own()
             raise
 
     def memory(self) -> int:
@@ -218,8 +220,6 @@ class Loaded:
             kind, answer = self._call("load", file.key, self.lane.path, file.source, self._stateful)
         except Death as death:
             return _failure(death, at_load=True)
-        if kind is FailureKind.INTERNAL:
-            raise InternalError(answer)
         if kind is not None:
             message = answer[0].replace(file.source.path, Path(file.source.path).name)
             log = self.lane.spawn().log()
@@ -255,9 +255,6 @@ class Loaded:
             answers, buffer.end = self._call("run", self._files[subgraph].key, requests, buffer.end)
         except Death as death:
             return [NOT_RUN] * min(death.case, len(cases) - 1) + [Outcome(failure=_failure(death))]
-        for kind, message, *_ in answers:
-            if kind is FailureKind.INTERNAL:
-                raise InternalError(message)
         outcomes = [
             Outcome(spill.taken(buffer, details[0], self.lane.scratch), None, details[1], tuple(details[2]))
             if kind is None

@@ -10,7 +10,15 @@ from ..processes.wire import FailureKind as FailureKind
 
 _LACKS_A_FEATURE = re.compile(
     r"(not|n't|\bonly\b|\bno\b).{0,40}(support|implement)|un(support|implement)|supports? only|\bNYI\b"
-    r"|only .* supported|could not find an implementation|no kernel",
+    r"|only .* supported|could not find an implementation|no kernel"
+    # ONNX Runtime, on a file, an operator or a type that is newer than it is. Its own operators have no
+    # versions, and gain attributes, operands and types from one release to the next.
+    r"|unknown model file format version|is not a registered function/op|no op registered for"
+    r"|unrecognized attribute|has (in|out)put size \d+ not in range|invalid tensor data type"
+    r"|type '.*' of (input|output) parameter .* is invalid|not currently registered"
+    # LiteRT likewise. Many of its kernels only assert their types.
+    r"|didn't find op for builtin opcode|builtin_code out of range|unresolved custom op"
+    r"|type == kTfLite[^.]* was not true|type != \S+ \([A-Z]+\d* != [A-Z]+\d*\)",
     re.IGNORECASE,
 )
 

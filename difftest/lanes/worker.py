@@ -13,18 +13,18 @@ import sys
 import time
 import traceback
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InternalError
 from ..processes import wire
 from ..processes.wire import FailureKind
 from .backend import Backend, Refusal, Session, Source
 from .command import TARGET_PREFIX, Fatal, command_backend
 from .file_log import log_files
+from .own_failures import is_own, is_shipped, lacking_api
 from .processor import describe_cpu
 from .shared_paths import with_shared_paths
 
@@ -41,6 +41,8 @@ def serve(channel: wire.Channel) -> None:
         channel.answer(worker)
     except Fatal as fatal:
         worker.die_of(fatal.number)
+    except _Escaping as escaping:
+        raise escaping.error from None
 
 
 def import_backend(target: str) -> Backend:
@@ -107,7 +109,29 @@ class _Loaded:
     used: bool = False
 
 
+class _Escaping(BaseException):
+    """Carries a failure of difftest's own past a check, which takes any Exception for the runtime's."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+class _Guarded(Session):
+    """A session for a check that calls it in this process."""
+
+    def __init__(self, session: Session, guard: Callable[[], contextlib.ContextDecorator]) -> None:
+        self._session, self._guard = session, guard
+        for name in ("describe_method", "run_into", "hand_over"):
+            if method := getattr(session, name):
+                setattr(self, name, guard()(method))
+
+    def run(self, inputs: list[NDArray[Any]], subgraph: int = 0) -> list[NDArray[Any]]:
+        return self._guard()(self._session.run)(inputs, subgraph)
+
+
 class _Worker:
+    """What a backend raises is an answer. What difftest's own code raises ends the process; see wire.py."""
+
     def __init__(self, buffer: wire.SharedBuffer) -> None:
         self._buffer = buffer
         self._models: dict[int, _Loaded] = {}
@@ -119,9 +143,12 @@ class _Worker:
         Importing the runtime now keeps that out of the first load's timeout, and a failure for it.
         """
         log_files(is_built_in=target.startswith("difftest_interpreters."))
+        self._is_shipped = is_shipped(target)
         try:
             self._backend = import_backend(target)
         except (Exception, SystemExit) as error:
+            if self._is_shipped and not isinstance(error, ImportError):
+                raise
             return False, _message(error)
         if with_runtime and self._backend.module:
             with contextlib.suppress(Exception):
@@ -159,19 +186,51 @@ class _Worker:
         started = time.perf_counter()
         try:
             session = self._backend.paths[path].load(source)
-        except InternalError as error:
-            return FailureKind.INTERNAL, str(error)
+            facts = time.perf_counter() - started, tuple(session.notes), session.precision, session.device
         except Exception as error:
+            refusal = self._refusal(error)
             kind = FailureKind.MEMORY if isinstance(error, MemoryError) else FailureKind.REFUSED
-            return kind, (_message(error), isinstance(error, (Refusal, NotImplementedError)))
-        seconds = time.perf_counter() - started
+            return kind, (refusal or _message(error), bool(refusal) or isinstance(error, NotImplementedError))
         self._models[key] = _Loaded(path, source, stateful, session, _checksum(session))
-        return None, (seconds, tuple(session.notes), session.precision, session.device)
+        return None, facts
+
+    def _is_own(self, error: Exception) -> bool:
+        return is_own(error, self._backend.module, self._is_shipped)
+
+    def _refusal(self, error: Exception) -> str:
+        """Returns the reason if the error is a refusal, or else "". Raises it if it is difftest's own."""
+        if self._is_own(error):
+            raise error
+        if isinstance(error, Refusal):
+            return _message(error)
+        return lacking_api(error, self._backend.module) if self._is_shipped else ""
+
+    @contextlib.contextmanager
+    def _fatal_errors(self) -> Iterator[None]:
+        """For calls that cannot answer with a failure. The backend's error ends the process as a crash."""
+        try:
+            yield
+        except Exception as error:
+            if self._is_own(error):
+                raise
+            traceback.print_exc()
+            sys.exit(1)
+
+    @contextlib.contextmanager
+    def _own_failures_escape(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if self._is_own(error):
+                raise _Escaping(error) from None
+            raise
 
     def unload(self, keys: list[int]) -> None:
         for key in keys:
             self._tick(0)
-            self._models.pop(key).session.close()
+            session = self._models.pop(key).session
+            with self._fatal_errors():
+                session.close()
 
     def ask(self, key: int, method: str, *arguments: Any) -> tuple[bool, Any]:
         """Calls one of a session's own methods.
@@ -182,7 +241,7 @@ class _Worker:
         try:
             return True, getattr(self._models[key].session, method)(*arguments)
         except Exception as error:
-            return False, _message(error)
+            return False, self._refusal(error) or _message(error)
 
     def buffer_changed(self, key: int) -> bool:
         return _checksum(self._models[key].session) != self._models[key].checksum
@@ -204,13 +263,14 @@ class _Worker:
     ) -> Any:
         """See `Loaded.execute`."""
         model = self._models[key]
-        with contextlib.ExitStack() as sessions:
+        with self._fatal_errors(), contextlib.ExitStack() as sessions:
 
+            @self._own_failures_escape()
             def load() -> Any:
                 self._tick(0)
                 session = self._backend.paths[model.path].load(model.source)
                 sessions.callback(session.close)
-                return session.run
+                return _Guarded(session, self._own_failures_escape).run
 
             arrays = [(subgraph, list(map(self._buffer.get, refs))) for subgraph, refs in calls]
             return function(load, lambda: self._tick(0), arrays, *arguments)
@@ -243,15 +303,15 @@ class _Worker:
             started = time.perf_counter()
             outputs = model.session.run(list(inputs), subgraph)
             seconds = time.perf_counter() - started
-            if not isinstance(outputs, (list, tuple)):
-                raise TypeError(f"it returned {type(outputs).__name__}, not a list of arrays")
-            arrays = [_as_array(output) for output in reversed(outputs)]
-        except Refusal as error:
-            return FailureKind.REFUSED, str(error)
-        except InternalError as error:
-            return FailureKind.INTERNAL, str(error)
         except Exception as error:
-            return FailureKind.ERROR, _message(error)
+            refusal = self._refusal(error)
+            return (FailureKind.REFUSED, refusal) if refusal else (FailureKind.ERROR, _message(error))
+        try:
+            if not isinstance(outputs, (list, tuple)):
+                raise _BadOutput(f"it returned {type(outputs).__name__}, not a list of arrays")
+            arrays = [_as_array(output) for output in reversed(outputs)]
+        except _BadOutput as error:
+            return FailureKind.ERROR, str(error)
         changed = [at for at, ref in enumerate(refs) if not self._buffer.holds(ref, contents[at])]
         del outputs  # so that each is freed as soon as it is in the buffer
         return None, [self._buffer.put(arrays.pop()) for _ in range(len(arrays))], seconds, changed
@@ -265,15 +325,22 @@ def _checksum(session: Session) -> int:
     return zlib.crc32(session.model_buffer or b"")
 
 
+class _BadOutput(Exception):
+    """A backend has returned something other than tensors."""
+
+
 def _as_array(output: Any) -> NDArray[Any]:
-    array = np.asarray(output)
+    try:
+        array = np.asarray(output)
+    except Exception as error:  # the object's own code may raise anything
+        raise _BadOutput(_message(error)) from None
     if array.dtype.kind in "OSU":
         items = [item.encode() if isinstance(item, str) else item for item in array.reshape(-1).tolist()]
         if not all(isinstance(item, bytes) for item in items):
-            raise TypeError(f"it returned {type(output).__name__} in place of an array")
+            raise _BadOutput(f"it returned {type(output).__name__} in place of an array")
         return np.array(items, "S").reshape(array.shape)  # as narrow as can be, so that bytes compare
     if array.dtype.kind not in "biufc" and not wire.needs_ml_dtypes(array):
-        raise TypeError(f"it returned an array of {array.dtype}, which is no tensor type")
+        raise _BadOutput(f"it returned an array of {array.dtype}, which is no tensor type")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
@@ -285,5 +352,5 @@ def _message(error: BaseException) -> str:
     if theirs:  # to the log
         print("Traceback (most recent call last):\n" + "".join(traceback.format_list(theirs[-3:])), end="")
     text = " ".join(str(error).split())
-    plain = isinstance(error, Refusal) or type(error) in (RuntimeError, ValueError)
+    plain = isinstance(error, Refusal) or type(error) in (RuntimeError, ValueError, NotImplementedError)
     return (text if plain and text else f"{type(error).__name__}: {text}".rstrip(": "))[:400]

@@ -40,7 +40,7 @@ def main(module: str, *arguments: str) -> None:
         os.set_inheritable(descriptor, False)
     wire = importlib.import_module("difftest.processes.wire")
     wire.die_with_parent(descriptors[0])
-    importlib.import_module(module).serve(wire.Channel(*descriptors[1:]))
+    wire.run_child(importlib.import_module(module).serve, descriptors[1:])
 
 
 def _fork(children: "list[list[int]]") -> "list[int]":

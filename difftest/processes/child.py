@@ -22,6 +22,7 @@ from typing import Any
 
 import psutil
 
+from ..errors import InternalError
 from . import wire
 from .forking import Clone, Forked, Launcher, can_clone
 from .logs import excerpt, plain_lines
@@ -31,6 +32,7 @@ _PACKAGES = ("difftest", "difftest_interpreters")
 _POLL_MILLISECONDS = 50
 _LOG_TAIL_BYTES, _LOG_LINES = 2**16, 24
 _LOG_LIMIT_BYTES = 2**26
+_STOPPED = "stopped, since "
 
 # Telemetry is switched off here, not in the backend, since a user's script may import the runtime too.
 _ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "PYTHONUNBUFFERED": "1"}
@@ -47,6 +49,11 @@ class Death(Exception):
     log: str
     signal: str | None = None
     case: int = 0  # the place in its batch of the case that was running
+
+    def raise_if_own(self) -> None:
+        """Raises InternalError if difftest's own code ended the child."""
+        if self.kind is FailureKind.INTERNAL:
+            raise InternalError(self.cause.removeprefix(_STOPPED)) from None
 
 
 @dataclass(frozen=True)
@@ -185,9 +192,12 @@ class Child:
                 os.ftruncate(self._log, 0)
                 os.write(self._log, tail.encode())
         try:
-            return wire.receive(self._replies)
+            answer = wire.receive(self._replies)
         except EOFError:
             raise self._ended() from None
+        if isinstance(answer, wire.OwnFailure):
+            raise self._stopped(FailureKind.INTERNAL, _STOPPED + answer.message)
+        return answer
 
     @property
     def pid(self) -> int:

@@ -102,7 +102,7 @@ class Clone:
             for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {1, 2, *descriptors}:
                 os.closerange(descriptor, descriptor + 1)
             wire.die_with_parent(descriptors[0])
-            serve(wire.Channel(*descriptors[1:]))
+            wire.run_child(serve, descriptors[1:])
         finally:
             os._exit(1)
 

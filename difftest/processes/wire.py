@@ -9,12 +9,14 @@ import signal
 import struct
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ..errors import InternalError
 
 _LENGTH = struct.Struct("<Q")
 _PROGRESS = struct.Struct("<qq")
@@ -164,6 +166,21 @@ class Channel:
             except EOFError:
                 os._exit(0)
             send(self._replies, getattr(server, method)(*arguments))
+
+
+class OwnFailure(NamedTuple):
+    """A child's last reply, if an exception ends it."""
+
+    message: str
+
+
+def run_child(serve: Callable[[Channel], None], descriptors: Sequence[int]) -> None:
+    """A child catches what others' code raises, so an exception that gets this far is difftest's own."""
+    try:
+        serve(Channel(*descriptors))
+    except Exception as error:
+        send(descriptors[1], OwnFailure(str(InternalError.of(error))))
+        os._exit(1)
 
 
 def as_array(ref: TensorRef, content: bytearray | memoryview) -> NDArray[Any]:

@@ -120,7 +120,7 @@ def test_a_type_that_fails_only_when_run_is_refused():
 )
 def test_a_bad_option_is_named(tmp_path, options):
     ((name, value),) = options.items()
-    with pytest.raises(ValueError, match=f"option {name} must .*{value!r}"):
+    with pytest.raises(NotImplementedError, match=f"option {name} must .*{value!r}"):
         load(add_model(tmp_path / "net.tflite"), **options)
 
 

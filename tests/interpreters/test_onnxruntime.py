@@ -136,7 +136,7 @@ def test_a_warm_cache_stands_in_for_the_model(tmp_path):
 
 @pytest.mark.parametrize("option", [{"threads": "0"}, {"threads": "many"}, {"provider": "Abacus"}])
 def test_a_bad_option_is_named(option, tmp_path):
-    with pytest.raises(ValueError, match=f"option {next(iter(option))} must be"):
+    with pytest.raises(NotImplementedError, match=f"option {next(iter(option))} must be"):
         load("copy", saved(samples.dense(), tmp_path / "net.onnx"), **option)
 
 

@@ -73,7 +73,7 @@ def test_an_arena_may_have_a_unit(tmp_path):
 
 @pytest.mark.parametrize("arena", ["", "0", "-5", "big", "1.5", "4096M"])
 def test_a_bad_arena_is_named(tmp_path, arena):
-    with pytest.raises(ValueError, match=f"option arena must be .*{arena!r}"):
+    with pytest.raises(NotImplementedError, match=f"option arena must be .*{arena!r}"):
         load(add_model(tmp_path / "net.tflite"), arena=arena)
 
 

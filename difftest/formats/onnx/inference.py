@@ -27,12 +27,15 @@ def with_types(model: Any) -> tuple[Any, Objections]:
     from google.protobuf.message import Error as ProtobufError  # raised past its limits of size and depth
 
     for _ in range(2 if _SERVICE.child else 1):  # an old child may have died of something else
-        with contextlib.suppress(Death, ProtobufError), _SERVICE.reserved() as child:
-            request = model.SerializeToString()
-            answer, objections = child.call(
-                Limits(_SECONDS + len(request) // 2**23), "infer", request, sys.path
-            )
-            return type(model).FromString(answer) if answer else model, objections
+        try:
+            with contextlib.suppress(ProtobufError), _SERVICE.reserved() as child:
+                request = model.SerializeToString()
+                answer, objections = child.call(
+                    Limits(_SECONDS + len(request) // 2**23), "infer", request, sys.path
+                )
+                return type(model).FromString(answer) if answer else model, objections
+        except Death as death:
+            death.raise_if_own()
     return model, Objections()
 
 
@@ -83,4 +86,10 @@ class _Server:
 
 
 def serve(channel: wire.Channel) -> None:
-    channel.answer(_Server())
+    try:
+        channel.answer(_Server())
+    except Exception as error:
+        # The model is past the limits of memory or of protobuf, or has a name that is not UTF-8.
+        if isinstance(error, MemoryError | UnicodeError) or type(error).__module__.startswith("google."):
+            sys.exit(1)
+        raise
