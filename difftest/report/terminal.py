@@ -45,11 +45,13 @@ def summary(result: Result) -> str:
 
 
 def _causes(findings: Sequence[Finding]) -> Iterator[str]:
-    new = [item for item in findings if not item.defect and not item.known]
-    listed = sorted({item.defect.name for item in findings if item.defect})
+    new = [item for item in findings if not item.listed_cause and not item.known]
+    listed = sorted({item.listed_cause for item in findings if item.listed_cause})
     yield f"causes in the catalogue: {', '.join(listed) or 'none'}"
     yield f"new causes: {len(new) or 'none'}"
-    yield from (f"  {item.fingerprint} {item.summary}" for item in new)
+    for item in new:
+        guess = f" (may be {item.defect.name})" if item.defect else ""
+        yield f"  {item.fingerprint} {item.summary}{guess}"
 
 
 def cases_cell(comparison: Comparison) -> str:

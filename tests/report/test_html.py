@@ -6,7 +6,7 @@ from urllib.parse import unquote
 from xml.etree import ElementTree
 
 from difftest.cli.main import main
-from difftest.report import charts, html
+from difftest.report import charts, html, terminal
 from difftest.results import Defect, Hunt, OperatorMargin, OperatorRef, RunSummary
 from tests.report.samples import FINDING, model, run
 from tests.scripts import add_model, write_script
@@ -78,11 +78,16 @@ def test_the_main_command_writes_every_report(tmp_path):
     assert (site / unquote(re.search('href="([^"]*README.md)"', page)[1])).is_file()
 
 
-def test_a_hunts_page_lists_a_cause_that_only_may_be_in_the_catalogue_as_new():
-    def page(is_certain):
-        finding = replace(FINDING, defect=Defect("npu-cos", "why", "defect", "1.2", is_certain=is_certain))
-        return html.render(run(replace(model("mismatch"), findings=(finding,)), hunt=Hunt(1.0, 1, 0)))
+def test_a_finding_that_only_may_be_an_entry_says_so_and_counts_as_new():
+    def hunt(is_certain):
+        defect = Defect("npu-cos", "It is coarse", "defect", "NPU 1.0", "", "", is_certain)
+        found = replace(model("mismatch"), findings=(replace(FINDING, defect=defect),))
+        return run(found, hunt=Hunt(1.0, 1, 0))
 
-    assert "Causes in the catalogue" in page(True) and "may be npu-cos" not in page(True)
-    assert "New causes" in page(False) and "may be npu-cos" in page(False)
-    assert "In the catalogue" not in page(False)
+    certain, uncertain = html.render(hunt(True)), html.render(hunt(False))
+    assert "<dt>In the catalogue</dt>" in certain and "<h3>Causes in the catalogue</h3>" in certain
+    assert "may be npu-cos" not in certain and "<dt>May be</dt>" not in certain
+    assert "may be npu-cos" in uncertain and "<dt>May be</dt>" in uncertain
+    assert "<h3>New causes</h3>" in uncertain and "In the catalogue" not in uncertain
+    assert "causes in the catalogue: npu-cos\nnew causes: none" in terminal.summary(hunt(True))
+    assert "causes in the catalogue: none\nnew causes: 1" in terminal.summary(hunt(False))
