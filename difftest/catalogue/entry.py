@@ -27,27 +27,40 @@ class Shows(Flag):
 
 
 class Workaround(NamedTuple):
-    """With these changes to its check, the entry's model passes."""
+    """With any one of these changes to its check, the entry's model passes."""
 
     backend: str = ""
     option: str = ""  # NAME=VALUE
+    path: str = ""  # an import path of the same backend
     advice: str = ""
+
+    @property
+    def is_proof(self) -> bool:
+        """Whether a finding that it mends has the entry's cause. Other kernels would mend any fault."""
+        return bool(self.option or self.path)
 
 
 @dataclass(frozen=True)
 class Entry:
+    """`when` says where the cause can act, and `signature` whether it did.
+
+    A signature predicts the wrong values, the wrong shape or the error. It returns true if the finding is as
+    predicted, false if it is not, and None if it cannot tell. A finding of which it cannot tell only "may be"
+    the entry's, unless the workaround proves it.
+    """
+
     name: str
     backend: str  # on which its model is run. It matches on that runtime's other kernels too.
     cause: str
     operators: str  # a regular expression, for one in the failing part; without `aten::` and the like
-    when: Callable[[Symptom], Any]  # true only of this cause. An exception counts as false.
+    when: Callable[[Symptom], Any]  # an exception counts as false
     shows: Shows = Shows.VALUES
+    signature: Callable[[Symptom], Any] | None = None  # an exception counts as None
     standing: Standing = Standing.DEFECT
     same_as: str = ""  # the entry that has the same line of source, and counts for both
     source: str = ""
     workaround: Workaround = Workaround()  # noqa: RUF009
     processor: str = ""  # that it needs
-    is_proven_by_workaround: bool = False  # it matches only if the workaround's option mends the finding
 
     @property
     def runtime(self) -> str:
@@ -55,17 +68,20 @@ class Entry:
 
     @property
     def workaround_text(self) -> str:
-        backend, option, advice = self.workaround
+        backend, option, path, advice = self.workaround
         parts = (
-            f"use the kernels of --backend {backend}" * bool(backend),
-            f"--backend-option {self.backend}.{option}" * bool(option),
+            backend and f"use the kernels of --backend {backend}",
+            option and f"--backend-option {self.backend}.{option}",
+            path and f"load the model as the import path {path} does",
             advice,
         )
         return "; ".join(filter(None, parts))
 
-    def reported(self) -> Defect:
+    def reported(self, is_certain: bool) -> Defect:
         affects = ", ".join(filter(None, (RUNTIMES[self.runtime], self.processor and f"on {self.processor}")))
-        return Defect(self.name, self.cause, self.standing.value, affects, self.workaround_text, self.source)
+        return Defect(
+            self.name, self.cause, self.standing.value, affects, self.workaround_text, self.source, is_certain
+        )
 
 
 # The versions in which the entries were last seen.

@@ -5,46 +5,151 @@ from __future__ import annotations
 import contextlib
 import importlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..cases.case import Case
 from ..cases.generation import case_source
-from ..errors import UnsupportedError
+from ..deadline import OutOfTime
+from ..errors import InternalError, UndefinedError, UnsupportedError
 from ..formats.graph import Graph
 from ..judge.check import Counterexample
 from ..judge.violation import Violation
-from ..results import Kind
-from .entry import RUNTIMES, Entry, Shows
+from ..lanes.lane import Lane
+from ..results import Defect, Kind
+from .entry import RUNTIMES, Entry, Shows, Workaround
 from .symptom import Symptom
 
+_MODULES = (
+    *(name.replace("-", "_") for name in RUNTIMES),
+    "litert_quantized",
+    "openvino_onnx",
+    "openvino_quantized",
+)
 _MOST_OPERATORS = 12  # of a part in which any operator may be the cause
-_OTHER_CASES = 6
+OTHER_CASES = 6
+# The operator may lack what an entry asks about, such as a second operand. And the reference's kernels are
+# not written for the changed models on which an entry predicts.
+_UNANSWERABLE = (LookupError, ValueError, TypeError, UndefinedError, UnsupportedError, InternalError)
+
+
+class Match(NamedTuple):
+    entry: Entry
+    is_certain: bool
+
+    def reported(self) -> Defect:
+        return self.entry.reported(self.is_certain)
 
 
 @cache
 def entries() -> dict[str, Entry]:
-    modules = (importlib.import_module(f".{name.replace('-', '_')}", __package__) for name in RUNTIMES)
+    modules = (importlib.import_module(f".{name}", __package__) for name in _MODULES)
     return {entry.name: entry for module in modules for entry in module.ENTRIES}
 
 
+# Matching on the symptoms alone, which needs no lane.
+
+
+def matches(backend: str, symptoms: Sequence[Symptom]) -> list[Match]:
+    """Returns the entries that fit and are not contradicted, the certain ones first.
+
+    A GPU's backend leaves some operators to its runtime's CPU kernels, so their entries count too.
+    """
+    name, found = backend.partition("@")[0], []
+    for entry in entries().values():
+        if entry.runtime in (name, name.partition("-")[0]):
+            answers = {_ask(entry.signature, symptom) for symptom in symptoms if fits(entry, symptom)}
+            if answers - {False}:
+                found.append(Match(entry, True in answers))
+    return sorted(found, key=lambda match: (not match.is_certain, match.entry.backend != name))
+
+
+def fits(entry: Entry, symptom: Symptom) -> bool:
+    """Whether the entry's cause can act on this operator, and show in this way."""
+    shows = Shows.FAILURE if symptom.fails else Shows.SHAPE if symptom.is_misshapen else Shows.VALUES
+    return shows in entry.shows and bool(
+        re.fullmatch(entry.operators, symptom.name) and _ask(entry.when, symptom)
+    )
+
+
+def _ask(question: Callable[[Symptom], Any] | None, symptom: Symptom) -> bool | None:
+    """Returns None if there is no answer. An array is true if all its elements are."""
+    with np.errstate(all="ignore"), contextlib.suppress(*_UNANSWERABLE):
+        if question is not None and (answer := question(symptom)) is not None:
+            return bool(np.all(answer))
+    return None
+
+
+def best(found: Sequence[Match], mends: Callable[[Workaround], bool | None]) -> Match | None:
+    """Returns a certain match if there is one, or if a workaround proves one, and else one that may be.
+
+    `mends` tries a workaround on the finding, and returns None if it cannot.
+    """
+    unsettled = []
+    for match in found:
+        if match.is_certain:
+            return match
+        is_mended = mends(match.entry.workaround) if match.entry.workaround.is_proof else None
+        if is_mended:
+            return Match(match.entry, True)
+        if is_mended is None:
+            unsettled.append(match)
+    return next(iter(unsettled), None)
+
+
+# Matching a counterexample. Only these functions know the judge.
+
+
 def explained(found: Counterexample) -> Counterexample:
-    """Returns it with its entry. If the same part fails in another way too, returns that fault instead."""
-    lane = found.check.lane
-    if not found.lanes or found.lanes[0] != lane.name or found.cause or found.is_disputed:
+    """Returns it with its entry. If the same part also fails in a less explained way, returns that instead.
+
+    Once time is up, the symptoms alone decide. It never raises OutOfTime.
+    """
+    if not found.lanes or found.lanes[0] != found.check.lane.name or found.cause or found.is_disputed:
         return found
-    entry = _entry_for(found, found.violation)
-    if entry is None:
+    match = _match(found, found.violation)
+    if match is None:
         return found
-    if not found.violation.failure and found.violation.kind is Kind.WRONG_VALUE:
-        for violation in _other_violations(found):
-            if _entry_for(found, violation) is None:
-                return replace(found, violation=violation, unshrunk=None)
-    return replace(found, defect=entry.reported())
+    shown = replace(found, defect=match.reported())
+    if found.violation.kind is Kind.WRONG_VALUE:
+        with contextlib.suppress(OutOfTime):
+            for violation in _other_violations(found):
+                other = _match(found, violation)
+                if other is None:
+                    return replace(found, violation=violation, unshrunk=None)
+                if match.is_certain and not other.is_certain:
+                    match = other
+                    shown = replace(found, violation=violation, unshrunk=None, defect=other.reported())
+    return shown
+
+
+def symptoms_of(found: Counterexample, violation: Violation) -> list[Symptom]:
+    lane, graph = found.check.lane, found.model.graph
+    sites = [site for site, _ in graph.operators()]
+    if not _is_small(graph):
+        sites = [site for site in sites if found.origin(site) == found.site] or sites[:1]
+    return [Symptom(graph, site, violation, lane.layout, lane.processor) for site in sites]
+
+
+def _match(found: Counterexample, violation: Violation) -> Match | None:
+    fitting = matches(found.check.lane.backend.name, symptoms_of(found, violation))
+    return best(fitting, lambda workaround: _mends(workaround, found, violation))
+
+
+def _mends(workaround: Workaround, found: Counterexample, violation: Violation) -> bool | None:
+    if not found.reproduces:  # it would pass without the workaround too
+        return None
+    with contextlib.suppress(OutOfTime), _lane_with(workaround, found.check.lane) as lane:
+        if lane is not None:
+            with replace(found.check, lane=lane).on(found.model) as test:
+                is_mended = test(violation.cases) is None
+                return None if test.obstacle else is_mended
+    return None
 
 
 def _other_violations(found: Counterexample) -> Iterator[Violation]:
@@ -55,7 +160,7 @@ def _other_violations(found: Counterexample) -> Iterator[Violation]:
     with contextlib.suppress(UnsupportedError):
         if _is_small(graph) and not graph.is_stateful:
             cases = list(
-                islice(case_source(graph, seed=0, values="ordinary", ranges={}, shapes={}), _OTHER_CASES)
+                islice(case_source(graph, seed=0, values="ordinary", ranges={}, shapes={}), OTHER_CASES)
             )
     with found.check.on(found.model) as test:
         for case in cases:
@@ -63,42 +168,26 @@ def _other_violations(found: Counterexample) -> Iterator[Violation]:
                 yield violation
 
 
+# Their parts that do not know the judge.
+
+
+@contextlib.contextmanager
+def _lane_with(workaround: Workaround, lane: Lane) -> Iterator[Lane | None]:
+    """Gives the lane with the workaround's option or import path, or None if its backend lacks that."""
+    name, _, value = workaround.option.partition("=")
+    if name and lane.backend.takes_option(name):
+        with lane.with_option(name, value):
+            yield lane
+    elif workaround.path in lane.backend.paths:
+        other = Lane(lane.backend, workaround.path, lane.scratch)
+        other.limits, other.deadline = lane.limits, lane.deadline
+        try:
+            yield other
+        finally:
+            other.retire()
+    else:
+        yield None
+
+
 def _is_small(graph: Graph) -> bool:
     return sum(len(body.operators) for body in graph.subgraphs) <= _MOST_OPERATORS
-
-
-def _entry_for(found: Counterexample, violation: Violation) -> Entry | None:
-    lane, graph = found.check.lane, found.model.graph
-    sites = [site for site, _ in graph.operators()]
-    if not _is_small(graph):
-        sites = [site for site in sites if found.origin(site) == found.site] or sites[:1]
-    symptoms = [Symptom(graph, site, violation, lane.layout, lane.processor) for site in sites]
-    for entry in candidates(lane.backend.name, symptoms):
-        if not entry.is_proven_by_workaround:
-            return entry
-        with lane.with_option(*entry.workaround.option.split("=")), found.check.on(found.model) as test:
-            if test(violation.cases) is None and test.obstacle is None:
-                return entry
-    return None
-
-
-def candidates(backend: str, symptoms: Sequence[Symptom]) -> Iterator[Entry]:
-    """A GPU's backend leaves some operators to its runtime's CPU kernels, so their entries count too."""
-    name = backend.partition("@")[0]
-    own = (entry for entry in entries().values() if entry.runtime in (name, name.partition("-")[0]))
-    for entry in sorted(own, key=lambda entry: entry.backend != name):
-        if any(_fits(entry, symptom) for symptom in symptoms):
-            yield entry
-
-
-def _fits(entry: Entry, symptom: Symptom) -> bool:
-    is_misshapen = symptom.violation.kind in (Kind.WRONG_SHAPE, Kind.WRONG_DTYPE)
-    shows = Shows.FAILURE if symptom.fails else Shows.SHAPE if is_misshapen else Shows.VALUES
-    if shows not in entry.shows or not re.fullmatch(
-        entry.operators, re.sub(r".*(::|\.)", "", symptom.operator.name)
-    ):
-        return False
-    # The operator may lack what the entry asks about, such as a second operand.
-    with np.errstate(all="ignore"), contextlib.suppress(LookupError, ValueError, TypeError):
-        return bool(np.all(entry.when(symptom)))
-    return False

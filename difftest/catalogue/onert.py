@@ -1,6 +1,24 @@
 """Known causes in onert."""
 
-from .entry import Entry, Shows
+import numpy as np
+
+from .entry import Entry, Shows, Workaround
+from .signatures import (
+    DAMAGED_MEMORY,
+    dies_while_loading,
+    has_trailing_constants,
+    interpolates_in_1024ths,
+    is_unwritten,
+    read_as,
+    uses_first_scale,
+)
+from .symptom import Symptom
+
+
+def _takes_larger_sizes(s: Symptom) -> bool:
+    shapes = [(1,) * (s.rank - value.ndim) + value.shape for value in s.values]
+    return s.actual().shape == tuple(map(max, *shapes))
+
 
 ENTRIES: tuple[Entry, ...] = (
     Entry(
@@ -9,6 +27,7 @@ ENTRIES: tuple[Entry, ...] = (
         "ARG_MAX and ARG_MIN probably read int8 as uint8",
         "ARG_M(AX|IN)",
         lambda s: s.dtype == "int8" and s.values[0].min() < 0,
+        signature=lambda s: s.acts_as(s.with_operands({0: s.values[0].view(np.uint8)})),
     ),
     Entry(
         "onert-bilinear-extrapolates",
@@ -16,6 +35,7 @@ ENTRIES: tuple[Entry, ...] = (
         "With half-pixel centres, the int8 kernel extrapolates before the first element",
         "RESIZE_BILINEAR",
         lambda s: s.dtype == "int8" and s.option("half_pixel_centers"),
+        signature=lambda s: interpolates_in_1024ths(s, extrapolates=True),
         source=(
             "Samsung/ONE: runtime/compute/cker/include/cker/operation/ResizeBilinear.h, "
             "ComputeInterpolationValues"
@@ -27,6 +47,7 @@ ENTRIES: tuple[Entry, ...] = (
         "As in LiteRT, the int8 kernel's rounded step carries it past the end of a row",
         "RESIZE_BILINEAR",
         lambda s: s.dtype == "int8" and max(s.result.shape[1:3]) > 32,
+        signature=lambda s: interpolates_in_1024ths(s, extrapolates=True),
         same_as=("litert-builtin-bilinear-reads-past-the-row"),
         source=(
             "Samsung/ONE: runtime/compute/cker/include/cker/operation/ResizeBilinear.h, "
@@ -40,6 +61,7 @@ ENTRIES: tuple[Entry, ...] = (
         "FULLY_CONNECTED",
         lambda s: s.option("keep_num_dims") and len(s.tensor(0).shape) != 2,
         Shows.SHAPE | Shows.FAILURE,
+        signature=lambda s: s.acts_as(s.with_options(keep_num_dims=False)),
         source=("Samsung/ONE: runtime/onert/core/src/loader/BaseLoader.h, loadFC"),
     ),
     Entry(
@@ -47,8 +69,9 @@ ENTRIES: tuple[Entry, ...] = (
         "onert",
         "A constant without elements, such as an empty part or list of axes, kills the process",
         ".*",
-        lambda s: any(not item.size for item in s.operands) and s.says("SIGSEGV"),
+        lambda s: any(not item.size for item in s.operands),
         Shows.FAILURE,
+        signature=lambda s: s.says("SIGSEGV"),
     ),
     Entry(
         "onert-empty-sum-has-an-element",
@@ -57,6 +80,7 @@ ENTRIES: tuple[Entry, ...] = (
         "ADD|SUB|MUL|DIV|M(AX|IN)IMUM",
         lambda s: any(not item.size and item.constant is None for item in s.operands),
         Shows.SHAPE | Shows.FAILURE,
+        signature=_takes_larger_sizes,
         source=("Samsung/ONE: runtime/onert/core/src/util/ShapeInference.cc, broadcastShapes"),
     ),
     Entry(
@@ -65,6 +89,7 @@ ENTRIES: tuple[Entry, ...] = (
         "Hybrid FULLY_CONNECTED and DEQUANTIZE accept per-channel scales, and use the first for all",
         "FULLY_CONNECTED|DEQUANTIZE",
         lambda s: s.has_channel_scales and s.result.dtype == "float32",
+        signature=uses_first_scale,
         source=(
             "Samsung/ONE: runtime/onert/backend/cpu/ops/FullyConnectedLayer.cc, "
             "FullyConnectedLayer::fullyConnectedHybrid"
@@ -75,8 +100,9 @@ ENTRIES: tuple[Entry, ...] = (
         "onert",
         "Integer FLOOR_MOD divides by 0, and the least integer by -1",
         "FLOOR_MOD|FLOOR_DIV",
-        lambda s: s.is_integer and s.says("SIGFPE"),
+        lambda s: s.is_integer and (s.values[0].min() <= -(2**31) or not s.values[1].all()),
         Shows.FAILURE,
+        signature=lambda s: s.says("SIGFPE"),
         source=("Samsung/ONE: runtime/compute/cker/include/cker/operation/FloorMod.h, FloorModElementwise"),
     ),
     Entry(
@@ -86,6 +112,7 @@ ENTRIES: tuple[Entry, ...] = (
         "GATHER",
         lambda s: s.option("batch_dims"),
         Shows.VALUES | Shows.SHAPE | Shows.FAILURE,
+        signature=lambda s: s.acts_as(s.with_options(batch_dims=0)),
         source=("Samsung/ONE: runtime/onert/core/src/loader/BaseLoader.h, loadGather"),
     ),
     Entry(
@@ -95,6 +122,7 @@ ENTRIES: tuple[Entry, ...] = (
         "CONV_2D",
         lambda s: s.tensor(0).shape[3] != s.tensor(1).shape[3],
         Shows.VALUES | Shows.FAILURE,
+        signature=lambda s: s.says(DAMAGED_MEMORY) or None,
         source=(
             "Samsung/ONE: runtime/compute/cker/include/cker/operation/optimized/Conv.h, multithreaded::Conv"
         ),
@@ -104,8 +132,9 @@ ENTRIES: tuple[Entry, ...] = (
         "onert",
         "The hybrid kernel ends the process on a fused activation that it lacks",
         "FULLY_CONNECTED",
-        lambda s: s.is_hybrid and s.activation != "NONE" and s.says("exited"),
+        lambda s: s.is_hybrid and s.activation != "NONE",
         Shows.FAILURE,
+        signature=lambda s: s.says(r"exited with status 1\b"),
         source=("Samsung/ONE: runtime/compute/cker/include/cker/PortableTensorUtils.h, ActivationFunctor"),
     ),
     Entry(
@@ -115,6 +144,7 @@ ENTRIES: tuple[Entry, ...] = (
         "DEPTHWISE_CONV_2D",
         lambda s: s.is_hybrid and s.tensor(0).shape[0] > 1,
         Shows.VALUES | Shows.FAILURE,
+        signature=lambda s: s.says(DAMAGED_MEMORY) or None,
         source=(
             "Samsung/ONE: runtime/onert/backend/cpu/ops/DepthwiseConv2DLayer.cc, "
             "DepthwiseConvolutionLayer::prepareQ8iHybridPerChannel"
@@ -134,7 +164,8 @@ ENTRIES: tuple[Entry, ...] = (
         "onert",
         "DIV, POW and the layers clamp float results to the largest finite value",
         "ADD|SUB|MUL|DIV|POW|.*CONV.*|FULLY_CONNECTED|.*POOL_2D",
-        lambda s: s.clamps_infinity,
+        lambda s: np.isinf(s.wanted),
+        signature=lambda s: s.clamps_infinity,
         source=("Samsung/ONE: runtime/onert/backend/cpu/ops/OperationUtils.h, CalculateActivationRange"),
     ),
     Entry(
@@ -144,6 +175,7 @@ ENTRIES: tuple[Entry, ...] = (
         "ONE_HOT",
         lambda s: s.dtype == "int64",
         Shows.VALUES | Shows.FAILURE,
+        signature=lambda s: s.acts_as(s.with_operands({0: read_as(s.values[0], "int32")})),
         source=("Samsung/ONE: runtime/onert/backend/cpu/ops/OneHotLayer.cc, OneHotLayer::oneHotImpl"),
     ),
     Entry(
@@ -151,7 +183,8 @@ ENTRIES: tuple[Entry, ...] = (
         "onert",
         "QUANTIZE from floats writes uint8, whatever the output's type",
         "QUANTIZE",
-        lambda s: (s.dtype, s.result.dtype) == ("float32", "int8") and ((s.wanted < 0) | (s.wanted == 127)),
+        lambda s: (s.dtype, s.result.dtype) == ("float32", "int8"),
+        signature=lambda s: s.gives(s.unsaturated.clip(0, 255)),
         source=("Samsung/ONE: runtime/onert/backend/cpu/ops/QuantizeLayer.cc, QuantizeLayer::run"),
     ),
     Entry(
@@ -160,6 +193,7 @@ ENTRIES: tuple[Entry, ...] = (
         "Quantised SUM wraps where it should saturate",
         "SUM|MEAN",
         lambda s: s.is_quantized and s.should_saturate,
+        signature=lambda s: s.gives(s.unsaturated),
         source=(
             "Samsung/ONE: runtime/compute/cker/include/cker/operation/Reduce.h, Reduce::QuantizedMeanOrSum"
         ),
@@ -172,6 +206,7 @@ ENTRIES: tuple[Entry, ...] = (
         "(NOT_)?EQUAL|(LESS|GREATER)(_EQUAL)?|M(AX|IN)IMUM|LOGICAL_.*|SELECT(_V2)?|FLOOR_(DIV|MOD)|SLICE|POW|SQUARED_DIFFERENCE",
         lambda s: s.rank >= 5,
         Shows.VALUES | Shows.FAILURE,
+        signature=is_unwritten,
         source=("Samsung/ONE: runtime/onert/backend/cpu/ops/OperationUtils.h, getExtendedTensorShape"),
     ),
     Entry(
@@ -182,6 +217,7 @@ ENTRIES: tuple[Entry, ...] = (
         "SELECT",
         lambda s: len(s.tensor(0).shape) == 1 < s.rank,
         Shows.VALUES | Shows.SHAPE | Shows.FAILURE,
+        signature=lambda s: s.acts_as(s.with_operator(name="SELECT_V2")),
         source=("Samsung/ONE: runtime/onert/core/src/loader/BaseLoader.h, loadOperation"),
     ),
     Entry(
@@ -189,8 +225,9 @@ ENTRIES: tuple[Entry, ...] = (
         "onert",
         "It dies on even the plainest LSTM",
         ".*LSTM",
-        lambda s: s.says("SIGSEGV"),
+        lambda s: True,
         Shows.FAILURE,
+        signature=lambda s: s.says("SIGSEGV"),
     ),
     Entry(
         "onert-space-to-batch-of-rank-3",
@@ -200,6 +237,7 @@ ENTRIES: tuple[Entry, ...] = (
         "SPACE_TO_BATCH_ND|BATCH_TO_SPACE_ND",
         lambda s: s.rank == 3,
         Shows.VALUES | Shows.SHAPE | Shows.FAILURE,
+        signature=lambda s: dies_while_loading(s, "SIGFPE") or None,
         source=("Samsung/ONE: runtime/onert/core/src/util/ShapeInference.cc, inferSpaceToBatchNDShape"),
     ),
     Entry(
@@ -208,6 +246,7 @@ ENTRIES: tuple[Entry, ...] = (
         "SPLIT_V leaves its outputs unwritten",
         "SPLIT_V",
         lambda s: True,
+        signature=lambda s: not any(s.actual(place).any() for place in range(len(s.results))) or None,
     ),
     Entry(
         "onert-strided-slice-ignores-masks",
@@ -216,6 +255,7 @@ ENTRIES: tuple[Entry, ...] = (
         "STRIDED_SLICE",
         lambda s: s.option("ellipsis_mask") or s.option("new_axis_mask"),
         Shows.VALUES | Shows.SHAPE | Shows.FAILURE,
+        signature=lambda s: s.acts_as(s.with_options(ellipsis_mask=0, new_axis_mask=0)),
         source=("Samsung/ONE: runtime/onert/core/src/loader/BaseLoader.h, loadStridedSlice"),
     ),
     Entry(
@@ -225,6 +265,7 @@ ENTRIES: tuple[Entry, ...] = (
         "TILE|BROADCAST_TO",
         lambda s: s.tensor(1).dtype == "int64",
         Shows.VALUES | Shows.SHAPE | Shows.FAILURE,
+        signature=lambda s: s.acts_as(s.with_operands({1: read_as(s.values[1], "int32")})),
         source=(
             "Samsung/ONE: runtime/onert/core/src/compiler/StaticShapeInferer.cc, "
             "StaticShapeInferer::visit(Tile)"
@@ -236,19 +277,20 @@ ENTRIES: tuple[Entry, ...] = (
         "The loader ignores a buffer's offset, so constants stored after the flatbuffer have no data,"
         " and the process dies",
         ".*",
-        lambda s: (
-            s.layout == "trailing" or any(item.constant and item.constant.trailing for item in s.operands)
-        ),
+        has_trailing_constants,
         Shows.FAILURE,
+        signature=lambda s: s.says("SIGSEGV") or None,
         source=("Samsung/ONE: runtime/onert/core/src/loader/BaseLoader.h, loadOperand"),
+        workaround=Workaround(path="inline"),
     ),
     Entry(
         "onert-while-run-again",
         "onert",
         "A WHILE that makes no turn returns without freeing its condition's result, and a later run fails",
         "WHILE",
-        lambda s: s.says("already allocated"),
+        lambda s: True,
         Shows.FAILURE,
+        signature=lambda s: s.says("already allocated"),
         source=("Samsung/ONE: runtime/onert/core/src/backend/builtin/kernel/WhileLayer.cc, WhileLayer::run"),
     ),
 )

@@ -1,8 +1,56 @@
 """Known causes in ONNX Runtime."""
 
+from typing import Any
+
 import numpy as np
 
 from .entry import Entry, Shows, Standing, Workaround
+from .signatures import exponential_leaves_range
+from .symptom import Symptom
+
+
+def _starts_from_lowest_float(s: Symptom) -> bool | None:
+    """A window of nothing but -inf gives the lowest float, and keeps the index -1 that it started with."""
+    is_lost = np.isneginf(s.results[0])
+    values = np.where(is_lost, np.finfo(s.dtype).min, s.results[0])
+    if s.acts_as(s.giving(values, *(np.where(is_lost, -1, indices) for indices in s.results[1:]))):
+        return True
+    return None if 1 in s.wrong_outputs else False
+
+
+def _pads_for_overhang(s: Symptom) -> bool | None:
+    window = np.array(s.option("kernel_shape"))
+    before = np.array(s.option("pads", (0,) * len(window))[: len(window)])
+    reach = (np.array(s.results[0].shape[2:]) - 1) * s.option("strides", 1) + window
+    after = np.maximum(reach - before - s.values[0].shape[2:], 0)
+    return s.acts_as(s.with_options(pads=(*before.tolist(), *after.tolist()), ceil_mode=0)) or None
+
+
+def _pads_as_if_undilated(s: Symptom) -> bool | None:
+    """Negative padding either is rejected or cuts the operand."""
+    if s.fails:
+        return s.says("padding values must be non-negative") or None
+    x, strides = s.values[0], np.array(s.option("strides", 1))
+    sizes = np.array(x.shape[2:])
+    total = (-(-sizes // strides) - 1) * strides + s.option("kernel_shape") - sizes
+    before = np.trunc((total + (s.option("auto_pad") == "SAME_LOWER")) / 2).astype(int)
+    pads = np.concatenate([before, total - before])
+    kept: Any = (..., *map(slice, np.maximum(-before, 0), sizes + np.minimum(total - before, 0)))
+    variant = s.with_options(auto_pad="NOTSET", pads=tuple(np.maximum(pads, 0).tolist()))
+    return s.acts_as(variant.with_operands({0: x[kept]})) or None
+
+
+def _slices_to_the_beginning(s: Symptom) -> bool | None:
+    ends, steps = s.values[2], s.values[4]
+    is_largest = np.isin(ends, (2**31 - 1, 2**63 - 1)) & (steps < 0)
+    return s.acts_as(s.with_operands({2: np.where(is_largest, np.iinfo(ends.dtype).min, ends)}))
+
+
+def _reads_matrix_untransposed(s: Symptom) -> bool | None:
+    matrices = {at: value for at, value in enumerate(s.values) if value.ndim > 1}
+    as_stored = {at: value.swapaxes(-1, -2).reshape(value.shape) for at, value in matrices.items()}
+    return s.acts_as(s.with_operands(as_stored)) or None
+
 
 ENTRIES: tuple[Entry, ...] = (
     Entry(
@@ -10,8 +58,9 @@ ENTRIES: tuple[Entry, ...] = (
         "onnxruntime",
         "Integer division checks for a zero divisor, but not for overflow",
         "Div|Mod",
-        lambda s: s.says("SIGFPE") and s.values[0].min() <= -(2**31),
+        lambda s: s.values[0].min() <= -(2**31),
         Shows.FAILURE,
+        signature=lambda s: s.says("SIGFPE"),
         source=(
             "microsoft/onnxruntime: onnxruntime/core/providers/cpu/math/element_wise_ops.cc, Div::Compute"
         ),
@@ -29,14 +78,14 @@ ENTRIES: tuple[Entry, ...] = (
             "onnxruntime_session_options_config_keys.h, kOrtSessionOptionsQDQMatMulNBitsAccuracyLevel"
         ),
         workaround=Workaround(option="session.qdq_matmulnbits_accuracy_level=1"),
-        is_proven_by_workaround=True,
     ),
     Entry(
         "onnxruntime-float16-log-sum-exp-overflows",
         "onnxruntime",
         "A float16 ReduceLogSumExp probably runs as Exp, ReduceSum and Log, and overflows",
         "ReduceLogSumExp",
-        lambda s: s.dtype == "float16" and np.isinf(s.got),
+        lambda s: s.dtype == "float16",
+        signature=exponential_leaves_range,
     ),
     Entry(
         "onnxruntime-float16-max-pool-gives-no-indices",
@@ -53,7 +102,8 @@ ENTRIES: tuple[Entry, ...] = (
         "ONNX defines Softplus as Exp, Add and Log, which overflow; float64, and float16 in opset 18,"
         " probably run that way",
         "Softplus|Mish",
-        lambda s: s.dtype in ("float16", "float64") and np.isinf(s.got),
+        lambda s: s.dtype in ("float16", "float64"),
+        signature=exponential_leaves_range,
         standing=Standing.LIMIT,
         source=("onnx/onnx: onnx/defs/math/old.cc, Softplus"),
     ),
@@ -62,7 +112,10 @@ ENTRIES: tuple[Entry, ...] = (
         "onnxruntime",
         "Shrink converts every value to float32 first",
         "Shrink",
-        lambda s: s.dtype == "float64" and s.is_within(1e-6, max(s.largest, abs(s.option("bias", 0)))),
+        lambda s: s.dtype == "float64",
+        signature=lambda s: (
+            s.fits_in("float32") and s.is_within(1e-6, max(s.largest, abs(s.option("bias", 0))))
+        ),
         source=("microsoft/onnxruntime: onnxruntime/core/providers/cpu/nn/shrink.cc, ShrinkCore"),
     ),
     Entry(
@@ -71,6 +124,7 @@ ENTRIES: tuple[Entry, ...] = (
         "An int64 power goes through `std::pow`, and so through float64",
         "Pow",
         lambda s: s.result.dtype == "int64" and (abs(s.wanted) >= 2**53),
+        signature=lambda s: s.gives(np.power(s.values[0].astype(np.float64), s.values[1])),
         source=("microsoft/onnxruntime: onnxruntime/core/providers/cpu/math/element_wise_ops.cc, PowImpl"),
     ),
     Entry(
@@ -79,11 +133,8 @@ ENTRIES: tuple[Entry, ...] = (
         "Integers are summed in float64 to avoid overflow; a comment in the source accepts the"
         " rounding beyond 2^53",
         "Reduce(Sum|SumSquare|L1|Prod|Mean)",
-        lambda s: (
-            s.dtype == "int64"
-            and max(s.largest * s.values[0].size, abs(s.wanted).min()) >= 2**53
-            and s.is_within(1e-12)
-        ),
+        lambda s: s.dtype == "int64" and max(s.largest * s.values[0].size, abs(s.wanted).min()) >= 2**53,
+        signature=lambda s: s.fits_in("float64") and s.is_within(1e-12),
         standing=Standing.LIMIT,
         source=(
             "microsoft/onnxruntime: onnxruntime/core/providers/cpu/reduction/reduction_ops.h, "
@@ -95,14 +146,16 @@ ENTRIES: tuple[Entry, ...] = (
         "onnxruntime",
         "A float64 inverse DFT probably computes 1 / N in float32",
         "DFT",
-        lambda s: s.dtype == "float64" and s.option("inverse") and s.is_within(1e-6),
+        lambda s: s.dtype == "float64" and s.option("inverse"),
+        signature=lambda s: s.is_within(1e-6),
     ),
     Entry(
         "onnxruntime-max-pool-loses-infinity",
         "onnxruntime",
         "The search for a maximum starts from the lowest finite float, so -inf is lost",
         "(Global)?MaxPool",
-        lambda s: s.clamps_infinity or (s.wrong_outputs == [1] and np.isneginf(s.values[0]).any()),
+        lambda s: np.isneginf(s.values[0]).any(),
+        signature=_starts_from_lowest_float,
         source=(
             "microsoft/onnxruntime: onnxruntime/core/mlas/lib/pooling.cpp, MLAS_MAXIMUM_POOLING::InitialValue"
         ),
@@ -112,7 +165,11 @@ ENTRIES: tuple[Entry, ...] = (
         "onnxruntime",
         "Each pair of uint8 by int8 products is summed in 16 bits, and saturates; in convolutions too",
         "(QLinear|DynamicQuantize|Q)?(Conv|MatMul|Gemm|LSTM|Attention)(Integer(ToFloat)?)?",
-        lambda s: "avx2" in s.processor and "vnni" not in s.processor,
+        lambda s: (
+            "avx2" in s.processor
+            and "vnni" not in s.processor
+            and any("int8" in item.dtype for item in s.graph.tensors())
+        ),
         standing=Standing.SETTING,
         source=(
             "microsoft/onnxruntime: include/onnxruntime/core/session/"
@@ -123,7 +180,6 @@ ENTRIES: tuple[Entry, ...] = (
             advice="or quantise the weights to 7 bits, with reduce_range",
         ),
         processor="AVX2 without VNNI",
-        is_proven_by_workaround=True,
     ),
     Entry(
         "onnxruntime-quantized-pool-counts-overhang",
@@ -135,6 +191,7 @@ ENTRIES: tuple[Entry, ...] = (
             and s.option("count_include_pad")
             and ("float32" not in s.dtypes or s.beside("QuantizeLinear"))
         ),
+        signature=_pads_for_overhang,
         source=(
             "microsoft/onnxruntime: onnxruntime/contrib_ops/cpu/quantization/qlinear_pool.cc, "
             "QLinearPool1DTask"
@@ -146,8 +203,9 @@ ENTRIES: tuple[Entry, ...] = (
         "onnxruntime",
         "The optimiser fuses AveragePool with its quantisers into an operator that has no `dilations`",
         "AveragePool",
-        lambda s: s.option("dilations") and s.says("QLinearAveragePool"),
+        lambda s: s.option("dilations"),
         Shows.FAILURE,
+        signature=lambda s: s.says("dilations for operator QLinearAveragePool"),
         workaround=Workaround(option="session.disable_quant_qdq=1"),
     ),
     Entry(
@@ -155,7 +213,8 @@ ENTRIES: tuple[Entry, ...] = (
         "onnxruntime",
         "The input is copied if the result has its shape, whatever the scales",
         "Resize",
-        lambda s: s.violation.actual[0].shape == s.values[0].shape and (s.got == s.where_wrong()),
+        lambda s: s.results[0].shape == s.values[0].shape,
+        signature=lambda s: s.gives(s.values[0]),
         source=(
             "microsoft/onnxruntime: onnxruntime/core/providers/cpu/tensor/upsample.cc, Upsample::BaseCompute"
         ),
@@ -167,6 +226,7 @@ ENTRIES: tuple[Entry, ...] = (
         "(Max|Average|Lp)Pool",
         lambda s: "SAME" in str(s.option("auto_pad")) and max(s.option("dilations") or [1]) > 1,
         Shows.VALUES | Shows.SHAPE | Shows.FAILURE,
+        signature=_pads_as_if_undilated,
         source=(
             "microsoft/onnxruntime: onnxruntime/core/providers/cpu/nn/pool_attributes.h, "
             "ComputeSizePadDilations"
@@ -182,6 +242,7 @@ ENTRIES: tuple[Entry, ...] = (
             and np.greater(s.option("strides"), s.option("kernel_shape")).any()
         ),
         Shows.VALUES | Shows.FAILURE,
+        signature=_pads_as_if_undilated,
         same_as=("onnxruntime-same-padding-ignores-dilations"),
         source=(
             "microsoft/onnxruntime: onnxruntime/core/providers/cpu/nn/pool_attributes.h, "
@@ -194,8 +255,9 @@ ENTRIES: tuple[Entry, ...] = (
         "Blocked quantisation of a vector in one block is taken for the per-tensor kind, and"
         " rejected as it runs",
         "(De)?[Qq]uantizeLinear",
-        lambda s: s.says("block_size must be 0"),
+        lambda s: s.option("block_size"),
         Shows.FAILURE,
+        signature=lambda s: s.says("block_size must be 0"),
         source=(
             "microsoft/onnxruntime: onnxruntime/core/providers/cpu/quantization/quantize_linear.cc, "
             "PrepareForQDQ"
@@ -207,6 +269,7 @@ ENTRIES: tuple[Entry, ...] = (
         "With a cache, `is_causal` is ignored for a single query",
         "Attention",
         lambda s: s.option("is_causal") and s.has(4) and s.values[0].shape[-2] == 1,
+        signature=lambda s: s.acts_as(s.with_options(is_causal=0)),
     ),
     Entry(
         "onnxruntime-slice-backwards-to-largest-end",
@@ -215,6 +278,7 @@ ENTRIES: tuple[Entry, ...] = (
         "Slice",
         lambda s: ((s.values[2] >= 2**31 - 1) & (s.values[4] < 0)).any(),
         Shows.SHAPE | Shows.FAILURE,
+        signature=_slices_to_the_beginning,
         source=(
             "microsoft/onnxruntime: onnxruntime/core/providers/cpu/tensor/slice_helper.h, PrepareForCompute"
         ),
@@ -236,6 +300,7 @@ ENTRIES: tuple[Entry, ...] = (
         "MatMul",
         lambda s: s.beside("Transpose") and 1 in (len(s.values[0].shape), len(s.values[1].shape)),
         Shows.VALUES | Shows.SHAPE | Shows.FAILURE,
+        signature=_reads_matrix_untransposed,
         source=(
             "microsoft/onnxruntime: onnxruntime/core/providers/cpu/math/matmul_helper.h, "
             "MatMulComputeHelper::Compute"

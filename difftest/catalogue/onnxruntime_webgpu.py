@@ -3,6 +3,7 @@
 import numpy as np
 
 from .entry import Entry, Shows, Standing, Workaround
+from .signatures import exponential_leaves_range
 
 ENTRIES: tuple[Entry, ...] = (
     Entry(
@@ -10,24 +11,27 @@ ENTRIES: tuple[Entry, ...] = (
         "onnxruntime-webgpu",
         "The shader for a cubic Resize does not compile in float16",
         "Resize",
-        lambda s: s.dtype == "float16" and s.says("Invalid ShaderModule"),
+        lambda s: s.dtype == "float16",
         Shows.FAILURE,
+        signature=lambda s: s.says('Invalid ShaderModule "ResizeBiCubic'),
     ),
     Entry(
         "onnxruntime-webgpu-float16-thresholded-relu",
         "onnxruntime-webgpu",
         "The shader for ThresholdedRelu does not compile in float16",
         "ThresholdedRelu",
-        lambda s: s.dtype == "float16" and s.says("Invalid ShaderModule"),
+        lambda s: s.dtype == "float16",
         Shows.FAILURE,
+        signature=lambda s: s.says('Invalid ShaderModule "ThresholdedRelu'),
     ),
     Entry(
         "onnxruntime-webgpu-integer-gemm-aborts",
         "onnxruntime-webgpu",
         "An integer Gemm is accepted, and aborts",
         "Gemm|MatMul",
-        lambda s: s.is_integer and s.says("SIGABRT"),
+        lambda s: s.is_integer,
         Shows.FAILURE,
+        signature=lambda s: s.says("terminate called without an active exception"),
     ),
     Entry(
         "onnxruntime-webgpu-layer-norm-cancellation",
@@ -41,7 +45,8 @@ ENTRIES: tuple[Entry, ...] = (
         "onnxruntime-webgpu",
         "The maximum is not subtracted before the exponential",
         "ReduceLogSumExp",
-        lambda s: s.largest > 8 and (np.isinf(s.got) | (s.wanted < -8)),
+        lambda s: s.largest > 8,
+        signature=lambda s: exponential_leaves_range(s) or (None if np.all(s.wanted < -8) else False),
         workaround=Workaround(backend="onnxruntime"),
     ),
     Entry(
@@ -58,7 +63,8 @@ ENTRIES: tuple[Entry, ...] = (
         "onnxruntime-webgpu",
         "With `noop_with_empty_axes`, the input is copied, where ONNX still squares it and takes the root",
         "Reduce(L1|L2|SumSquare|LogSum)",
-        lambda s: s.option("noop_with_empty_axes") and (s.got == s.where_wrong()),
+        lambda s: s.option("noop_with_empty_axes"),
+        signature=lambda s: s.gives(s.values[0]),
         standing=Standing.UNUSUAL,
     ),
     Entry(
@@ -66,7 +72,8 @@ ENTRIES: tuple[Entry, ...] = (
         "onnxruntime-webgpu",
         "The shader for a Where that broadcasts does not compile for booleans",
         "Where",
-        lambda s: s.result.dtype == "bool" and s.says("Invalid ShaderModule"),
+        lambda s: s.result.dtype == "bool",
         Shows.FAILURE,
+        signature=lambda s: s.says('Invalid ShaderModule "Where'),
     ),
 )

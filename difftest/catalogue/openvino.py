@@ -1,55 +1,92 @@
-"""Known causes in OpenVINO."""
+"""Known causes in OpenVINO, but for those in openvino_onnx.py and openvino_quantized.py."""
+
+import itertools
+from dataclasses import replace
 
 import numpy as np
 
-from .entry import Entry, Shows, Standing
+from ..formats.graph import Array
+from ..formats.storage import integer_range
+from .entry import Entry, Shows, Standing, Workaround
+from .signatures import has_trailing_constants, ignores_activation
+from .symptom import Symptom
+
+
+def _computes_in_float32(s: Symptom) -> bool | None:
+    if s.result.dtype == "float64" and not s.fits_in("float32") and not np.isnan(s.got).any():
+        return False
+    if s.result.dtype == "float64" and s.is_within(1e-4) and s.largest < 3e38:
+        return True
+    rounded = {
+        at: _through(value, "float32") for at, value in enumerate(s.values) if value.dtype == "float64"
+    }
+    results = s.with_operands(rounded).results[0]
+    largest = np.finfo(np.float32).max
+    return s.gives(_through(results, "float32"), results.clip(-largest, largest)) or None
+
+
+def _computes_in_int32(s: Symptom) -> bool | None:
+    """A value that is too large wraps in some conversions, and saturates in others."""
+    wide = {at: value for at, value in enumerate(s.values) if value.dtype == "int64"}
+    predictions = []
+    for choices in itertools.product((0, 1), repeat=min(len(wide), 3)):
+        pairs = zip(wide.items(), itertools.cycle(choices))
+        narrow = {at: _narrowed(value)[choice] for (at, value), choice in pairs}
+        for result in s.with_operands(narrow).results[:1]:
+            predictions += _narrowed(result) if result.dtype == "int64" else [result]
+    return s.gives(*predictions) or None
+
+
+def _narrowed(values: Array) -> list[Array]:
+    return [_through(values, "int32"), np.asarray(values.clip(*integer_range("int32")))]
+
+
+def _through(values: Array, dtype: str) -> Array:
+    return values.astype(dtype).astype(values.dtype)
+
+
+def _rounds_the_product(s: Symptom) -> bool | None:
+    x, y = (s.real(at).astype(np.float32) for at in (0, 1))
+    whole = np.floor(x / y) if s.name == "FLOOR_MOD" else np.trunc(x / y)
+    return s.gives_real(x - whole * y, x - whole.astype(np.float64) * y) or None
+
+
+def _keeps_last_update(s: Symptom) -> bool | None:
+    indices, updates = s.values[0], s.real(1)
+    result = np.zeros(s.results[0].shape)
+    for at in np.ndindex(indices.shape[:-1]):
+        result[tuple(indices[at])] = updates[at]
+    return s.gives_real(result)
+
+
+def _reads_latest_of_a_name(s: Symptom) -> bool | None:
+    tensors, latest, operators = s.body.tensors, dict[str, int](), []
+
+    def found(indices: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(latest.get(tensors[index].name, index) if index >= 0 else index for index in indices)
+
+    for operator in s.body.operators:
+        operators.append(replace(operator, inputs=found(operator.inputs)))
+        latest |= {tensors[index].name: index for index in operator.outputs if tensors[index].name}
+    return s.acts_as(s.with_body(operators=tuple(operators), outputs=found(s.body.outputs))) or None
+
+
+def _picks_other_equal_elements(s: Symptom) -> bool:
+    axis, indices = s.option("axis", -1), s.actual(1)
+    if indices.min() < 0 or indices.max() >= s.values[0].shape[axis]:
+        return False
+    are_distinct = np.diff(np.sort(indices, axis), axis=axis).all()
+    return bool(are_distinct and np.array_equal(np.take_along_axis(s.values[0], indices, axis), s.results[0]))
+
+
+def _gives_empty_results(s: Symptom) -> bool | None:
+    if s.fails:
+        return None
+    pairs = zip(s.violation.actual, s.violation.expected, strict=True)
+    return all(given.shape == right.shape or not given.size for given, right in pairs)
+
 
 ENTRIES: tuple[Entry, ...] = (
-    Entry(
-        "openvino-clamp-on-the-input-grid",
-        "openvino",
-        "A quantised clamp, fused or not, is moved onto the stored integers, so its limits fall on the"
-        " input's steps",
-        ".*",
-        lambda s: (
-            s.is_quantized
-            and (s.operator.name.startswith("RELU") or s.activation != "NONE")
-            and s.is_within(1, 1 + max(s.scales) / s.scales[-1])
-        ),
-        source=(
-            "openvinotoolkit/openvino: src/common/low_precision_transformations/src/clamp.cpp, "
-            "ClampTransformation::transform"
-        ),
-    ),
-    Entry(
-        "openvino-dense-int4-odd-depth",
-        "openvino",
-        "With int4 weights of an odd depth and several rows of data, the last product is wrong",
-        "FULLY_CONNECTED",
-        lambda s: "int4" in s.dtypes and s.tensor(1).shape[-1] % 2,
-    ),
-    Entry(
-        "openvino-equal-quantized-values-differ",
-        "openvino",
-        "A constant is dequantised by a product and an input by FakeQuantize, so equal values can differ",
-        "(NOT_)?EQUAL|(LESS|GREATER)(_EQUAL)?",
-        lambda s: (
-            s.is_quantized and np.isclose(s.where_wrong(0), s.where_wrong(1), 1e-5, 1e-5 * max(s.scales))
-        ),
-        source=(
-            "openvinotoolkit/openvino: src/frontends/tensorflow_lite/src/tflite_transformations/"
-            "tflite_quantize_resolver.cpp, TFLQuantizeReplacer"
-        ),
-    ),
-    Entry(
-        "openvino-expand-to-scalar",
-        "openvino",
-        "An empty target shape is replaced by [1], so a scalar gains an axis",
-        "Expand",
-        lambda s: not s.values[0].ndim and not s.values[1].size,
-        Shows.SHAPE,
-        source=("openvinotoolkit/openvino: src/frontends/onnx/frontend/src/op/expand.cpp, expand"),
-    ),
     Entry(
         "openvino-float64-in-32-bits",
         "openvino",
@@ -58,6 +95,7 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: (
             "float64" in s.dtypes and (s.is_within(1e-4) or s.largest > 3e38 or np.all(abs(s.wanted) > 3e38))
         ),
+        signature=_computes_in_float32,
         standing=Standing.LIMIT,
         source=(
             "openvinotoolkit/openvino: docs/articles_en/openvino-workflow/running-inference/"
@@ -65,19 +103,12 @@ ENTRIES: tuple[Entry, ...] = (
         ),
     ),
     Entry(
-        "openvino-float64-sum-hangs",
-        "openvino",
-        "Compiling hangs on a float64 Sum that starts with three constants",
-        "Sum|Mean|Max|Min",
-        lambda s: s.dtype == "float64" and s.says("hung"),
-        Shows.FAILURE,
-    ),
-    Entry(
         "openvino-fmod-is-rounded",
         "openvino",
         "A float remainder, which is exact, is computed as x - trunc(x / y) * y with a rounded product",
         "Mod|FLOOR_MOD",
         lambda s: not s.is_integer and (abs(s.got - s.wanted) <= 1e-3 * abs(s.where_wrong(0))),
+        signature=_rounds_the_product,
         source=(
             "openvinotoolkit/openvino: src/plugins/intel_cpu/src/emitters/plugin/x64/"
             "jit_eltwise_emitters.cpp, jit_mod_emitter::emit_isa"
@@ -88,11 +119,7 @@ ENTRIES: tuple[Entry, ...] = (
         "openvino",
         "GELU, also one that is fused from Erf, probably uses a polynomial that is good to only about 1e-6",
         "GELU|Gelu|Erf",
-        lambda s: (
-            (s.operator.name != "Erf" or s.beside("Mul"))
-            and "avx512f" in s.processor
-            and s.is_within(2e-5, 1)
-        ),
+        lambda s: (s.name != "Erf" or s.beside("Mul")) and "avx512f" in s.processor and s.is_within(2e-5, 1),
         processor="AVX-512",
     ),
     Entry(
@@ -100,7 +127,8 @@ ENTRIES: tuple[Entry, ...] = (
         "openvino",
         "With AVX-512, GELU evaluates a polynomial of the unclamped input, which turns infinity into NaN",
         "GELU|Gelu",
-        lambda s: np.isnan(s.got) & (abs(s.where_wrong()) > 1e18),
+        lambda s: abs(s.where_wrong()) > 1e18,
+        signature=lambda s: np.isnan(s.got),
         source=(
             "uxlfoundation/oneDNN: src/cpu/x64/injectors/jit_uni_eltwise_injector.cpp, "
             "gelu_erf_minimax_approx_compute_vector_fwd"
@@ -108,32 +136,12 @@ ENTRIES: tuple[Entry, ...] = (
         processor="AVX-512",
     ),
     Entry(
-        "openvino-hard-sigmoid-zero-attribute",
-        "openvino",
-        "An `alpha` or `beta` of 0 is replaced by its default",
-        "HardSigmoid",
-        lambda s: 0 in (s.option("alpha"), s.option("beta")),
-        source=("openvinotoolkit/openvino: src/plugins/intel_cpu/src/nodes/mathematics.cpp, Math::execute"),
-    ),
-    Entry(
-        "openvino-inner-result-does-not-saturate",
-        "openvino",
-        "An int16 result between two operators does not saturate, probably since its quantisation is"
-        " optimised away",
-        ".*",
-        lambda s: (
-            s.dtype == "int16"
-            and s.beside(".*")
-            and s.operator.inputs[0] not in s.graph.subgraphs[0].inputs
-            and np.isin(s.values[0], (-32768, 32767)).any()
-        ),
-    ),
-    Entry(
         "openvino-int64-in-32-bits",
         "openvino",
         "int64 is computed in 32 bits",
         ".*",
         lambda s: "int64" in s.dtypes and max(s.largest, abs(s.wanted).min()) >= 2**31,
+        signature=_computes_in_int32,
         standing=Standing.LIMIT,
         source=(
             "openvinotoolkit/openvino: docs/articles_en/openvino-workflow/running-inference/"
@@ -145,7 +153,8 @@ ENTRIES: tuple[Entry, ...] = (
         "openvino",
         "Integer DIV becomes a Divide with its default rounding, which floors, where TFLite truncates",
         "DIV|Div",
-        lambda s: s.is_integer and (s.wanted - s.got == 1),
+        lambda s: s.is_integer,
+        signature=lambda s: s.gives(s.values[0] // s.values[1]),
         source=(
             "openvinotoolkit/openvino: src/frontends/tensorflow_common/src/op/binary_op.cpp, "
             "translate_binary_op"
@@ -156,7 +165,8 @@ ENTRIES: tuple[Entry, ...] = (
         "openvino",
         "Integer POW is computed in float32",
         "POW|Pow",
-        lambda s: s.is_integer and s.is_within(1e-5),
+        lambda s: s.is_integer,
+        signature=lambda s: s.fits_in("float32") and np.isclose(s.got, s.wanted, 1e-5, 0),
         source=(
             "openvinotoolkit/openvino: src/plugins/intel_cpu/src/emitters/plugin/x64/"
             "jit_eltwise_emitters.cpp, jit_power_dynamic_emitter::get_supported_precisions"
@@ -167,63 +177,13 @@ ENTRIES: tuple[Entry, ...] = (
         "openvino",
         "The floor of 1e-6 is put under the sum of squares, where TFLite puts it under the norm",
         "L2_NORMALIZATION",
-        lambda s: (
-            (s.real() ** 2).sum(axis=-1).min() < 1e-4
-            and (abs(s.got - (s.zeros or [0])[-1]) < abs(s.wanted - (s.zeros or [0])[-1]))
+        lambda s: (s.real() ** 2).sum(axis=-1).min() < 1e-4,
+        signature=lambda s: s.gives_real(
+            s.real() / np.sqrt((s.real() ** 2).sum(axis=-1, keepdims=True).clip(1e-6))
         ),
         source=(
             "openvinotoolkit/openvino: src/frontends/tensorflow_lite/src/op/l2_normalization.cpp, "
             "l2_normalization"
-        ),
-    ),
-    Entry(
-        "openvino-lp-normalization-epsilon",
-        "openvino",
-        "An epsilon that ONNX does not have is probably added under the root",
-        "LpNormalization",
-        lambda s: (abs(s.got) < abs(s.wanted)) & (abs(s.where_wrong()) < 0.5),
-    ),
-    Entry(
-        "openvino-lrn-bias-is-truncated",
-        "openvino",
-        "`bias` is kept in an integer, and so truncated",
-        "LRN",
-        lambda s: s.option("bias", 1) % 1,
-        source=("openvinotoolkit/openvino: src/plugins/intel_cpu/src/nodes/lrn.h, Lrn::k"),
-    ),
-    Entry(
-        "openvino-lrn-of-even-size",
-        "openvino",
-        "The window reaches equally far to both sides, so one of even size leaves out its last channel",
-        "LRN",
-        lambda s: s.option("size") % 2 == 0,
-        source=("uxlfoundation/oneDNN: src/cpu/ref_lrn.cpp, ref_lrn_fwd_t::execute_forward"),
-    ),
-    Entry(
-        "openvino-max-pool-index-of-lowest",
-        "openvino",
-        "A window that holds only the type's lowest value gets index 0, which may lie outside it",
-        "MaxPool",
-        lambda s: (
-            s.wrong_outputs == [1]
-            and not s.option("storage_order")
-            and (s.values[0] <= (0 if s.dtype == "uint8" else -128)).any()
-        ),
-        source=(
-            "openvinotoolkit/openvino: src/core/reference/include/openvino/reference/max_pool.hpp, "
-            "max_pool_1d"
-        ),
-    ),
-    Entry(
-        "openvino-max-pool-storage-order",
-        "openvino",
-        "`storage_order` transposes the tensor of indices, where it should count them by columns",
-        "MaxPool",
-        lambda s: s.option("storage_order") and len(s.operator.outputs) > 1,
-        Shows.VALUES | Shows.SHAPE,
-        source=(
-            "openvinotoolkit/openvino: src/frontends/onnx/frontend/src/utils/pooling_factory.cpp, "
-            "PoolingFactory::make_max_pool_with_indices"
         ),
     ),
     Entry(
@@ -233,6 +193,7 @@ ENTRIES: tuple[Entry, ...] = (
         " GREATER_EQUAL likewise",
         "GREATER(_EQUAL)?|Greater(OrEqual)?",
         lambda s: np.isnan(s.where_wrong(0) - s.where_wrong(1)),
+        signature=lambda s: s.got == 1,
         source=(
             "openvinotoolkit/openvino: src/plugins/intel_cpu/src/emitters/plugin/x64/jit_emitter.hpp, "
             "jit_emitter::_cmp_gt_os"
@@ -244,7 +205,8 @@ ENTRIES: tuple[Entry, ...] = (
         "openvino",
         "`half_pixel_centers` of a nearest-neighbour resize is always read as false",
         "RESIZE_NEAREST_NEIGHBOR",
-        lambda s: s.option("half_pixel_centers") and (s.is_quantized or np.isin(s.got, s.values[0])),
+        lambda s: s.option("half_pixel_centers"),
+        signature=lambda s: s.acts_as(s.with_options(half_pixel_centers=False)),
         source=(
             "openvinotoolkit/openvino: src/frontends/tensorflow_lite/src/decoder_flatbuffer.cpp, "
             "DecoderFlatBuffer::get_attribute"
@@ -255,70 +217,9 @@ ENTRIES: tuple[Entry, ...] = (
         "openvino",
         "With static shapes, a filler that is no constant is taken as 0 while compiling and never read again",
         "PADV2",
-        lambda s: s.tensor(2).constant is None and (s.got == (s.zeros or [0])[-1]),
+        lambda s: s.tensor(2).constant is None,
+        signature=lambda s: s.acts_as(s.with_operands({2: np.full_like(s.values[2], (s.zeros or [0])[-1])})),
         source=("openvinotoolkit/openvino: src/plugins/intel_cpu/src/nodes/pad.cpp, Pad::createPrimitive"),
-    ),
-    Entry(
-        "openvino-pairs-of-products-saturate",
-        "openvino",
-        "As its makers document, pairs of 8-bit products saturate in 16 bits; in convolutions too",
-        "FULLY_CONNECTED|.*CONV.*|BATCH_MATMUL|(QLinear)?(Conv|MatMul|Gemm)(Integer)?",
-        lambda s: (
-            "avx2" in s.processor
-            and "vnni" not in s.processor
-            and any("int8" in item.dtype for item in s.graph.tensors())
-        ),
-        standing=Standing.LIMIT,
-        source=("openvinotoolkit/oneDNN: doc/advanced/int8_computations.md"),
-        processor="AVX2 without VNNI",
-    ),
-    Entry(
-        "openvino-quantized-cumsum",
-        "openvino",
-        "Quantised CUMSUM and WHILE are off by their scale, since the operand is not dequantised;"
-        " STABLEHLO_COMPOSITE is off too",
-        "CUMSUM|WHILE|STABLEHLO_COMPOSITE",
-        lambda s: any(item.quantization and "int" in item.dtype for item in s.operands),
-        source=(
-            "openvinotoolkit/openvino: src/frontends/tensorflow_lite/src/op_table.cpp, get_supported_ops"
-        ),
-    ),
-    Entry(
-        "openvino-quantized-reduce-min",
-        "openvino",
-        "Quantised REDUCE_MIN and REDUCE_MAX probably keep the difference from the zero point in"
-        " the 8-bit type",
-        "REDUCE_M(IN|AX)",
-        lambda s: s.is_quantized and s.zeros[0],
-    ),
-    Entry(
-        "openvino-reduce-l2-over-no-axes",
-        "openvino",
-        "With `noop_with_empty_axes`, the input is copied, where ONNX still squares it and takes the root",
-        "Reduce(L1|L2|SumSquare|LogSum)",
-        lambda s: s.option("noop_with_empty_axes") and (s.got == s.where_wrong()),
-        standing=Standing.UNUSUAL,
-        source=(
-            "openvinotoolkit/openvino: src/frontends/onnx/frontend/src/op/reduce.cpp, make_ov_reduction_op"
-        ),
-    ),
-    Entry(
-        "openvino-resize-to-same-shape-copies",
-        "openvino",
-        "An axis that keeps its length is copied, whatever its scale",
-        "Resize",
-        lambda s: s.violation.actual[0].shape == s.values[0].shape and (s.got == s.where_wrong()),
-        source=(
-            "openvinotoolkit/openvino: src/plugins/intel_cpu/src/nodes/interpolate.cpp, "
-            "InterpolateExecutorBase::coordTransToInput"
-        ),
-    ),
-    Entry(
-        "openvino-root-of-int16-zero",
-        "openvino",
-        "The root of an int16 zero is the least value, probably since zero dequantises to a little less",
-        "R?SQRT|LOG",
-        lambda s: s.is_quantized and (s.where_wrong() == 0),
     ),
     Entry(
         "openvino-scatter-nd-overwrites",
@@ -326,21 +227,10 @@ ENTRIES: tuple[Entry, ...] = (
         "SCATTER_ND overwrites where it should add the updates of one index",
         "SCATTER_ND",
         lambda s: len(np.unique(rows := s.values[0].reshape(-1, s.values[0].shape[-1]), axis=0)) < len(rows),
+        signature=_keeps_last_update,
         source=(
             "openvinotoolkit/openvino: src/frontends/tensorflow_common/src/op/scatter_nd.cpp, "
             "translate_scatter_nd_op"
-        ),
-    ),
-    Entry(
-        "openvino-softplus-cancels",
-        "openvino",
-        "Softplus of a negative number is the sum of two large terms that cancel, so it is lost and"
-        " may be negative",
-        "Softplus|Mish",
-        lambda s: np.all(s.where_wrong() < 0) and s.is_within(1e-6),
-        source=(
-            "uxlfoundation/oneDNN: src/cpu/x64/injectors/jit_uni_eltwise_injector.cpp, "
-            "soft_relu_compute_vector_fwd"
         ),
     ),
     Entry(
@@ -349,21 +239,10 @@ ENTRIES: tuple[Entry, ...] = (
         "A loop bound below zero is rounded up to zero, so padding is filled from the next batch",
         "SPACE_TO_BATCH_ND",
         lambda s: s.tensor(0).shape[0] > 1 and s.values[2].any() and (s.wanted == (s.zeros or [0])[-1]),
+        signature=lambda s: np.isin(s.got, s.values[0][1:]).all() or None,
         source=(
             "openvinotoolkit/openvino: src/plugins/intel_cpu/src/nodes/space_to_batch.cpp, "
             "SpaceToBatch::SpaceToBatchKernel"
-        ),
-    ),
-    Entry(
-        "openvino-space-to-batch-pads-with-stored-zero",
-        "openvino",
-        "Dequantisation is moved after SPACE_TO_BATCH_ND, which then pads with a stored 0 and not with"
-        " the zero point",
-        "SPACE_TO_BATCH_ND",
-        lambda s: s.is_quantized and (s.wanted == s.zeros[-1]) & (s.got == 0),
-        source=(
-            "openvinotoolkit/openvino: src/common/low_precision_transformations/src/space_to_batch.cpp, "
-            "SpaceToBatchTransformation::transform"
         ),
     ),
     Entry(
@@ -377,6 +256,7 @@ ENTRIES: tuple[Entry, ...] = (
             if item.name
         ),
         Shows.VALUES | Shows.SHAPE | Shows.FAILURE,
+        signature=_reads_latest_of_a_name,
         standing=Standing.UNUSUAL,
         source=(
             "openvinotoolkit/openvino: src/frontends/tensorflow_lite/src/frontend.cpp, "
@@ -389,6 +269,7 @@ ENTRIES: tuple[Entry, ...] = (
         "EXP clamps its input with an instruction that turns NaN into the upper limit",
         "EXP|Exp",
         lambda s: np.isnan(s.where_wrong()),
+        signature=lambda s: np.isposinf(s.got),
         source=(
             "openvinotoolkit/openvino: src/plugins/intel_cpu/src/emitters/plugin/x64/"
             "jit_eltwise_emitters.cpp, jit_exp_emitter::emit_isa"
@@ -401,25 +282,31 @@ ENTRIES: tuple[Entry, ...] = (
         " ONNX requires",
         "TopK|TOPK_V2",
         lambda s: s.wrong_outputs == [1] and len(np.unique(s.values[0])) < s.values[0].size,
+        signature=_picks_other_equal_elements,
         source=("openvinotoolkit/openvino: src/frontends/onnx/frontend/src/op/topk.cpp, topk"),
+    ),
+    Entry(
+        "openvino-trailing-constants",
+        "openvino",
+        "Constants stored after the flatbuffer are taken for tensors that nothing has written, so the model"
+        " does not load",
+        ".*",
+        has_trailing_constants,
+        Shows.VALUES | Shows.SHAPE | Shows.FAILURE,
+        signature=lambda s: s.says("should be either input, constant or should be already produced") or None,
+        workaround=Workaround(path="inline"),
     ),
     Entry(
         "openvino-transpose-conv-activation",
         "openvino",
         "The fused activation is ignored",
         "TRANSPOSE_CONV",
-        lambda s: s.activation != "NONE" and (s.result.quantization or np.isin(s.wanted, (-1, 0, 1, 6))),
+        lambda s: s.activation != "NONE",
+        signature=ignores_activation,
         source=(
             "openvinotoolkit/openvino: src/frontends/tensorflow_lite/src/op/transpose_conv.cpp, "
             "transpose_conv"
         ),
-    ),
-    Entry(
-        "openvino-transpose-conv-bias",
-        "openvino",
-        "In uint8, every channel gets the first channel's bias",
-        "TRANSPOSE_CONV",
-        lambda s: s.result.dtype == "uint8" and len(np.unique(s.values[3])) > 1,
     ),
     Entry(
         "openvino-while-without-a-turn",
@@ -429,6 +316,7 @@ ENTRIES: tuple[Entry, ...] = (
         "WHILE|Loop",
         lambda s: s.fails or not all(value.size for value in s.violation.actual),
         Shows.SHAPE | Shows.FAILURE,
+        signature=_gives_empty_results,
         source=(
             "openvinotoolkit/openvino: src/plugins/intel_cpu/src/nodes/tensoriterator.cpp, "
             "TensorIterator::reshapeAndFillOutput"

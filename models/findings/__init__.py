@@ -35,6 +35,7 @@ class Showing:
     got: str
     options: dict[str, Any] = field(default_factory=dict)  # for the check, such as values or paths
     processor: Processor = ANY  # on which it shows
+    is_predicted: bool = True  # False if the entry's signature predicts only other forms of the fault
 
     @property
     def backend(self) -> str | None:
@@ -42,6 +43,11 @@ class Showing:
         if self.processor.is_here:
             return self.entry.backend
         return f"{self.entry.backend}@{self.processor.emulated}" if self.processor.emulated else None
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether the entry can tell that its model's finding has its cause."""
+        return self.is_predicted and (self.entry.signature is not None or self.entry.workaround.is_proof)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -56,12 +62,15 @@ def example(
     expected: str,
     got: str,
     processor: Processor = ANY,
+    is_predicted: bool = True,
     **options: Any,
 ) -> Callable[[Maker], Maker]:
     def register(make: Maker) -> Maker:
         name = f"{backend}-{make.__name__.replace('_', '-')}"
         assert name not in _SHOWINGS, f"two examples are called {name}"
-        _SHOWINGS[name] = Showing(entries()[name], make, operator, case, expected, got, options, processor)
+        _SHOWINGS[name] = Showing(
+            entries()[name], make, operator, case, expected, got, options, processor, is_predicted
+        )
         return make
 
     return register

@@ -11,7 +11,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -123,19 +123,30 @@ def rerun(item: Showing, out: Path) -> Finding:
             f"{other.summary} {other.defect.name if other.defect else ''}" for other in checked.findings
         )
         raise UsageError(" ".join([checked.verdict, checked.reason, *others]))
+    if finding.is_explained != item.is_certain:
+        raise UsageError("its finding only may be this entry" if item.is_certain else "its row says may be")
     (backend,) = resolve([str(item.backend)], out)
     if not subprocess.run(
         [backend.python, os.path.join(finding.repro, "repro.py")], capture_output=True, check=False
     ).returncode:
         raise UsageError("its stand-alone script passes")
-    if any(entry.workaround):
-        other, option, _ = entry.workaround
-        settings: dict[str, Any] = item.settings | {"backends": ["reference", other or item.backend]}
-        settings |= {"backend_options": dict([f"{entry.backend}.{option}".split("=")])} if option else {}
+    for changes in _workarounds(item):
+        settings = item.settings | changes
         (mended,) = build.check_model(model, inputs, out=out, seed=1, **settings).models
         if mended.verdict not in ("identical", "rounding"):
             raise UsageError(f"with its workaround it is {mended.verdict}")
     return finding
+
+
+def _workarounds(item: Showing) -> Iterator[dict[str, Any]]:
+    """Yields each part of the entry's workaround, as changes to the settings of its check."""
+    backend, option, path, _ = item.entry.workaround
+    if backend:
+        yield {"backends": ["reference", backend]}
+    if option:
+        yield {"backend_options": dict([f"{item.entry.backend}.{option}".split("=")])}
+    if path and item.entry.signature:  # without one, the finding is certain only if the path has mended it
+        yield {"paths": path}
 
 
 if __name__ == "__main__":

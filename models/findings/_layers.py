@@ -79,6 +79,14 @@ def resized(name: str, row: Sequence[int], width: int, **options: Any) -> Exampl
     return model, [np.array(row, np.int8).reshape(1, 1, -1, 1)]
 
 
+def resized_past_the_row() -> Example:
+    """The first row's end is read from the second row. The second's is read from beyond the tensor."""
+    model = ModelBuilder()
+    x = model.input([1, 2, 9, 1], "int8", UNIT)
+    model.output(model.op("RESIZE_BILINEAR", [x, np.array([2, 300], np.int32)], [1, 2, 300, 1]))
+    return model, [np.array([[0] * 8 + [100], [0] * 9], np.int8).reshape(1, 2, 9, 1)]
+
+
 def dense() -> Example:
     model = ModelBuilder()
     operands: Operands = [model.input([1, 2]), np.array([[1, 2]], np.float32), None]

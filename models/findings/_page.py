@@ -21,15 +21,36 @@ runtime's source or documents, which was read in a version near the tested one. 
 inferred from behaviour. Each entry shows in a script that needs only NumPy and the runtime. None has been
 reported to its makers. The GPU entries were seen on Mesa's software driver, and the Arm ones under QEMU.
 
+## How a finding is matched
+
 A finding that matches an entry shows its name, cause, versions, processors and workaround, and still fails
 the run. `--known NAME` accepts that cause under any fingerprint. In a name, `*` matches any text:
 
     difftest hunt --backend onert --known 'onert-*'
 
-An entry matches by its cause: the operator's types, options and operands, and the way in which the result
-is wrong. The failing part then runs on more cases, and a fault that no entry explains is reported as new.
-If an entry's cause is a whole configuration, such as int64 indices, another fault in just that
-configuration cannot be told from it.
+An entry fits a finding if the operator has the types, options and operands that the cause needs. That alone
+does not show that the cause has acted, so a report says one of two things:
+
+- **"in the catalogue as NAME"**: the entry predicts the wrong values, the wrong shape or the error. Or the
+  finding goes away with the backend option or the import path of the entry's workaround.
+- **"may be the catalogue's NAME"**: the entry fits, but cannot tell whether its cause has acted, as when a
+  kernel reads beyond its memory. `--known NAME` does not accept such a finding.
+
+A finding that only "may be" an entry counts as a new cause. Look at its reproducer, and accept it by its
+fingerprint if it is the listed defect. An entry is not named at all if it predicts something else, or if it
+cannot tell and its workaround does not help. A workaround that changes the backend proves nothing, since
+other kernels would mend any fault.
+
+A known fault must not hide another one in the same kernel. So while there is time, a part that gives wrong
+values runs on more cases, and the least explained result is reported.
+
+Where the cause is a narrower float type, the prediction may be only that the error is as small as that
+type's rounding. Where the process dies without a message, it is only the signal.
+
+{certain} entries are certain of the finding on their own model. The other {uncertain} are marked "may be"
+below.
+
+## Rerunning the entries
 
     python3 dev.py findings NAME --out DIR     # reruns one and its workaround, and keeps its reproducer
     python3 dev.py findings                    # all of them
@@ -54,6 +75,8 @@ def page(showings: Sequence[Showing]) -> str:
             total=len(entries),
             others=", ".join(f"{number} {standing}s" for standing, number in sorted(others.items())),
             twins=len(entries) - len(distinct),
+            certain=sum(item.is_certain for item in showings),
+            uncertain=sum(not item.is_certain for item in showings),
             sourced=sum(bool(entry.source) for entry in entries),
         )
     ]
@@ -62,17 +85,21 @@ def page(showings: Sequence[Showing]) -> str:
         for item in (item for item in showings if item.entry.runtime == runtime):
             entry = item.entry
             case = item.case + f"; on {entry.processor}" * bool(entry.processor)
-            rows.append([_name(entry), _cause(entry), case, item.expected, item.got, entry.workaround_text])
+            rows.append([_name(item), _cause(entry), case, item.expected, item.got, entry.workaround_text])
         table = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows]
         sections.append("\n".join([f"## {title}", "", *table, ""]))
     return "\n".join(sections)
 
 
-def _name(entry: Entry) -> str:
-    notes = [f"as `{entry.same_as}`"] * bool(entry.same_as) + [entry.standing.value] * (
-        entry.standing is not Standing.DEFECT
-    )
-    return f"`{entry.name}`" + f" ({'; '.join(notes)})" * bool(notes)
+def _name(item: Showing) -> str:
+    entry, notes = item.entry, []
+    if entry.same_as:
+        notes.append(f"as `{entry.same_as}`")
+    if entry.standing is not Standing.DEFECT:
+        notes.append(entry.standing.value)
+    if not item.is_certain:
+        notes.append("may be")
+    return f"`{entry.name}` ({'; '.join(notes)})" if notes else f"`{entry.name}`"
 
 
 def _cause(entry: Entry) -> str:

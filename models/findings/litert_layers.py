@@ -9,7 +9,15 @@ import numpy as np
 from difftest.build import ModelBuilder, quantized
 
 from . import Example, example
-from ._layers import UNIT, long_softmax, lstm, per_channel_matmul, projected_lstm, resized
+from ._layers import (
+    UNIT,
+    long_softmax,
+    lstm,
+    per_channel_matmul,
+    projected_lstm,
+    resized,
+    resized_past_the_row,
+)
 
 
 @example(
@@ -97,16 +105,16 @@ def hybrid_matmul_of_rank_4() -> Example:
 @example(
     "litert",
     "DEPTHWISE_CONV_2D",
-    case="[1, 1] times the weights [1, 2], which are the byte 0x21",
+    case="Eight ones times the weights [1, 2, 1, 2, ...], each pair of which is the byte 0x21",
     expected="1 first",
     got="33",
 )
 def depthwise_int4_under_int16() -> Example:
     model = ModelBuilder()
-    weights = model.constant(np.array([[[[1, 2]]]], np.int8), quantized([1, 1], 0, 3), dtype="int4")
-    bias = model.constant(np.zeros(2, np.int64), quantized([1, 1]))
-    model.output(model.op("DEPTHWISE_CONV_2D", [model.input([1, 1, 1, 2], "int16", UNIT), weights, bias]))
-    return model, [np.ones((1, 1, 1, 2), np.int16)]
+    weights = model.constant(np.array([[[[1, 2] * 4]]], np.int8), quantized([1] * 8, 0, 3), dtype="int4")
+    bias = model.constant(np.zeros(8, np.int64), quantized([1] * 8))
+    model.output(model.op("DEPTHWISE_CONV_2D", [model.input([1, 1, 1, 8], "int16", UNIT), weights, bias]))
+    return model, [np.ones((1, 1, 1, 8), np.int16)]
 
 
 @example(
@@ -158,12 +166,12 @@ def nearest_drifts() -> Example:
 @example(
     "litert-builtin",
     "RESIZE_BILINEAR",
-    case="Nine int8 values that end in 100, to width 300",
-    expected="100 at the end",
-    got="Other bytes from load to load",
+    case="Nine int8 values that end in 100, above a row of zeros, to width 300",
+    expected="100 at index 298",
+    got="2",
 )
 def bilinear_reads_past_the_row() -> Example:
-    return resized("RESIZE_BILINEAR", [0] * 8 + [100], 300)
+    return resized_past_the_row()
 
 
 @example(

@@ -7,7 +7,7 @@ import numpy as np
 from difftest.build import ModelBuilder, quantized
 
 from . import Example, example
-from ._layers import Operands, dense, lstm, resized
+from ._layers import Operands, dense, lstm, resized, resized_past_the_row
 
 
 @example(
@@ -55,7 +55,8 @@ def first_scale_for_all_channels() -> Example:
     "CONV_2D",
     case="[1, 2] in two groups, each with the weight 1",
     expected="2 at the end",
-    got="0; larger ones may die",
+    got="0; larger ones may die of SIGSEGV",
+    is_predicted=False,
 )
 def grouped_convolution() -> Example:
     model = ModelBuilder()
@@ -98,12 +99,12 @@ def bilinear_extrapolates() -> Example:
 @example(
     "onert",
     "RESIZE_BILINEAR",
-    case="Nine int8 values that end in 100, to width 300",
+    case="Nine int8 values that end in 100, above a row of zeros, to width 300",
     expected="100 at index 298",
     got="2",
 )
 def bilinear_reads_past_the_row() -> Example:
-    return resized("RESIZE_BILINEAR", [0] * 8 + [100], 300)
+    return resized_past_the_row()
 
 
 @example(

@@ -7,7 +7,7 @@ import numpy as np
 from difftest.build import ModelBuilder, quantized
 
 from . import Example, example
-from ._layers import UNIT, Operands, resized
+from ._layers import UNIT, Operands, dense, resized
 from ._processors import WITHOUT_VNNI
 
 
@@ -62,7 +62,7 @@ def dense_int4_odd_depth() -> Example:
     "openvino",
     "FULLY_CONNECTED",
     case="int8 [127, 127] times the weights [127, 127], into steps of 512",
-    expected="31.5, rounded",
+    expected="63",
     got="0",
     processor=WITHOUT_VNNI,
 )
@@ -75,3 +75,15 @@ def pairs_of_products_saturate() -> Example:
     ]
     model.output(model.op("FULLY_CONNECTED", operands, [1, 1], "int8", quantized(512)))
     return model, [np.full((1, 2), 127, np.int8)]
+
+
+@example(
+    "openvino",
+    None,
+    case="One FULLY_CONNECTED, on the import path `trailing`",
+    expected="A result or a refusal",
+    got="The error `should be either input, constant or should be already produced` while loading",
+    paths="copy,trailing",
+)
+def trailing_constants() -> Example:
+    return dense()

@@ -7,7 +7,7 @@ import numpy as np
 from difftest.build import ModelBuilder, quantized
 
 from . import Example, example
-from ._layers import UNIT, dense, long_softmax, lstm, per_channel_matmul, resized
+from ._layers import UNIT, dense, long_softmax, lstm, per_channel_matmul, resized_past_the_row
 
 
 @example(
@@ -73,12 +73,12 @@ def first_scale_for_all_channels() -> Example:
 @example(
     "tflm",
     "RESIZE_BILINEAR",
-    case="Nine int8 values that end in 100, to width 300",
+    case="Nine int8 values that end in 100, above a row of zeros, to width 300",
     expected="100 at index 298",
     got="2",
 )
 def bilinear_reads_past_the_row() -> Example:
-    return resized("RESIZE_BILINEAR", [0] * 8 + [100], 300)
+    return resized_past_the_row()
 
 
 @example("tflm", "SOFTMAX", case="1001 equal int8 values", expected="-128 throughout", got="SIGABRT")

@@ -32,7 +32,47 @@ def test_each_entry_has_a_model_and_a_row():
 )
 def test_an_entry_shows_and_its_workaround_passes(tmp_path, name):
     installed(entries()[name].backend)
-    assert rerun(showings()[name], tmp_path).defect.name == name
+    defect = rerun(showings()[name], tmp_path).defect
+    assert (defect.name, defect.is_certain) == (name, True)
+
+
+def test_a_finding_that_only_may_be_an_entry_is_known_by_its_fingerprint_alone(tmp_path):
+    item = showings()["litert-lstm-without-activation"]
+
+    def check(key):
+        return build.check_model(*item.make(), out=tmp_path, known={key: "ours"}, **item.settings)
+
+    by_name = check(item.entry.name)
+    (finding,) = by_name.models[0].findings
+    assert (finding.defect.name, finding.defect.is_certain) == (item.entry.name, False)
+    assert not by_name.passed and check(finding.fingerprint).passed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["openvino", "tflm"])
+def test_trailing_constants_are_one_entry_on_any_model(tmp_path, backend):
+    """OpenVINO's error is predicted. TFLite Micro's values are not, so its workaround has to prove them."""
+    options = {"backends": ["reference", installed(backend)], "paths": "copy,trailing", "out": tmp_path}
+    for operator in ("ADD", "MUL"):
+        model = build.ModelBuilder()
+        model.output(model.op(operator, [model.input([2]), np.array([3, 5], np.float32)]))
+        result = build.check_model(
+            model, [np.ones(2, np.float32)], known={f"{backend}-trailing-constants": "ours"}, **options
+        )
+        assert result.models[0].findings and result.passed
+
+
+def test_a_workaround_that_does_not_help_rules_its_entry_out(tmp_path):
+    body = """
+    def load(path):
+        return lambda inputs: [np.full((1, 1), 999, np.float32)]
+    """
+    item = showings()["tflm-trailing-constants"]
+    backends = ["reference", str(write_script(tmp_path, "tflm", body))]
+    options = {"backends": backends, "paths": "trailing", "known": {"*": "all"}, "out": tmp_path}
+    result = build.check_model(*item.make(), **options)
+    (finding,) = result.models[0].findings
+    assert finding.defect is None and not result.passed
 
 
 def cosine(tmp_path, backend="litert", **options):
@@ -120,7 +160,7 @@ def test_a_reported_model_names_its_entry_and_passes_with_the_workaround(
     path, options = corpus / "reported" / f"{file}.onnx", {"cases": 5, "seed": 1, "out": tmp_path}
     options["backends"] = ["reference", installed(backend)]
     (finding,) = difftest.check(path, **options).models[0].findings
-    assert finding.defect.name == name
+    assert (finding.defect.name, finding.defect.is_certain) == (name, True)
     key, value = re.search(r"--backend-option ([^=]+)=(\w+)", finding.defect.workaround).groups()
     assert difftest.check(path, backend_options={key: value}, **options).passed
 
