@@ -123,7 +123,7 @@ def rerun(item: Showing, out: Path) -> Finding:
             f"{other.summary} {other.defect.name if other.defect else ''}" for other in checked.findings
         )
         raise UsageError(" ".join([checked.verdict, checked.reason, *others]))
-    if finding.is_explained != item.is_certain:
+    if bool(finding.listed_cause) != item.is_certain:
         raise UsageError("its finding only may be this entry" if item.is_certain else "its row says may be")
     (backend,) = resolve([str(item.backend)], out)
     if not subprocess.run(
