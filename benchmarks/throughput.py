@@ -64,7 +64,14 @@ def _rates(model: Path, backend: str, load: Callable[[Path], Run]) -> tuple[floa
     with tempfile.TemporaryDirectory() as out:
         started = time.perf_counter()
         (result,) = difftest.check(
-            model, backends=[backend], paths="copy,no-copy", cases=cases, seed=1, jobs=2, out=out
+            model,
+            backends=[backend],
+            paths="copy,no-copy",
+            cases=cases,
+            seed=1,
+            jobs=2,
+            out=out,
+            no_judge=True,
         ).models
         seconds = time.perf_counter() - started
     if result.verdict is not Verdict.IDENTICAL or result.comparisons[0].cases != cases:

@@ -5,7 +5,11 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _CLEANUP_SECONDS = 1.0
 
@@ -47,6 +51,17 @@ class Deadline:
 
     def stop(self, interrupt: KeyboardInterrupt) -> None:
         self.interrupt, self._end = interrupt, min(self._end, time.monotonic())
+
+    def best(self, start: T, improvements: Iterable[T]) -> T:
+        """Returns the last of the improvements that came in time, or `start` if none did."""
+        return [start, *self.collected(improvements, keep=1)][-1]
+
+    def collected(self, items: Iterable[T], keep: int | None = None) -> list[T]:
+        """Returns the items that came in time, or only the last `keep` of them."""
+        found: deque[T] = deque(maxlen=keep)
+        with self.keeping_results():
+            found.extend(items)
+        return list(found)
 
     @contextlib.contextmanager
     def keeping_results(self) -> Iterator[None]:

@@ -143,6 +143,7 @@ class Options:
         "--exact BACKEND",
         "that backend, or `expected`, is golden: any differing byte fails the other lane",
     )
+    no_judge: bool = _row(kinds.SWITCH, False, "--no-judge", "compare only the bytes of import paths")
     paths: Sequence[str] | None = _row(
         kinds.NAMES,
         None,
@@ -256,7 +257,7 @@ class Options:
         Scope.RUN,
     )
     strict: bool = _row(
-        kinds.SWITCH, False, "--strict", "undecided and unsupported comparisons fail", Scope.RUN
+        kinds.SWITCH, False, "--strict", "whatever was not compared or judged in full fails", Scope.RUN
     )
     out: StrPath = _row(
         kinds.file(),

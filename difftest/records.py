@@ -38,7 +38,8 @@ def to_plain(value: Any) -> Any:
         return [to_plain(item) for item in value]
     if isinstance(value, Enum):
         return value.value
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    is_text = isinstance(value, str) or (isinstance(value, float) and not math.isfinite(value))
+    return str(value) if is_text else value
 
 
 def from_plain(kind: type[T], data: Any) -> T:

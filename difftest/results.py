@@ -65,6 +65,27 @@ class Kind(StrEnum):
         return Verdict.CRASH if fatal else Verdict.MISMATCH
 
 
+class Reason(StrEnum):
+    """Why a finding names its operator, or none."""
+
+    NOT_LOCATED = "not-located"  # no part of the model shows the fault
+    ALONE = "alone"  # the operator shows it when it is cut out
+    GROUP = "group"  # it does the work of the smallest group that shows it
+    STOPS = "stops"  # the run fails at it, in the smallest part that fails
+    CONTEXT = "context"  # a wrong value is first seen there on right operands, within the model
+    FIRST_DIFFERENCE = "first-difference"  # two lanes or two models begin to differ there
+    ANY_MODEL = "any-model"  # a model of one plain operator shows the fault too
+    MEMORY_PLAN = "memory-plan"  # the model's own plan has it overwrite a tensor that is still needed
+
+
+class Cause(StrEnum):
+    """What an experiment has shown about a finding, beyond where it is."""
+
+    HIDDEN_TENSOR = "hidden-tensor"  # it goes once a tensor inside the failing part is an output
+    OVERWRITTEN = "overwritten"  # the wrong values change with the data of an unrelated operator
+    LAYOUT = "layout"  # the layout of the import path breaks a plain model with weights too
+
+
 @dataclass(frozen=True)
 class Side:
     """One lane's side of a differing output."""
@@ -133,6 +154,28 @@ class Comparison:
     question: str = ""  # that `--against` asks of these two models
     notes: tuple[str, ...] = ()
     layers: tuple[LayerLoss, ...] = ()
+    refused_cases: int = 0  # that one of the lanes would not run
+
+    @property
+    def lanes(self) -> tuple[str, str]:
+        return self.baseline, self.candidate
+
+    @property
+    def operators_unjudged(self) -> int:
+        """How many operators a runtime ran unjudged. The reference's own lanes have none."""
+        is_counted = self.verdict.compared and backend_of(self.candidate) not in ("reference", CONVERTED)
+        return self.operators_total - self.operators_judged if is_counted else 0
+
+    @property
+    def shortfall(self) -> str:
+        """What `--strict` holds against it, or ""."""
+        if self.verdict in (Verdict.UNDECIDED, Verdict.UNSUPPORTED):
+            return f"{self.verdict}: {self.reason}"
+        if self.verdict.failed or not (self.refused_cases or self.operators_unjudged):
+            return ""
+        if self.refused_cases:
+            return f"{self.refused_cases} of its cases were refused"
+        return f"{self.operators_unjudged} of {self.operators_total} operators were not judged"
 
     @property
     def ran(self) -> bool:
@@ -207,6 +250,9 @@ class Finding:
     recorded_evidence: Evidence | None = None  # in that case
     inputs: tuple[str, ...] = ()  # the type and first values of each, in the reproducer's last case
     defect: Defect | None = None
+    reason: Reason | None = None  # None in what earlier releases stored
+    causes: tuple[Cause, ...] = ()
+    overwritten_by: OperatorRef | None = None
     earlier_fingerprints: tuple[str, ...] = ()  # that earlier releases gave it, which users may have stored
 
     @property
@@ -466,9 +512,10 @@ class Result:
         if not self.strict:
             return 0
         return sum(
-            verdict in (Verdict.UNDECIDED, Verdict.UNSUPPORTED)
+            sum(bool(item.shortfall) for item in model.comparisons)
+            if model.comparisons
+            else model.verdict in (Verdict.UNDECIDED, Verdict.UNSUPPORTED)
             for model in self.models
-            for verdict in [comparison.verdict for comparison in model.comparisons] or [model.verdict]
         )
 
     @property
@@ -476,7 +523,8 @@ class Result:
         """Why the run proves less than was asked, beyond unreadable files."""
         gaps = [f"{model.path}: {gap}" for model in self.models for gap in model.gaps]
         is_lost = self.history and self.history.lost_coverage and not self.fail_on_lost_coverage
-        return [*gaps, *self._uncompared(), *([LOST_COVERAGE] if is_lost else [])]
+        others = [problem for problem in self._uncompared() if not any(problem in gap for gap in gaps)]
+        return [*gaps, *others, *([LOST_COVERAGE] if is_lost else [])]
 
     def _uncompared(self) -> list[str]:
         compared = {
@@ -488,8 +536,10 @@ class Result:
             if any(ran.name == lane and ran.status != "unsupported" for ran in model.lanes)
         }
         if not compared:
-            unreadable = self.models and all(model.verdict is Verdict.ERROR for model in self.models)
-            return [] if unreadable else ["nothing was compared"]
+            is_said = self.models and all(item.verdict is Verdict.ERROR or item.gaps for item in self.models)
+            return [] if is_said else ["nothing was compared"]
+        if any(item.operators_judged for model in self.models for item in model.comparisons):
+            compared.add("reference")  # it has judged the operators that it knows, even if its lanes refused
         idle = [f"backend {name} compared nothing" for name in self.named_backends if name not in compared]
         return idle + unmet(model.demands for model in self.models)
 

@@ -16,7 +16,7 @@ def test_it_returns_the_result_or_raises_with_the_diff(tmp_path):
     )
     with pytest.raises(AssertionError, match=r"(?s)bytes differ.*difftest replay.*seed 3"):
         difftest.assert_equivalent(model, backends=[faulty], **options)
-    with pytest.raises(AssertionError, match="nothing was compared"):
+    with pytest.raises(AssertionError, match="nothing to compare it with"):
         difftest.assert_equivalent(model, backends=["reference"], paths="copy", **options)
     with pytest.raises(AssertionError, match="no such file"):
         difftest.assert_equivalent(tmp_path / "lost.tflite", backends=["reference"], **options)

@@ -30,7 +30,11 @@ FINGERPRINTS = {
     "onert_fc_keep_dims": "67b51db6215a",
     "onert_split_v": "851ddc6ea5b7",
 }
-HAS_CUSTOM_OPERATOR = "vscode_while_000"
+PARTLY_CHECKED = {
+    "vscode_while_000": "unsupported",  # it has a custom operator
+    "micro_div_int64_no_broadcasting": "unsupported",  # LiteRT does not run it
+    "delegate_compatibility_test": "undecided",  # two cases do not reach its third signature
+}
 AWKWARD = {
     "error": {"0_subgraphs", "add_shared_tensors"},
     "unsupported": {
@@ -74,7 +78,9 @@ def test_healthy_models_pass_and_import_paths_agree(corpus, tmp_path, folder):
     for name, model in (models | check(faulty, tmp_path, "litert", cases=6, jobs=1)).items():
         blamed = [(finding.lane, finding.operator.name) for finding in model.findings]
         assert blamed == ([TRUE_FINDINGS[name]] if name in TRUE_FINDINGS else []), name
-        if name != HAS_CUSTOM_OPERATOR:
+        if name in PARTLY_CHECKED:
+            assert model.verdict == PARTLY_CHECKED[name], name
+        else:
             assert blamed or model.verdict in ("identical", "rounding"), (name, model.reason)
             assert model.comparisons[0].verdict == "identical", name
             assert model.comparisons[1].differing_cases == 0, name

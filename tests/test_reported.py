@@ -105,11 +105,11 @@ def test_hollow_passes_and_false_crashes(check):
     assert not check("hybrid_subnormal_scale", "litert").failed
 
 
-def test_a_finding_on_a_malformed_model_says_that_first(check):
+def test_no_runtime_is_blamed_for_a_malformed_model(check):
     if registered_backend("onert").version is None:
         pytest.skip("needs onert")
-    (finding,) = check("conv_without_options", "onert").findings
-    assert finding.summary.startswith("the model is malformed")
+    model = check("conv_without_options", "onert")
+    assert (model.verdict, model.findings) == ("error", ()) and "the model is malformed" in model.reason
 
 
 def test_exact_names_the_first_operator_of_a_real_model_that_differs(check):

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from difftest.ops.interpreter import Interpreter
+
 from . import effects as e
 from .effects import at, bf16, constant, fp16, fused, options
 from .engines import litert
@@ -218,7 +220,12 @@ CORRECT = {
     "half": Twist(when=lambda node: True, rewrite=_half_constants, feed=fp16, result=lambda c: fp16(c.y)),
 }
 PRECISIONS = {"half": "fp16"}
-TWISTS: dict[str, Twist] = {**FAULTS, **CORRECT, **FUSING}
+# A reproducer must pass on these: the faulty backends' own runtime, and one that rounds otherwise.
+CORRECT_RUNTIMES = {
+    "healthy": Twist(),
+    "exact": Twist(when=lambda node: True, runtime=lambda graph: Interpreter(graph).run),
+}
+TWISTS: dict[str, Twist] = {**FAULTS, **CORRECT, **FUSING, **CORRECT_RUNTIMES}
 
 _SCRIPT = """\
 import sys
@@ -237,6 +244,8 @@ def write_script(name: str, folder: Path, together: Sequence[str] = ()) -> Path:
         loaders = f"load = Several.of([TWISTS[name] for name in {list(together)!r}]).load\n"
     if name in FAULTS and FAULTS[name].path == "no-copy":
         loaders = f"load = HEALTHY.load\nload_no_copy = TWISTS[{name!r}].load\n"
+    if name in CORRECT_RUNTIMES:
+        loaders += "load_no_copy = load\n"
     script = folder / f"{name}.py"
     script.write_text(_SCRIPT.format(root=str(Path(__file__).parents[2])) + loaders)
     return script

@@ -21,6 +21,8 @@ from difftest.lanes.staging import interfaces
 Run = Callable[[list[Array]], list[Array]]
 
 BACKENDS = {"onnx": "onnxruntime", "pte": "executorch"}  # by format. LiteRT runs the others.
+# Without this, ONNX Runtime's int8 sums saturate on a CPU that lacks VNNI, which is a fault of its own.
+OPTIONS = {"onnxruntime": {"session.x64quantprecision": "1"}}
 
 
 def is_installed(format: str) -> bool:
@@ -58,7 +60,8 @@ def real_runtime(graph: Graph) -> Run:
     backend = getattr(importlib.import_module(f"difftest_interpreters.{name}"), name.upper())
     with _importable(name), tempfile.TemporaryDirectory() as folder:
         write_model(graph, path := Path(folder, f"model.{graph.format}"))
-        run: Run = backend.paths["copy"].load(Source(str(path), interfaces(graph))).run
+        source = Source(str(path), interfaces(graph), options=OPTIONS.get(name, {}))
+        run: Run = backend.paths["copy"].load(source).run
     return run
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import shutil
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,11 +13,12 @@ from typing import Any
 import difftest
 from difftest.formats.files import read_model, write_model
 from difftest.formats.graph import Site
+from difftest.reproducer.folder import load_manifest
 from difftest.results import Finding, ModelResult, backend_of
 
-from .catalogue import BASIC, CORRECT, FAULTS, PRECISIONS, write_script
+from .catalogue import BASIC, CORRECT, CORRECT_RUNTIMES, FAULTS, PRECISIONS, write_script
 from .direct import KERNEL_SETS
-from .engines import BACKENDS, backend_for
+from .engines import BACKENDS, OPTIONS, backend_for
 from .export import PREFIX, exported
 from .fault import Fault
 from .graph_faults import FUSING
@@ -46,7 +49,11 @@ class Answer:
         operator = finding.operator
         if finding.lane != f"{self.fault}:{FAULTS[self.fault].path}":
             return False
-        return Site(operator.subgraph, operator.index) in self.culprits if operator else not self.culprits
+        if operator is None:
+            return not self.culprits
+        # An overwritten tensor is first seen wrong elsewhere, so the operator named as the cause counts.
+        operator = finding.overwritten_by or operator
+        return Site(operator.subgraph, operator.index) in self.culprits
 
 
 def format_of(model: str) -> str:
@@ -79,6 +86,7 @@ def examine_healthy(model: Path, folder: Path, **options: Any) -> tuple[list[str
     names = [name for name in names if is_float or name not in PRECISIONS]
     scripts = [str(write_script(name, folder)) for name in names]
     precision = {name: PRECISIONS[name] for name in names if name in PRECISIONS}
+    options["backend_options"] = {name: OPTIONS[name] for name in real if name in OPTIONS}
     result = _check(model, [*real, *scripts], folder, precision=precision, **options)
     return [*real, *names], result
 
@@ -102,9 +110,23 @@ def reproducer_flaws(finding: Finding) -> list[str]:
         flaws.append(f"replay exits {replay.returncode}: {(replay.stdout + replay.stderr)[-200:]!r}")
     # A script that trips over itself fails too, but shows nothing.
     trips = "Traceback" in script.stderr and finding.kind != "error"
-    if script.returncode == 0 or trips:
+    if script.returncode in (0, 2) or trips:
         flaws.append(f"repro.py exits {script.returncode}: {(script.stdout + script.stderr)[-200:]!r}")
+    for name in CORRECT_RUNTIMES:
+        mended = _on_correct_runtime(Path(finding.repro), name)
+        # On a runtime that rounds otherwise, a script may say that it cannot tell.
+        if mended.returncode not in ((0,) if name == "healthy" else (0, 2)):
+            flaws.append(f"repro.py exits {mended.returncode} on {name}: {mended.stderr[-200:]!r}")
     return flaws
+
+
+def _on_correct_runtime(folder: Path, name: str) -> subprocess.CompletedProcess[str]:
+    """Runs a copy of the reproducer's script, with a correct backend in place of the faulty one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        script = Path(shutil.copytree(folder, Path(scratch, "copy")), "repro.py")
+        faulty, correct = load_manifest(folder).lane.backend, write_script(name, Path(scratch))
+        script.write_text(script.read_text().replace(repr(faulty), repr(str(correct))))
+        return _python(str(script))
 
 
 def _python(*arguments: str) -> subprocess.CompletedProcess[str]:

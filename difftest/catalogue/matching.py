@@ -7,7 +7,7 @@ import importlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -18,10 +18,10 @@ from ..cases.generation import case_source
 from ..deadline import OutOfTime
 from ..errors import InternalError, UndefinedError, UnsupportedError
 from ..formats.graph import Graph
-from ..judge.check import Counterexample
+from ..judge.check import Fault
 from ..judge.violation import Violation
 from ..lanes.lane import Lane
-from ..results import Defect, Kind
+from ..results import Defect, Kind, Reason
 from .entry import RUNTIMES, Entry, Shows, Workaround
 from .symptom import Symptom
 
@@ -102,69 +102,65 @@ def best(found: Sequence[Match], mends: Callable[[Workaround], bool | None]) -> 
     return next(iter(unsettled), None)
 
 
-# Matching a counterexample. Only these functions know the judge.
+# Matching a fault. Only these functions know the judge.
 
 
-def explained(found: Counterexample) -> Counterexample:
-    """Returns it with its entry. If the same part also fails in a less explained way, returns that instead.
+def explained(fault: Fault) -> tuple[Fault, Defect | None]:
+    """Returns the fault with its entry. If its part also fails in a less explained way, returns that instead.
 
     Once time is up, the symptoms alone decide. It never raises OutOfTime.
     """
-    if not found.lanes or found.lanes[0] != found.check.lane.name or found.cause or found.is_disputed:
-        return found
-    match = _match(found, found.violation)
-    if match is None:
-        return found
-    shown = replace(found, defect=match.reported())
-    if found.violation.kind is Kind.WRONG_VALUE:
+    blame = fault.blame
+    if fault.lanes[0] != fault.check.lane.name or blame.reason is Reason.MEMORY_PLAN or blame.is_disputed:
+        return fault, None
+    match = _match(fault)
+    if match and fault.violation.kind is Kind.WRONG_VALUE:
         with contextlib.suppress(OutOfTime):
-            for violation in _other_violations(found):
-                other = _match(found, violation)
-                if other is None:
-                    return replace(found, violation=violation, unshrunk=None)
-                if match.is_certain and not other.is_certain:
-                    match = other
-                    shown = replace(found, violation=violation, unshrunk=None, defect=other.reported())
-    return shown
+            for violation in _other_violations(fault):
+                other = replace(fault.showing(violation), unshrunk=None)
+                if (own := _match(other)) is None:
+                    return other, None
+                if match.is_certain and not own.is_certain:
+                    fault, match = other, own
+    return fault, match.reported() if match else None
 
 
-def symptoms_of(found: Counterexample, violation: Violation) -> list[Symptom]:
-    lane, graph = found.check.lane, found.model.graph
+def symptoms_of(fault: Fault) -> list[Symptom]:
+    lane, example, graph = fault.check.lane, fault.example, fault.example.model.graph
     sites = [site for site, _ in graph.operators()]
     if not _is_small(graph):
-        sites = [site for site in sites if found.origin(site) == found.site] or sites[:1]
-    return [Symptom(graph, site, violation, lane.layout, lane.processor) for site in sites]
+        sites = [site for site in sites if example.in_model(site) == fault.blame.site] or sites[:1]
+    return [Symptom(graph, site, fault.violation, lane.layout, lane.processor) for site in sites]
 
 
-def _match(found: Counterexample, violation: Violation) -> Match | None:
-    fitting = matches(found.check.lane.backend.name, symptoms_of(found, violation))
-    return best(fitting, lambda workaround: _mends(workaround, found, violation))
+def _match(fault: Fault) -> Match | None:
+    return best(matches(fault.check.lane.backend.name, symptoms_of(fault)), partial(_mends, fault))
 
 
-def _mends(workaround: Workaround, found: Counterexample, violation: Violation) -> bool | None:
-    if not found.reproduces:  # it would pass without the workaround too
+def _mends(fault: Fault, workaround: Workaround) -> bool | None:
+    if not fault.reproduces:  # it would pass without the workaround too
         return None
-    with contextlib.suppress(OutOfTime), _lane_with(workaround, found.check.lane) as lane:
+    with contextlib.suppress(OutOfTime), _lane_with(workaround, fault.check.lane) as lane:
         if lane is not None:
-            with replace(found.check, lane=lane).on(found.model) as test:
-                is_mended = test(violation.cases) is None
+            with replace(fault.check, lane=lane).on(fault.example.model) as test:
+                is_mended = test(fault.violation.cases) is None
                 return None if test.obstacle else is_mended
     return None
 
 
-def _other_violations(found: Counterexample) -> Iterator[Violation]:
+def _other_violations(fault: Fault) -> Iterator[Violation]:
     """A known fault must not hide another one in the same kernel, so the part runs on more cases."""
-    graph, cases = found.model.graph, list[Case]()
-    if found.unshrunk:
-        yield found.unshrunk
+    graph, cases = fault.example.model.graph, list[Case]()
+    if fault.unshrunk:
+        yield fault.unshrunk
     with contextlib.suppress(UnsupportedError):
         if _is_small(graph) and not graph.is_stateful:
             cases = list(
                 islice(case_source(graph, seed=0, values="ordinary", ranges={}, shapes={}), OTHER_CASES)
             )
-    with found.check.on(found.model) as test:
+    with fault.check.on(fault.example.model) as test:
         for case in cases:
-            if (violation := test([case])) and violation.kind is Kind.WRONG_VALUE:
+            if (violation := test([case])) and violation.kind is Kind.WRONG_VALUE and not violation.tensor:
                 yield violation
 
 

@@ -29,7 +29,7 @@ class Layer:
     loss: Loss
     is_output: bool
     computes: bool  # it does more than move elements
-    worst: Sighting | None = None
+    worst: WorstCase | None = None
 
     def reported(self) -> LayerLoss:
         loss, elements = self.loss, max(self.loss.elements, 1)
@@ -49,7 +49,7 @@ class Layer:
 
 
 @dataclass(frozen=True, eq=False)
-class Sighting:
+class WorstCase:
     """A layer in one case, in the converted model's own layout."""
 
     case: Case
@@ -117,7 +117,7 @@ class Analysis:
             layer.loss.add(plain[key], local[key].reshape(given.shape), given, result.grid)
             noise = layer.loss.local.noise - before
             if noise > (layer.worst.noise if layer.worst else 0):
-                layer.worst = Sighting(
+                layer.worst = WorstCase(
                     case,
                     noise,
                     result.indices[-1],

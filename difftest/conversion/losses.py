@@ -51,6 +51,7 @@ class Loss:
     elements: int = 0
     clipped: int = 0
     overflowed: int = 0
+    nans_apart: int = 0  # elements that are NaN in only one of the models
     rows: int = 0
     agreeing_rows: int = 0
     step: float = 0.0
@@ -65,6 +66,7 @@ class Loss:
             self.agreeing_rows += int(np.sum(plain.argmax(axis=-1) == given.argmax(axis=-1)))
         plain, local, given = (value.astype(np.float64).reshape(-1) for value in (plain, local, given))
         self.elements += given.size
+        self.nans_apart += int(np.sum(np.isnan(plain) != np.isnan(given)))
         for noise, wanted in ((self.accumulated, plain), (self.local, local)):
             counts = np.isfinite(wanted) & ~((wanted <= _MASKED) & (given <= _STILL_MASKED))
             overflowed = int(np.sum(counts & ~np.isfinite(given)))

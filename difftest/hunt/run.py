@@ -279,7 +279,10 @@ def _verdict_on(backend: BackendSpec, result: ModelResult) -> Verdict:
 
 
 def _without_idle_reference(result: ModelResult, backend: BackendSpec) -> ModelResult:
-    """Returns `result` without the reference's other import paths, which a hunt skips on purpose."""
+    """Returns `result` without the reference's other import paths, which a hunt skips on purpose.
+
+    It has no gaps either, since the user asked for no generated model in particular.
+    """
 
     def is_used(lane: str) -> bool:
         return backend.name == REFERENCE or backend_of(lane) != REFERENCE or lane == f"{REFERENCE}:copy"
@@ -288,6 +291,7 @@ def _without_idle_reference(result: ModelResult, backend: BackendSpec) -> ModelR
         result,
         comparisons=tuple(item for item in result.comparisons if is_used(item.candidate)),
         lanes=tuple(lane for lane in result.lanes if is_used(lane.name)),
+        gaps=(),
     )
 
 

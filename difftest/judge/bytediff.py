@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..formats.graph import Array
-from ..formats.storage import dtype_name, is_float
+from ..formats.storage import dtype_name, holds_floats, is_float
 from ..processes.wire import raw_bytes
 from ..results import OutputDiff, Side
 
@@ -36,7 +36,7 @@ def same_layouts(first: Sequence[Array], second: Sequence[Array]) -> bool:
 
 
 def identical(first: Sequence[Array], second: Sequence[Array]) -> bool:
-    return same_layouts(first, second) and all(map(_same_bytes, first, second))
+    return first is second or (same_layouts(first, second) and all(map(_same_bytes, first, second)))
 
 
 def _same_bytes(first: Array, second: Array) -> bool:
@@ -52,6 +52,16 @@ def equal_in_value(first: Sequence[Array], second: Sequence[Array]) -> bool:
     return same_layouts(first, second) and all(
         ((one == other) | ((one != one) & (other != other))).all()
         for pair in zip(first, second, strict=True)
+        for one, other in blocks(*pair)
+    )
+
+
+def nans_apart(first: Sequence[Array], second: Sequence[Array]) -> bool:
+    """Whether some element is NaN on one side and a number on the other."""
+    return same_layouts(first, second) and any(
+        (np.isnan(one) != np.isnan(other)).any()
+        for pair in zip(first, second, strict=True)
+        if holds_floats(pair[0])
         for one, other in blocks(*pair)
     )
 

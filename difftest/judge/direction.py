@@ -25,8 +25,8 @@ _PLAIN_BOUND = 1.05
 _CLEAR, _PAST_ONE_ROUNDING, _PAST_TWO_ROUNDINGS = 0.03, 0.6, 0.76
 
 
-def _telling(expected: Expectation) -> dict[str, Array]:
-    """Groups of elements that rounding to nearest sends one way, and some kind of truncation the other.
+def _decisive_elements(expected: Expectation) -> dict[str, Array]:
+    """Returns groups of elements that rounding to nearest sends one way, and truncation the other.
 
     Fixed-point kernels round twice, which is up to 0.75 steps off, but never downwards for a value that
     is positive, be it with its zero point or without. Each group keeps clear of that.
@@ -38,14 +38,11 @@ def _telling(expected: Expectation) -> dict[str, Array]:
     )
     fraction = exact - np.floor(exact)
     positive = exact > expected.zero_point
-    rounds_up, rounds_down = (
-        usable & (fraction < 1 - _CLEAR),
-        usable & (fraction > _CLEAR) & (fraction < 1 - _PAST_TWO_ROUNDINGS),
-    )
+    rounds_up = usable & (fraction < 1 - _CLEAR)
+    rounds_down = usable & (fraction > _CLEAR) & (fraction < 1 - _PAST_TWO_ROUNDINGS)
+    is_past = fraction > np.where(exact > 0, _PAST_ONE_ROUNDING, _PAST_TWO_ROUNDINGS)
     return {
-        "positive results down": rounds_up
-        & positive
-        & (fraction > np.where(exact > 0, _PAST_ONE_ROUNDING, _PAST_TWO_ROUNDINGS)),
+        "positive results down": rounds_up & positive & is_past,
         "negative results down": rounds_up & ~positive & (fraction > _PAST_TWO_ROUNDINGS),
         "positive results up": rounds_down & positive,
         "negative results up": rounds_down & ~positive,
@@ -82,18 +79,11 @@ class BiasTally:
             expected, origin, step = expected.levels
             actual = np.rint((actual - origin) / step)
         sample, zero_points = _sample(actual.size), np.broadcast_to(expected.zero_point, actual.shape)
-        exact, stored, allowed, undefined, zero_point, given = (
-            value.flat[sample]
-            for value in (
-                expected.exact,
-                expected.stored,
-                expected.allowed,
-                expected.undefined,
-                zero_points,
-                actual,
-            )
-        )
-        for name, mask in _telling(Expectation(stored, exact, allowed, undefined, True, zero_point)).items():
+        whole = (expected.exact, expected.stored, expected.allowed, expected.undefined, zero_points, actual)
+        exact, stored, allowed, undefined, zero_point, given = (value.flat[sample] for value in whole)
+        for name, mask in _decisive_elements(
+            Expectation(stored, exact, allowed, undefined, True, zero_point)
+        ).items():
             group = self._groups.setdefault(name, _Group())
             missed = int((np.less if name.endswith("down") else np.greater)(given[mask], stored[mask]).sum())
             group.elements += int(mask.sum())
@@ -105,7 +95,7 @@ class BiasTally:
             if wanted and 2 * missed > mask.sum():
                 group.values.update(np.unique(exact[mask])[:_LEAST_ELEMENTS].tolist())
                 group.cases.append(case)
-                others = ~_telling(expected)[name]
+                others = ~_decisive_elements(expected)[name]
                 nearest = replace(result, allowed=np.full(others.shape, 0.5) * np.abs(step), undefined=others)
                 group.last = find_violation([nearest], [shown], group.cases)
 
@@ -124,6 +114,5 @@ class BiasTally:
 
 def looks_biased(case: Case, expected: Expectation, actual: Array) -> bool:
     """Whether this one result is enough to show a bias."""
-    return not np.array_equal(expected.stored, actual) and bool(
-        BiasTally([(case, expected, actual)]).violation()
-    )
+    differs = not np.array_equal(expected.stored, actual)
+    return differs and BiasTally([(case, expected, actual)]).violation() is not None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,8 +38,18 @@ StandIn = Callable[[Step, Case], list[Array]]
 Watch = Callable[[Step, Sequence[Array]], None]  # sees each operator with its results, in every run
 
 
+class OpenResult(NamedTuple):
+    """An operator at which a correct kernel may give anything, in some elements or in all."""
+
+    site: Site
+    reason: str
+
+
 class Spread:
-    """Raises UndefinedError if the cases have no defined result, and UnsupportedError without a stand-in."""
+    """Runs the reference several times, with errors of the allowed size, to bound a model's outputs.
+
+    Raises UndefinedError if the cases have no defined result, and UnsupportedError without a stand-in.
+    """
 
     def __init__(
         self,
@@ -68,7 +79,8 @@ class Spread:
         self.unbounded_site: Site | None = None  # and the first at which a float may overflow on the way
         self.share = 0.0  # the largest error among the outputs that were explained, as a share of the spread
         self._elements = 0
-        self.meets_undefined = self._rounds = self._needs_unrounded_run = False
+        self.open: OpenResult | None = None  # the first of either kind
+        self._rounds = self._needs_unrounded_run = False
         self.centre = self._run(self._plain)
         self._reach = [[np.zeros(value.shape) for value in outputs] for outputs in self.centre]
         self._pushes = 0
@@ -81,7 +93,7 @@ class Spread:
             ]
             for case, outputs in zip(cases, self.centre, strict=True)
         ]
-        if self.meets_undefined:
+        if self.open:
             self._trace_undefined()
 
     @property
@@ -174,7 +186,7 @@ class Spread:
         self._rounds = self._rounds or bool(expected.allowed.any())
         self._needs_unrounded_run |= _is_half(expected.stored)
         if (mask := open_elements(step, expected)).any():
-            self.meets_undefined = True
+            self.open = self.open or open_result(step, expected)
             if (mask & expected.undefined).any():
                 self.undefined_site = self.undefined_site or step.site
             elif holds_floats(expected.stored):
@@ -296,6 +308,20 @@ def open_elements(step: Step, expected: Expectation) -> Array:
     if not holds_floats(expected.stored) or not (infinite := np.isinf(expected.stored)).any():
         return arbitrary
     return np.asarray(arbitrary | (infinite & np.isfinite(expected.exact)))
+
+
+def open_result(step: Step, expected: Expectation) -> OpenResult:
+    """Says why an operator has `open_elements`."""
+    operands = (value for value in step.inputs if value is not None and holds_floats(value))
+    if any(np.isnan(value).any() for value in operands):
+        reason = "an operand holds NaN"
+    elif holds_floats(expected.stored) and not np.isfinite(expected.stored).all():
+        reason = "its exact result is not finite"
+    elif expected.undefined.any():
+        reason = "the format defines no result for its operands"
+    else:
+        reason = "a correct kernel may overflow on the way, or round to either side of a step"
+    return OpenResult(step.site, expected.open_because or reason)
 
 
 def _filled(stored: Array, mask: Array, filler: float) -> Array:

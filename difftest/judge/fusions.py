@@ -99,19 +99,22 @@ class Neighbours:
         has_scalar = any(tensor.constant is not None and tensor.size == 1 for tensor in tensors)
         return has_scalar and self._traits[position] & (Trait.POINTWISE | Trait.CLAMPS) == Trait.POINTWISE
 
-    def worker(self, hides: bool) -> int:
+    def main_operator(self, hides: bool = False, among: Sequence[int] = ()) -> int:
         """Returns the operator that does the work, if these go wrong only together.
 
         If the fault `hides` when an inner tensor is an output, it lies in what is handed over. Then the first
         fused group is to blame, and a product starts a new one unless all before it only prepare operands.
         """
         group: list[int] = []
-        for position in range(len(self._readers)):
+        for position in among or range(len(self._readers)):
             sources = (at for at in group if self._rank(at) > _MOVING and not self._scales(at))
             if hides and self._multiplies[position] and any(self._feeds(at, position) for at in sources):
                 break
             group.append(position)
         return max(group, key=lambda at: (self._rank(at), -at if hides and self._rank(at) > _MOVING else at))
+
+    def computes(self, position: int) -> bool:
+        return self._rank(position) >= _ADDING
 
     def ends_a_group(self, position: int) -> bool:
         """Whether runtimes run such an operator as the end of the one before it."""

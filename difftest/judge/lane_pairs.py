@@ -8,8 +8,9 @@ from enum import Enum, auto
 
 from ..errors import UnsupportedError, UsageError
 from ..formats.model import Model
-from ..lanes.discovery import EXPECTED, REFERENCE, BackendSpec
+from ..lanes.discovery import EXPECTED, REFERENCE, BackendSpec, registered_backend
 from ..lanes.lane import Lane
+from ..lanes.lane_id import RECORDING, LaneId
 from ..lanes.pool import Pool
 from ..lanes.staging import format_for
 from ..options import DEFAULT_PATHS, Options
@@ -26,9 +27,14 @@ class Relation(Enum):
 
 @dataclass(frozen=True)
 class Pair:
-    baseline: str
-    candidate: str
+    baseline: LaneId
+    candidate: LaneId
     relation: Relation
+    is_implied: bool = False  # it is there only so that a backend that is alone has something to differ from
+
+    @property
+    def lanes(self) -> tuple[LaneId, LaneId]:
+        return self.baseline, self.candidate
 
 
 def check_choices(backends: Sequence[BackendSpec], options: Options) -> None:
@@ -49,9 +55,10 @@ class LanePairs:
     def __init__(self, backends: Sequence[BackendSpec], options: Options, model: Model, pool: Pool) -> None:
         self.model, format = model, model.graph.format
         self.groups: dict[str, list[Lane]] = {}  # by backend
-        self.absent: dict[str, str] = {}  # lanes that were asked for and do not exist, with the reason
+        self.absent: dict[LaneId, str] = {}  # lanes that were asked for and do not exist, with the reason
         self._asked_for_paths = options.paths is not None
         self._golden = next((item.name for item in backends if item.is_golden), options.exact and EXPECTED)
+        self._judges = not options.no_judge
         self._are_named = bool(options.backends)
         for backend in sorted(backends, key=lambda backend: backend.name != REFERENCE):
             if backend.is_source or not (options.backends or backend.is_golden or takes(backend, format)):
@@ -61,8 +68,11 @@ class LanePairs:
             for path in paths:
                 if path not in usable:
                     here = f" for {format} models" if path in backend.paths else ""
-                    self.absent[f"{backend.name}:{path}"] = f"it has no import path {path}{here}"
+                    self.absent[LaneId(f"{backend.name}:{path}")] = f"it has no import path {path}{here}"
         self.lanes = {lane.name: lane for group in self.groups.values() for lane in group}
+        guides = _guides(format, backends, options, pool)
+        self.lanes |= {lane.name: lane for lane in guides}
+        self.guide = guides[0].name if guides else None
         self.other_lanes: dict[Lane, Model] = {}  # that run another model than the one under test
 
     def add_other(self, lane: Lane, model: Model) -> None:
@@ -86,22 +96,24 @@ class LanePairs:
         pairs = [pair for leader in leaders for pair in self._path_pairs(leader, refusing)]
         if self._asked_for_paths:
             for name in self.absent:
-                group = self.groups[name.rpartition(":")[0]]
+                group = self.groups[name.backend]
                 pairs.append(Pair(group[0].name if group else name, name, Relation.PATHS))
         accepting = [lane for lane in leaders if lane.name not in refusing]
         # The judge needs no reference lane, so the reference stays a baseline even when it refuses.
         first = leaders[:1] if not accepting or leaders[0].backend.name == REFERENCE else []
         baselines = dict.fromkeys(first + accepting[:1])
-        for place, baseline in enumerate(baselines):
+        for place, baseline in enumerate(baselines if self._judges else ()):
             others = [lane for lane in (accepting if place else leaders) if lane is not baseline]
             pairs += [Pair(baseline.name, lane.name, Relation.BACKENDS) for lane in others]
+        if self.guide:
+            pairs += [Pair(self.guide, lane.name, Relation.BACKENDS, is_implied=True) for lane in accepting]
         for leader in leaders if self.other_lanes else ():
             other = min(
                 self.other_lanes, key=lambda lane: (lane.name in refusing, lane.backend != leader.backend)
             )
             pairs.append(Pair(other.name, leader.name, Relation.MODELS))
         if has_recorded:
-            pairs += [Pair(EXPECTED, lane.name, Relation.RECORDED) for lane in accepting]
+            pairs += [Pair(RECORDING, lane.name, Relation.RECORDED) for lane in accepting]
         exact = list(self._exact_pairs(leaders, refusing)) if self._golden else []
         replaced = [{pair.baseline, pair.candidate} for pair in exact]
         return [pair for pair in pairs if {pair.baseline, pair.candidate} not in replaced] + exact
@@ -113,7 +125,9 @@ class LanePairs:
         # The reference rounds as no runtime does, so it is held only if the user has named nothing else.
         if len(held) > 1 or not self._are_named:
             held = [lane for lane in held if lane.backend.name != REFERENCE]
-        baseline = golden.name if golden else EXPECTED if self._golden == EXPECTED else f"{self._golden}:"
+        baseline = (
+            golden.name if golden else RECORDING if self._golden == EXPECTED else LaneId(f"{self._golden}:")
+        )
         if not held:
             yield Pair(baseline, baseline, Relation.EXACT)
         for leader in held:
@@ -122,7 +136,7 @@ class LanePairs:
             for kernels in (key for key in ours if key in theirs and key != leader.kernels):
                 yield Pair(theirs[kernels], ours[kernels], Relation.EXACT)
 
-    def _by_kernels(self, leader: Lane, refusing: Collection[str]) -> dict[str, str]:
+    def _by_kernels(self, leader: Lane, refusing: Collection[str]) -> dict[str, LaneId]:
         lanes = reversed(self.groups[leader.backend.name])
         return {lane.kernels: lane.name for lane in lanes if lane.name not in refusing}
 
@@ -158,7 +172,14 @@ def lanes_reading(format: str, backends: Sequence[BackendSpec], options: Options
         for item, paths, usable in choices
         for path in dict.fromkeys(paths)
         if path in usable
-    ]
+    ] + _guides(format, backends, options, pool)
+
+
+def _guides(format: str, backends: Sequence[BackendSpec], options: Options, pool: Pool) -> list[Lane]:
+    """Returns a lane of the reference if one backend is alone, to show which cases are worth judging."""
+    names = [item.name for item in backends if not item.is_source and takes(item, format)]
+    is_alone = len(names) == 1 and REFERENCE not in names and not options.no_judge
+    return [pool.lane(registered_backend(REFERENCE), "copy")] if is_alone else []
 
 
 def takes(backend: BackendSpec, format: str) -> bool:

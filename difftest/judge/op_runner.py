@@ -13,15 +13,14 @@ from ..lanes.lane import Lane, Loaded
 from ..lanes.outcome import Outcome
 from ..ops.cutting import Part, cut, derived_constants, is_frozen
 from ..ops.step import Step
-from .check import Check, Counterexample
-from .violation import Violation
+from .violation import Counterexample, Violation
 
 _MOST_LOADED = 256  # a mapped model holds a file descriptor
 _MOST_LOADED_BYTES = 2**27
 
 
 @dataclass(eq=False)
-class Mounted:
+class CutOperator:
     """One operator, cut out for one set of shapes."""
 
     part: Part
@@ -30,25 +29,21 @@ class Mounted:
     nbytes: int
     history: list[Case] = field(default_factory=list)  # the cases that its present result depends on
 
-    def counterexample(self, check: Check, violation: Violation) -> Counterexample:
-        origin = self.part.origin
-        return Counterexample(
-            check, self.loaded.model, violation, site=origin(Site(0, 0)), origin=origin, is_cut=True
-        )
+    def counterexample(self, violation: Violation) -> Counterexample:
+        return Counterexample(self.loaded.model, violation, self.part.origin)
 
 
 class OpRunner:
-    def __init__(self, graph: Graph, lane: Lane, timeout: float | None = None) -> None:
+    def __init__(self, graph: Graph, lane: Lane) -> None:
         self.lane = lane
-        self._graph = graph
-        self._timeout = timeout
+        self.graph = graph
         self._derived = [derived_constants(graph.format, subgraph) for subgraph in graph.subgraphs]
-        self._mounted: OrderedDict[tuple[Site, object], Mounted] = OrderedDict()
+        self._loaded: OrderedDict[tuple[Site, object], CutOperator] = OrderedDict()
         self._bytes = 0
 
     def reset(self) -> None:
-        for mounted in self._mounted.values():
-            mounted.history.clear()
+        for alone in self._loaded.values():
+            alone.history.clear()
 
     def is_weights(self, step: Step) -> bool:
         """Whether it only unpacks a constant, and so gives the same in every case."""
@@ -56,48 +51,48 @@ class OpRunner:
 
     def run(
         self, step: Step, output_shapes: Sequence[tuple[int, ...]] | None, extreme: bool
-    ) -> tuple[Mounted, Outcome]:
+    ) -> tuple[CutOperator, Outcome]:
         """Without `output_shapes`, the declared ones stand."""
         values = _by_tensor(step, step.inputs)
-        mounted = self._mount(step, output_shapes or (), values)
-        if not mounted.is_stateful:
-            mounted.history.clear()
-        fed = tuple(values[index] for index in mounted.part.inputs)
-        mounted.history.append(Case(fed, fresh=not mounted.history, extreme=extreme))
-        return mounted, mounted.loaded.run(mounted.history[-1:])[0]
+        alone = self._cut_out(step, output_shapes or (), values)
+        if not alone.is_stateful:
+            alone.history.clear()
+        fed = tuple(values[index] for index in alone.part.inputs)
+        alone.history.append(Case(fed, fresh=not alone.history, extreme=extreme))
+        return alone, alone.loaded.run(alone.history[-1:])[0]
 
-    def _mount(
+    def _cut_out(
         self, step: Step, output_shapes: Sequence[tuple[int, ...]], values: dict[int, Array]
-    ) -> Mounted:
-        tensors = self._graph.subgraphs[step.site.subgraph].tensors
+    ) -> CutOperator:
+        tensors = self.graph.subgraphs[step.site.subgraph].tensors
         scalars = (value.tobytes() for index, value in values.items() if tensors[index].is_primitive)
         key = (step.site, (*(value.shape for value in values.values()), *output_shapes, *scalars))
-        if key in self._mounted:
-            return self._mounted[key]
-        part = cut_step(self._graph, step, output_shapes, self._derived[step.site.subgraph])
+        if key in self._loaded:
+            return self._loaded[key]
+        part = cut_step(self.graph, step, output_shapes, self._derived[step.site.subgraph])
         nbytes = sum(value.nbytes for value in values.values())
         self._make_room(nbytes)
         self._bytes += nbytes
-        loaded = self.lane.open(Model(part.graph), self._timeout)
-        self._mounted[key] = Mounted(part, loaded, part.graph.is_stateful, nbytes)
-        return self._mounted[key]
+        loaded = self.lane.open(Model(part.graph))
+        self._loaded[key] = CutOperator(part, loaded, part.graph.is_stateful, nbytes)
+        return self._loaded[key]
 
     def _make_room(self, nbytes: int) -> None:
-        """The newest goes first: operators come round in order, so the oldest is needed soonest."""
-        for key in reversed(list(self._mounted)):
-            if len(self._mounted) < _MOST_LOADED and self._bytes + nbytes <= _MOST_LOADED_BYTES:
+        """Unloads the newest operators first, since they come round in order and the oldest is next."""
+        for key in reversed(list(self._loaded)):
+            if len(self._loaded) < _MOST_LOADED and self._bytes + nbytes <= _MOST_LOADED_BYTES:
                 return
-            if not self._mounted[key].is_stateful:
-                self._unmount(key)
+            if not self._loaded[key].is_stateful:
+                self._unload(key)
 
-    def _unmount(self, key: tuple[Site, object]) -> None:
-        mounted = self._mounted.pop(key)
-        self._bytes -= mounted.nbytes
-        mounted.loaded.close()
+    def _unload(self, key: tuple[Site, object]) -> None:
+        alone = self._loaded.pop(key)
+        self._bytes -= alone.nbytes
+        alone.loaded.close()
 
     def close(self) -> None:
-        for key in list(self._mounted):
-            self._unmount(key)
+        for key in list(self._loaded):
+            self._unload(key)
 
 
 def _by_tensor(step: Step, operands: Sequence[Array | None]) -> dict[int, Array]:

@@ -10,14 +10,14 @@ import numpy as np
 from ..errors import UndefinedError, UnsupportedError
 from ..formats.graph import Array, Graph, Tensor
 from ..formats.storage import holds_floats
+from ..lanes.lane_id import LaneId
 from ..ops.rounding import is_quantized
-from ..results import backend_of
 from .bytediff import distance, same_layout
 from .error_propagation import Spread
-from .findings import name_operator, operator_ref
-from .tapped_run import Judged
+from .naming import name_operator, operator_ref
+from .observations import Trial
+from .tapped_run import StretchResult
 from .tolerance import Tolerance
-from .trial import Trial
 
 _BEYOND_ROUNDING = 0.02  # relative. It is past bfloat16's last digit.
 
@@ -25,12 +25,12 @@ _BEYOND_ROUNDING = 0.02  # relative. It is past bfloat16's last digit.
 def open_differences(
     graph: Graph,
     trial: Trial,
-    lane: str,
-    others: Collection[str],
+    lane: LaneId,
+    others: Collection[LaneId],
     whole: Spread,
-    stretches: Sequence[Judged],
+    stretches: Sequence[StretchResult],
     tolerance: Tolerance,
-) -> dict[str, str]:
+) -> dict[LaneId, str]:
     """Returns a sentence for each other lane whose outputs are far from this one's, where they are open.
 
     `whole` is the model's spread, and `stretches` are those of the lane's run that have open results.
@@ -41,15 +41,15 @@ def open_differences(
         for name in others
         if _first_apart(trial.outputs(lane), trial.outputs(name), whole.undefined, tensors)
     ]
-    for judged in stretches if apart else ():
+    for result in stretches if apart else ():
         with contextlib.suppress(UndefinedError, UnsupportedError):
-            spread = Spread(judged.stretch.graph, judged.cases, tolerance)
-            own = [judged.stretch.graph.subgraphs[case.subgraph].output_tensors for case in judged.cases]
+            spread = Spread(result.stretch.graph, result.cases, tolerance)
+            own = [result.stretch.graph.subgraphs[case.subgraph].output_tensors for case in result.cases]
             site, by_size = spread.undefined_site or spread.unbounded_site, spread.undefined_site is not None
             if site and (
-                values := _first_apart(judged.actual, spread.centre, spread.undefined, own, by_size)
+                values := _first_apart(result.actual, spread.centre, spread.undefined, own, by_size)
             ):
-                where = name_operator(operator_ref(graph, judged.stretch.origin(site)))
+                where = name_operator(operator_ref(graph, result.stretch.origin(site)))
                 text = (
                     f"the result of {where}, is left open for these inputs:"
                     f" {lane} gives {values[0]}, and the reference {values[1]}"
@@ -58,11 +58,11 @@ def open_differences(
     return {}
 
 
-def differences_on_undefined_case(trial: Trial, lane: str, place: int, cause: str) -> dict[str, str]:
-    """As above, for a case that has no defined result at all."""
+def differences_on_undefined_case(trial: Trial, lane: LaneId, place: int, cause: str) -> dict[LaneId, str]:
+    """Returns a sentence for each other backend's lane that differs on a case with no defined result."""
     found, ours = {}, trial.outputs(lane)[place]
     for name in trial.outcomes:
-        for theirs in trial.outputs(name)[place : place + 1] if backend_of(name) != backend_of(lane) else ():
+        for theirs in trial.outputs(name)[place : place + 1] if name.backend != lane.backend else ():
             if distance(ours, theirs, True) > (_BEYOND_ROUNDING if any(map(holds_floats, ours)) else 1):
                 found[name] = (
                     f"{lane} and {name} differ on {trial.cases[place].label},"

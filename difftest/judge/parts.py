@@ -5,25 +5,23 @@ from __future__ import annotations
 import bisect
 import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from ..cases.case import Case
 from ..errors import DifftestError, InternalError, UnsupportedError
-from ..formats.graph import Array, Graph, Site, Tensor
+from ..formats.graph import Array, Graph, Tensor
 from ..formats.model import Model
 from ..formats.storage import numpy_dtype
 from ..ops.cutting import Part, cut, derived_constants, is_frozen
 from ..ops.interpreter import Interpreter
 from ..ops.step import Step
-from .check import Counterexample
-from .violation import Violation
+from .violation import Counterexample, Violation
 
 _ONE_BY_ONE = 32  # up to this many operators, each is tried without
 
-# The same fault on another model and cases, or None.
-Shows = Callable[[Model, Sequence[Case]], Violation | None]
+# Tests a part, as a model, for the same fault. It may raise UnsupportedError if the part does not run.
+Shows = Callable[[Model, Sequence[Case], Part], Violation | None]
 Trace = dict[tuple[int, int], Array]  # by subgraph and tensor
 
 
@@ -86,20 +84,10 @@ class Cutter:
 
         converted = {case: for_part(case) for case in self._cases}
         model = Model(part.graph)
-        violation = self._test(part, model, [converted[case] for case in self._cases])
-        outer = self._found.origin
-
-        def origin(site: Site) -> Site:
-            return outer(part.origin(site))
-
+        violation = self._shows(model, [converted[case] for case in self._cases], part)
         return (
-            replace(self._found, model=model, violation=violation, origin=origin, is_cut=True)
-            if violation
-            else None
+            Counterexample(model, violation, part.origin).within(self._found.in_model) if violation else None
         )
-
-    def _test(self, part: Part, model: Model, cases: Sequence[Case]) -> Violation | None:
-        return self._shows(model, cases)
 
     def smallest(self, subgraph: int) -> Counterexample | None:
         """Returns None if not even all of the subgraph shows it once it is cut out."""
@@ -132,7 +120,7 @@ def smallest_part(found: Counterexample, shows: Shows) -> Counterexample:
 
 
 def traces(graph: Graph, cases: Sequence[Case]) -> dict[Case, Trace]:
-    """Each tensor's first value in each case, by the reference. What it cannot compute is zero."""
+    """Returns each tensor's first value in each case, by the reference, or zeros where it has none."""
     interpreter = Interpreter(graph)
     found: dict[Case, Trace] = {}
     for case in dict.fromkeys(cases):

@@ -6,7 +6,6 @@ it, even if it is a step function, and the last results are what the whole model
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,21 +14,18 @@ import numpy as np
 
 from ..cases.case import Case
 from ..errors import UndefinedError, UnsupportedError
-from ..formats.graph import Array, Graph, Site
+from ..formats.graph import Array, Site
 from ..lanes.lane import Lane
 from ..lanes.outcome import FailureKind, Outcome
 from ..ops.interpreter import Interpreter
 from ..ops.rounding import Expectation
 from ..ops.step import Step
-from .bytediff import equal_in_value, same_layouts
-from .check import Check, Counterexample
-from .checks.bias import Bias
-from .checks.peer import Peer
+from .bytediff import same_layouts
 from .direction import BiasTally
-from .error_propagation import Watch
-from .op_runner import Mounted, OpRunner
-from .tolerance import follows_lane
-from .violation import find_violation, largest_share
+from .error_propagation import OpenResult, Watch, open_result
+from .op_runner import CutOperator, OpRunner
+from .tolerance import Tolerance, follows_lane
+from .violation import Counterexample, find_violation, has_bound, largest_share, pointwise_operands
 
 _VISITS_A_CASE = 200  # of one operator in a loop; later ones are left to the reference
 
@@ -39,28 +35,31 @@ class Chain:
     """What the operators of one trial gave in turn."""
 
     outputs: list[list[Array]]  # of each case, up to one that has no defined result
-    meets_undefined: bool = False
+    open: OpenResult | None = None
     undefined_because: str = ""
 
 
 class OperatorWalk:
     def __init__(
-        self, graph: Graph, check: Check, peer: Lane | None = None, watch: Watch = lambda *_: None
+        self,
+        runner: OpRunner,
+        tolerance: Tolerance,
+        peer: OpRunner | None = None,
+        watch: Watch = lambda *_: None,
     ) -> None:
         """An operator that the reference lacks is compared with `peer`."""
         self.wrong: dict[Site, Counterexample] = {}  # of operators outside their bounds
         self.disputes: dict[Site, Counterexample] = {}  # of operators that differ from the peer's
         self.unjudged: dict[Site, str] = {}
-        self.margins: dict[Site, float] = {}
+        self.shares: dict[Site, float] = {}  # of operators that had a bound: the largest error over it
+        self.open: dict[Site, str] = {}  # why an operator had none in some elements
         self.has_finished = False  # some case
-        self._graph = graph
-        self._check = check
         self._watch = watch
-        self._tolerance = check.tolerance
-        self._interpreter = Interpreter(graph)
-        self._runner = OpRunner(graph, check.lane)
-        self._peer = OpRunner(graph, peer) if peer else None
-        self._tallies: dict[Mounted, BiasTally] = {}
+        self._tolerance = tolerance
+        self._interpreter = Interpreter(runner.graph)
+        self._runner = runner
+        self._peer = peer
+        self._tallies: dict[CutOperator, BiasTally] = {}
         self._weights: dict[Site, list[Array]] = {}
         self._given_up: set[Site] = set()
         self._visits: Counter[Site] = Counter()
@@ -84,22 +83,16 @@ class OperatorWalk:
 
     def biased(self) -> dict[Site, Counterexample]:
         return {
-            mounted.part.origin(Site(0, 0)): mounted.counterexample(
-                Bias(self._check.lane, self._tolerance), violation
-            )
-            for mounted, tally in self._tallies.items()
+            alone.part.origin(Site(0, 0)): alone.counterexample(violation)
+            for alone, tally in self._tallies.items()
             if (violation := tally.violation())
         }
 
     def stand_in(self, step: Step, case: Case) -> list[Array]:
-        """The lane's result for an operator that the reference lacks."""
+        """Returns the lane's result for an operator that the reference lacks."""
         if case.fresh:
             self._runner.reset()
         return self._unbounded(step, case)[1]
-
-    def close(self) -> None:
-        for runner in filter(None, (self._runner, self._peer)):
-            runner.close()
 
     def _execute(self, step: Step, case: Case) -> list[Array]:
         if step.site in self._weights:
@@ -121,75 +114,76 @@ class OperatorWalk:
         self._visits[step.site] += 1
         if step.site in self._given_up or self._visits[step.site] > _VISITS_A_CASE:
             return right
-        mounted, outcome = self._runner.run(step, [value.shape for value in right], case.extreme)
+        alone, outcome = self._runner.run(step, [value.shape for value in right], case.extreme)
         actual = list(outcome.outputs)
         fits = not outcome.failure and same_layouts(actual, right)
         if expectations is None:
             expectations = self._expect(step, case, actual if fits else None)
         if outcome.failure and self._runner.is_weights(step):
             # XNNPACK unpacks weights only for a reader. The whole model must then fit the exact ones.
+            self.shares.setdefault(step.site, 0.0)
             return right
         if outcome.failure:
             # The whole model ran, so this says nothing about the user's model.
-            if outcome.failure.kind is not FailureKind.ERROR or not _has_undefined(expectations):
+            if outcome.failure.kind is not FailureKind.ERROR or not any(map(_is_open, expectations)):
                 self._given_up.add(step.site)
                 self.unjudged.setdefault(step.site, f"on its own, {_why_not(self._runner.lane, outcome)}")
             return right
-        if fits and not mounted.is_stateful and largest_share(expectations, actual) > 1:
+        if fits and not alone.is_stateful and largest_share(expectations, actual) > 1:
             # A result that is wrong only now and then is no kernel's fault; the whole model will show it.
             again = self._runner.run(step, [value.shape for value in right], case.extreme)[1].outputs
             actual = list(again) if same_layouts(again, right) and not waits else actual
-        self._hold(step, mounted, expectations, actual, fits)
+        self._hold(step, alone, expectations, actual, fits)
         return actual if fits else right
 
     def _expect(self, step: Step, case: Case, observed: list[Array] | None = None) -> list[Expectation]:
         expectations = self._tolerance.expect(step, case.extreme, observed)
-        self._chain.meets_undefined |= _has_undefined(expectations)
+        for result in (open_result(step, item) for item in expectations if _is_open(item)):
+            self._chain.open = self._chain.open or result
+            self.open.setdefault(*result)
         return expectations
 
     def _hold(
-        self, step: Step, mounted: Mounted, expectations: list[Expectation], actual: list[Array], fits: bool
+        self, step: Step, alone: CutOperator, expectations: list[Expectation], actual: list[Array], fits: bool
     ) -> None:
         margin = largest_share(expectations, actual) if fits else np.inf
-        self.margins[step.site] = max(margin, self.margins.get(step.site, 0.0))
+        if margin > 1 or not any(map(_is_open, expectations)) or any(map(has_bound, expectations)):
+            self.shares[step.site] = max(margin, self.shares.get(step.site, 0.0))
         if margin > 1:
-            violation = find_violation(expectations, actual, mounted.history, step.inputs)
+            violation = find_violation(expectations, actual, alone.history, pointwise_operands(step))
             known = self.wrong.get(step.site)
             if violation and (known is None or violation.clarity > known.violation.clarity):
-                self.wrong[step.site] = mounted.counterexample(self._check, violation)
-        elif expectations and expectations[0].unbiased and not mounted.is_stateful:
-            self._tallies.setdefault(mounted, BiasTally()).add(
-                mounted.history[-1], expectations[0], actual[0]
-            )
+                self.wrong[step.site] = alone.counterexample(violation)
+        elif expectations and expectations[0].unbiased and not alone.is_stateful:
+            self._tallies.setdefault(alone, BiasTally()).add(alone.history[-1], expectations[0], actual[0])
 
-    def _unbounded(self, step: Step, case: Case) -> tuple[Mounted, list[Array]]:
-        mounted, outcome = self._runner.run(step, None, case.extreme)
+    def _unbounded(self, step: Step, case: Case) -> tuple[CutOperator, list[Array]]:
+        alone, outcome = self._runner.run(step, None, case.extreme)
         if outcome.failure or len(outcome.outputs) != len(step.operator.outputs):
             where = f"operator {step.site.position}, {step.operator.name}"
             raise UnsupportedError(f"{where}: on its own, {_why_not(self._runner.lane, outcome)}")
-        return mounted, list(outcome.outputs)
+        return alone, list(outcome.outputs)
 
     def _compare_with_peer(self, step: Step, case: Case) -> list[Array]:
-        mounted, actual = self._unbounded(step, case)
+        alone, actual = self._unbounded(step, case)
         if self._peer is None or step.operator.is_random:
             return actual
         _, theirs = self._peer.run(step, None, case.extreme)
-        tensors = mounted.part.graph.subgraphs[0].output_tensors
+        tensors = alone.part.graph.subgraphs[0].output_tensors
         if not theirs.failure and len(theirs.outputs) == len(tensors) and step.site not in self.disputes:
             expectations = [
                 self._tolerance.around(value, tensor, case.extreme)
                 for value, tensor in zip(theirs.outputs, tensors, strict=True)
             ]
             if violation := find_violation(
-                expectations, actual, mounted.history, step.inputs, self._peer.lane.name
+                expectations, actual, alone.history, pointwise_operands(step), self._peer.lane.name
             ):
-                check = Peer(self._check.lane, self._tolerance, self._peer.lane)
-                self.disputes[step.site] = mounted.counterexample(check, violation)
+                self.disputes[step.site] = alone.counterexample(violation)
         return actual
 
 
-def _has_undefined(expectations: Sequence[Expectation]) -> bool:
-    return any(item.undefined.any() or np.isinf(item.allowed).any() for item in expectations)
+def _is_open(expected: Expectation) -> bool:
+    return bool(expected.undefined.any() or np.isinf(expected.allowed).any())
 
 
 def _why_not(lane: Lane, outcome: Outcome) -> str:
@@ -198,18 +192,3 @@ def _why_not(lane: Lane, outcome: Outcome) -> str:
     if outcome.failure.is_death:
         return f"{lane.name} {outcome.failure.message}"
     return f"{lane.name} did not run it: {outcome.failure.message}"
-
-
-def is_explained_by_operators(part: Counterexample) -> bool:
-    """Whether the lane's result is just what its own operators give in turn, each within its bound."""
-    cases = part.violation.cases
-    with contextlib.closing(OperatorWalk(part.model.graph, part.check)) as walk:
-        try:
-            outputs = walk.run(cases).outputs
-        except UnsupportedError:
-            return False
-        return (
-            not walk.wrong
-            and len(outputs) == len(cases)
-            and equal_in_value(outputs[-1], part.violation.actual)
-        )

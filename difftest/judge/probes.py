@@ -6,7 +6,7 @@ With all but a few terms zero, it is tight again.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,15 +15,21 @@ from ..cases.case import Case
 from ..formats.graph import Array, Graph, Site
 from ..formats.model import Model
 from ..formats.storage import holds_floats
+from ..lanes.lane import Lane
 from ..lanes.pool import Pool
 from ..ops.cutting import Part, derived_constants, side_by_side
 from ..ops.step import Step
-from .check import Check, Counterexample
+from ..ops.traits import Trait
 from .op_runner import cut_step
 from .stretches import whole_model
+from .tolerance import Tolerance
+from .violation import Counterexample, Violation
 
 _BATCH_BYTES = 2**27  # of the operands and results of the operators that share one model
 _SHORT_SUM = 64  # up to here the worst case is tight enough
+# Rough costs in seconds. Work is counted, not timed, so that a seed always gives the same verdict.
+_STEP_COST, _ELEMENT_COST, _PRODUCT_COST = 3e-4, 2e-8, 1.2e-10
+_RECURRENT_STEPS = 5  # what one time step costs, in plain operators
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,15 +82,28 @@ def _sparse_like(value: Array, terms: int) -> Array:
     return probe
 
 
-def run_probes(probes: Sequence[Probe], check: Check, pool: Pool) -> Iterator[Counterexample]:
+def run_probes(
+    probes: Sequence[Probe], lane: Lane, tolerance: Tolerance, pool: Pool
+) -> Iterator[Counterexample]:
     """Runs them side by side, so that a device compiles once. Yields those that also fail alone."""
+
+    def violation(result: tuple[Probe, Sequence[Array] | None]) -> Violation | None:
+        lane.deadline.check()
+        probe, outputs = result
+        stretch = whole_model(probe.part.graph)
+        return stretch.measure_directly(tolerance, [probe.case], [outputs]).violation if outputs else None
+
     distinct = {probe.kind: probe for probe in reversed(probes)}
     for batch in _batches(sorted(distinct.values(), key=lambda probe: probe.site)):
-        for probe in _suspects(batch, check, pool):
+        if len(batch) > 1 and (results := _run_together(batch, lane)):
+            violations = pool.map(violation, zip(batch, results, strict=True))
+            batch = [probe for probe, wrong in zip(batch, violations, strict=True) if wrong]
+        for probe in batch:
             model = Model(probe.part.graph)
-            if violation := check.violation(model, [probe.case]):
-                origin: Callable[[Site], Site] = dict.fromkeys([Site(0, 0)], probe.site).__getitem__
-                yield Counterexample(check, model, violation, site=probe.site, origin=origin, is_cut=True)
+            with lane.open(model) as loaded:
+                (outcome,) = loaded.run([probe.case])
+            if alone := violation((probe, outcome.outputs)):
+                yield Counterexample(model, alone, {Site(0, 0): probe.site}.__getitem__)
 
 
 def _batches(probes: Sequence[Probe]) -> Iterator[list[Probe]]:
@@ -98,27 +117,30 @@ def _batches(probes: Sequence[Probe]) -> Iterator[list[Probe]]:
         yield batch
 
 
-def _suspects(batch: list[Probe], check: Check, pool: Pool) -> list[Probe]:
-    """Returns them all if the lane does not run them together."""
-    if len(batch) == 1:
-        return batch
+def _run_together(batch: Sequence[Probe], lane: Lane) -> list[list[Array]]:
+    """Returns each probe's outputs, or nothing if the lane does not run them as one model."""
     graph = side_by_side([probe.part.graph for probe in batch])
-    with check.lane.open(Model(graph)) as loaded:
+    with lane.open(Model(graph)) as loaded:
         (outcome,) = loaded.run([Case(tuple(value for probe in batch for value in probe.case.inputs))])
     if len(outcome.outputs) != len(graph.subgraphs[0].outputs):
-        return batch
+        return []
     remaining = iter(outcome.outputs)
-    results = {probe: [next(remaining) for _ in probe.part.outputs] for probe in batch}
-
-    def is_wrong(probe: Probe) -> bool:
-        check.lane.deadline.check()
-        stretch = whole_model(probe.part.graph)
-        return stretch.read_directly(check.tolerance, [probe.case], [results[probe]]).violation is not None
-
-    return [probe for probe, wrong in zip(batch, pool.map(is_wrong, batch), strict=True) if wrong]
+    return [[next(remaining) for _ in probe.part.outputs] for probe in batch]
 
 
 def products_per_element(step: Step, output: Array) -> int:
     """About how many products make one element of the output; 0 if the operator is no sum of products."""
     sums = step.definition.sums
     return sums.products(step.operator, step.inputs, output) if sums else 0
+
+
+def cost_of(step: Step, outputs: Sequence[Array]) -> float:
+    """Returns roughly how many seconds the reference takes for an operator."""
+    operands = [value for value in step.inputs if value is not None]
+    elements = sum(value.size for value in (*operands, *outputs))
+    products = sum(output.size * products_per_element(step, output) for output in outputs[:1])
+    if Trait.RECURRENT in step.traits and len(operands) > 1 and outputs and outputs[0].size:
+        products = operands[1].size * (outputs[0].size // outputs[0].shape[-1])
+    times = max(operands[0].shape[:2]) if operands and operands[0].ndim == 3 else 1
+    steps = 1 + _RECURRENT_STEPS * times * (Trait.RECURRENT in step.traits)
+    return _STEP_COST * steps + _ELEMENT_COST * elements + _PRODUCT_COST * products

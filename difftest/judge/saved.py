@@ -26,13 +26,9 @@ class Saved:
         is_stateful: bool,
         other: Saved | None = None,
     ) -> None:
-        self.load, self.model, self.dtypes, self.is_stateful, self.other = (
-            load,
-            model,
-            dtypes,
-            is_stateful,
-            other,
-        )
+        self.load, self.model, self.other = load, model, other
+        self.dtypes, self.is_stateful = dtypes, is_stateful
+        model.stat()  # a missing file is no fault of the runtime's
 
     def calls(self) -> Iterator[tuple[int, list[Array], bool]]:
         """Yields each run's subgraph, its inputs, and whether it starts a sequence."""
@@ -63,15 +59,13 @@ def require_same_bytes(first: Sequence[Array], second: Sequence[Array]) -> None:
     if len(first) != len(second):
         sys.exit(f"{len(first)} outputs against {len(second)}")
     for at, one in enumerate(first):
-        if (one.dtype, one.shape, one.tobytes()) != (
-            second[at].dtype,
-            second[at].shape,
-            second[at].tobytes(),
-        ):
-            sys.exit(f"output {at} differs:\n{one!r}\n{second[at]!r}")
+        other = second[at]
+        if (one.dtype, one.shape, one.tobytes()) != (other.dtype, other.shape, other.tobytes()):
+            sys.exit(f"output {at} differs:\n{one!r}\n{other!r}")
 
 
-def require_within_bounds(saved: Saved) -> None:
+def require_within_bounds(saved: Saved, operands: Sequence[int] = ()) -> None:
+    """The bounds hold only while the outputs at `operands`, which the wrong operator reads, stay the same."""
     expected, outputs = np.load(saved.model.parent / "expected.npz"), saved.last_outputs()
     if len(outputs) != sum(key.startswith("output_") for key in expected):
         sys.exit(f"{len(outputs)} outputs are not as many as the model has")
@@ -85,6 +79,11 @@ def require_within_bounds(saved: Saved) -> None:
             )
         wrong = error_shares(actual, right, exact, allowed) > 1
         for element in map(tuple, np.argwhere(wrong)[:1].tolist()):
+            for place in operands:
+                if not np.array_equal(
+                    outputs[place], np.load(saved.model.parent / "actual.npz")[f"output_{place}"]
+                ):
+                    raise ValueError(f"output {place} has changed, so only `difftest replay` can judge this")
             sys.exit(
                 f"output {at}{list(element)}: expected {exact[element]}, got {actual[element]},"
                 f" allowed {allowed[element]:.3g} ({np.sum(wrong)} of {wrong.size} elements are wrong)"

@@ -22,22 +22,23 @@ from ..ops.traits import Trait
 from .blocks import Block, blocks
 from .bytediff import equal_in_value, same_layouts
 from .direction import looks_biased
-from .error_propagation import Spread, Watch, open_elements
-from .fusions import is_short, requantized, requantizing_sites
+from .error_propagation import OpenResult, Spread, Watch, open_elements, open_result
+from .fusions import Neighbours, is_short, requantized, requantizing_sites
 from .taps import Outputs, Values
 from .tolerance import Tolerance, follows_lane
-from .violation import Violation, find_violation, largest_share
+from .violation import Violation, find_violation, has_bound, largest_share, pointwise_operands
 
 _RESOURCES = -1  # stands for every resource variable, since their handles do not say which they are
 
 
 @dataclass
-class Reading:
+class Measurement:
     """How a stretch's results compare with the reference's."""
 
     violation: Violation | None = None
     share: float = 0.0  # the largest error, as a share of what is allowed
-    meets_undefined: bool = False
+    open: OpenResult | None = None
+    is_bounded: bool = False  # some element of its results had a bound
     rounded: list[tuple[Case, Expectation, Array]] = field(default_factory=list)  # to nearest, if right
 
 
@@ -49,6 +50,11 @@ class Stretch:
     end: Site  # of the operator whose results are known, in the model
     is_whole: bool = False  # the model itself, which takes its cases as they are
     _is_exact: bool = True  # whether the lane has given the reference's own result so far
+
+    @property
+    def main_operator(self) -> Site | None:
+        """The operator that does its work, in the model. The whole model as a stretch has none."""
+        return None if self.is_whole else self.origin(Site(0, Neighbours(self.graph, 0).main_operator()))
 
     @property
     def graph(self) -> Graph:
@@ -128,49 +134,58 @@ class Stretch:
         ]
         return own, [[known[at] for at in self.part.outputs] for known in values]
 
-    def read(
+    def measure(
         self, tolerance: Tolerance, cases: Sequence[Case], actual: Outputs, watch: Watch = lambda *_: None
-    ) -> Reading:
-        """Raises UndefinedError if the cases have no defined result."""
+    ) -> Measurement:
+        """Holds the lane's results to their bounds. Raises UndefinedError if they have no defined ones."""
         if (parts := blocks(self.graph, cases, actual)) is not None:
             with contextlib.suppress(UndefinedError):
-                if reading := self._read_blocks(tolerance, cases[0], parts, watch):
-                    return reading
-        return self._read(tolerance, cases, actual, watch)
+                if measured := self._measure_blocks(tolerance, cases[0], parts, watch):
+                    return measured
+        return self._measure(tolerance, cases, actual, watch)
 
-    def _read_blocks(
+    def _measure_blocks(
         self, tolerance: Tolerance, case: Case, parts: Iterable[Block], watch: Watch
-    ) -> Reading | None:
+    ) -> Measurement | None:
         """Returns None if a block looks wrong, since the evidence must be about the whole tensor."""
-        total = Reading()
+        total = Measurement()
         for inputs, result in parts:
-            reading = self._read(tolerance, [replace(case, inputs=inputs)], [[result]], watch)
-            if reading.violation or any(looks_biased(*item) for item in reading.rounded):
+            measured = self._measure(tolerance, [replace(case, inputs=inputs)], [[result]], watch)
+            if measured.violation or any(looks_biased(*item) for item in measured.rounded):
                 return None
-            total.share = max(total.share, reading.share)
-            total.meets_undefined |= reading.meets_undefined
+            total.share = max(total.share, measured.share)
+            total.open = total.open or measured.open
+            total.is_bounded |= measured.is_bounded
         return total
 
-    def _read(self, tolerance: Tolerance, cases: Sequence[Case], actual: Outputs, watch: Watch) -> Reading:
-        reading = Reading()
+    def _measure(
+        self, tolerance: Tolerance, cases: Sequence[Case], actual: Outputs, watch: Watch
+    ) -> Measurement:
+        measured = Measurement()
         is_quantized = all(value.dtype.kind in "iu" for value in actual[-1])
         if self._error_carriers is not None or is_quantized or self._last_quantizer is not None:
-            reading = self.read_directly(tolerance, cases, actual, watch)
-            if len(self.working) < 2 or not reading.violation:
-                return reading
+            measured = self.measure_directly(tolerance, cases, actual, watch)
+            if len(self.working) < 2 or not measured.violation:
+                return measured
         spread = Spread(self.graph, cases, tolerance, watch=watch)
-        return Reading(spread.unexplained(actual), spread.share, spread.meets_undefined, reading.rounded)
+        is_bounded = not spread.open or not all(mask.all() for masks in spread.undefined for mask in masks)
+        return Measurement(
+            spread.unexplained(actual), spread.share, spread.open, is_bounded, measured.rounded
+        )
 
-    def read_directly(
+    def measure_directly(
         self, tolerance: Tolerance, cases: Sequence[Case], actual: Outputs, watch: Watch = lambda *_: None
-    ) -> Reading:
+    ) -> Measurement:
         """Holds the results against their own operator's bound, with the reference's results before it."""
-        reading, interpreter = Reading(), Interpreter(self.graph)
+        measured, interpreter = Measurement(), Interpreter(self.graph)
         outputs = self.graph.subgraphs[0].outputs
         for place, (case, results) in enumerate(zip(cases, actual, strict=True)):
-            run = _DirectRun(self, tolerance, dict(zip(outputs, results, strict=True)), watch)
+            run = _DirectRun(self, tolerance, dict(zip(outputs, results, strict=False)), watch)
             (right,) = interpreter.run_each([case], run.execute)
-            reading.meets_undefined |= run.meets_undefined
+            measured.open = measured.open or run.open
+            measured.is_bounded |= not run.open or any(
+                index not in run.expected or has_bound(run.expected[index]) for index in outputs
+            )
             if not run.expected and equal_in_value(right, results):
                 continue
             expectations = [
@@ -178,13 +193,13 @@ class Stretch:
                 for index, value in zip(outputs, right, strict=True)
             ]
             share = largest_share(expectations, results)
-            reading.share = max(reading.share, share)
-            if share > 1 and not reading.violation:
-                reading.violation = find_violation(expectations, results, cases[: place + 1], run.operands)
-            is_telling = self._shows_rounding and not self.graph.is_stateful and np.isfinite(share)
-            if is_telling and len(results) == 1 and (expectations[0].unbiased or expectations[0].levels):
-                reading.rounded.append((case, expectations[0], results[0]))
-        return reading
+            measured.share = max(measured.share, share)
+            if share > 1 and not measured.violation:
+                measured.violation = find_violation(expectations, results, cases[: place + 1], run.operands)
+            shows_direction = self._shows_rounding and not self.graph.is_stateful and np.isfinite(share)
+            if shows_direction and len(results) == 1 and (expectations[0].unbiased or expectations[0].levels):
+                measured.rounded.append((case, expectations[0], results[0]))
+        return measured
 
 
 def _exactly(value: Array) -> Expectation:
@@ -197,8 +212,8 @@ class _DirectRun:
 
     def __init__(self, stretch: Stretch, tolerance: Tolerance, actual: Values, watch: Watch) -> None:
         self.expected: dict[int, Expectation] = {}  # by tensor
-        self.operands: Sequence[Array | None] = ()  # of the last operator
-        self.meets_undefined = False
+        self.operands: Sequence[Array | None] = ()  # of its only operator, if that is element-wise
+        self.open: OpenResult | None = None
         self._stretch = stretch
         self._tolerance = tolerance
         self._actual = actual
@@ -228,12 +243,14 @@ class _DirectRun:
             expectations = self._tolerance.expect(step, case.extreme, observed)
         if step.site in stretch._requantizing:
             expectations = list(map(requantized, expectations))
-        self.meets_undefined |= any(open_elements(step, item).any() for item in expectations)
+        results = (open_result(step, item) for item in expectations if open_elements(step, item).any())
+        self.open = self.open or next(results, None)
         self.expected |= {
             index: self._with_earlier_errors(step, item)
             for index, item in zip(indices, expectations, strict=True)
         }
-        self.operands = step.inputs
+        if len(stretch.working) == 1:
+            self.operands = pointwise_operands(step)
         return right
 
     def _with_earlier_errors(self, step: Step, own: Expectation) -> Expectation:

@@ -1,10 +1,10 @@
-"""Judges one run with taps: reads each stretch, and tells a wrong result from a tap that misleads."""
+"""Judges one run with taps: measures each stretch, and tells a wrong result from a tap that misleads."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from dataclasses import dataclass
 
 from ..cases.case import Case
@@ -17,7 +17,7 @@ from ..ops.rounding import is_quantized
 from ..results import Kind
 from .error_propagation import Spread, Watch
 from .fusions import recast_sites
-from .stretches import Reading, Stretch, Stretches
+from .stretches import Measurement, Stretch, Stretches
 from .taps import Outputs, Values
 from .tolerance import Tolerance
 from .violation import Violation
@@ -27,16 +27,17 @@ _RARE, _TIE_STEPS = 0.01, 4
 
 
 @dataclass(frozen=True, eq=False)
-class Judged:
+class StretchResult:
     stretch: Stretch
     cases: Sequence[Case]  # its own
     actual: Outputs
-    reading: Reading | None  # None: it needs cutting
+    measured: Measurement | None  # None: it needs cutting
     # A violation stands however the lane may have fused the stretch. If not, only the kernel alone can tell.
-    is_firm: bool = False
+    is_certain: bool = False
+    undefined_because: str = ""  # if its operands have no defined result at all
 
 
-class RunJudge:
+class TappedRun:
     """Judges the runs of one entry."""
 
     def __init__(
@@ -65,23 +66,26 @@ class RunJudge:
         cases: Sequence[Case],
         values: Sequence[Values],
         wanted: Callable[[Stretch], bool] = lambda _: True,
-    ) -> Iterator[Judged]:
-        """Yields the stretches in order. Raises UndefinedError at one that has no defined result."""
+    ) -> Iterator[StretchResult]:
+        """Yields the stretches in order."""
         done: set[Stretch] = set()
         while True:
             known = values[0].keys() - self._misleading
             pending = [item for item in self.stretches.between(known) if item not in done and wanted(item)]
             own = {stretch: stretch.select(cases, values) for stretch in pending}
-            with contextlib.closing(self._readings(own, values[0])) as readings:
-                for stretch, reading in zip(pending, readings, strict=True):
+            with contextlib.closing(self._measurements(own, values[0])) as measurements:
+                for stretch, measured in zip(pending, measurements, strict=True):
                     done.add(stretch)
-                    violation = reading.violation if reading else None
-                    misleads = bool(violation) and self._misleads(stretch, reading, known, cases, values)
-                    is_firm = (
-                        bool(violation) and not misleads and self._is_firm(stretch, known, cases, values)
+                    if isinstance(measured, str):
+                        yield StretchResult(stretch, *own[stretch], None, undefined_because=measured)
+                        continue
+                    violation = measured.violation if measured else None
+                    misleads = bool(violation) and self._misleads(stretch, measured, known, cases, values)
+                    is_certain = (
+                        bool(violation) and not misleads and self._is_certain(stretch, known, cases, values)
                     )
-                    is_firm = is_firm and not self._may_come_of_ties(stretch, violation)
-                    yield Judged(stretch, *own[stretch], reading, is_firm)
+                    is_certain = is_certain and not self._may_come_of_ties(stretch, violation)
+                    yield StretchResult(stretch, *own[stretch], measured, is_certain)
                     if misleads:
                         self._misleading.update(stretch.part.outputs)
                         break
@@ -90,20 +94,24 @@ class RunJudge:
                 else:
                     return
 
-    def _readings(
+    def _measurements(
         self, stretches: Mapping[Stretch, tuple[Sequence[Case], Outputs]], values: Values
-    ) -> Generator[Reading | None, None, None]:
-        def read(stretch: Stretch) -> Reading | None:
+    ) -> Generator[Measurement | str | None, None, None]:
+        def measure(stretch: Stretch) -> Measurement | str | None:
+            """Returns the reason if there is no defined result."""
             self._deadline.check()
             if stretch.needs_cutting:
                 return None
-            return stretch.read(self._tolerance, *stretches[stretch], self._watch(stretch))
+            try:
+                return stretch.measure(self._tolerance, *stretches[stretch], self._watch(stretch))
+            except UndefinedError as error:
+                return str(error)
 
         elements = sum(value.size for value in values.values())
         if self._pool is None or self._pool.jobs < 2 or elements < _THREADED_ELEMENTS * len(stretches):
-            yield from map(read, stretches)
+            yield from map(measure, stretches)
             return
-        futures: list[Future[Reading | None]] = self._pool.start(read, stretches)[::-1]
+        futures = self._pool.start(measure, stretches)[::-1]
         try:
             while futures:
                 yield futures.pop().result()
@@ -116,7 +124,7 @@ class RunJudge:
         try:
             return (
                 not stretch.needs_cutting
-                and not stretch.read(self._tolerance, *stretch.select(cases, values)).violation
+                and not stretch.measure(self._tolerance, *stretch.select(cases, values)).violation
             )
         except (UndefinedError, UnsupportedError):
             return False
@@ -124,7 +132,7 @@ class RunJudge:
     def _misleads(
         self,
         stretch: Stretch,
-        reading: Reading | None,
+        measured: Measurement | None,
         known: set[int],
         cases: Sequence[Case],
         values: Sequence[Values],
@@ -132,9 +140,9 @@ class RunJudge:
         """Whether only the tap is wrong: its readers' results fit the right value, and not the tap."""
         taps = set(stretch.part.outputs)
         readers = [item for item in self.stretches.between(known) if taps & set(item.part.inputs)]
-        if taps & self._ends or not readers or not reading or not reading.violation:
+        if taps & self._ends or not readers or not measured or not measured.violation:
             return False
-        if reading.violation.kind is Kind.WRONG_VALUE and all(
+        if measured.violation.kind is Kind.WRONG_VALUE and all(
             self._passes(item, cases, values) for item in readers
         ):
             return False
@@ -142,7 +150,7 @@ class RunJudge:
         return all(self._passes(item, cases, values) for item in longer)
 
     def _may_come_of_ties(self, stretch: Stretch, violation: Violation | None) -> bool:
-        """A GPU rounds a quantised tap apart from what it passes on, so the two may differ near a tie."""
+        """Whether a GPU may only have rounded a quantised tap otherwise than what it passes on."""
         inputs = zip(stretch.part.inputs, stretch.graph.subgraphs[0].input_tensors, strict=False)
         is_tapped = any(is_quantized(tensor) and index not in self._ends for index, tensor in inputs)
         if not (
@@ -153,10 +161,13 @@ class RunJudge:
         is_rare = worst.wrong_elements <= max(2, _RARE * worst.elements)
         return is_rare and abs(worst.actual - worst.exact) <= worst.allowed + _TIE_STEPS
 
-    def _is_firm(
+    def _is_certain(
         self, stretch: Stretch, known: set[int], cases: Sequence[Case], values: Sequence[Values]
     ) -> bool:
-        """A float tap may be a rounded copy of what a fused kernel passes on, or be computed apart."""
+        """Whether the stretch is wrong even without trusting the float taps that feed it.
+
+        Such a tap may be a rounded copy of what a fused kernel passes on, or be computed apart.
+        """
         own, actual = stretch.select(cases, values)
         floats = {index for index in stretch.part.inputs if holds_floats(values[0][index])}
         unsure = floats - self._ends - self._recast

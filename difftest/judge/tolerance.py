@@ -12,17 +12,17 @@ from ..errors import UndefinedError
 from ..formats.graph import Array, Graph, Tensor
 from ..formats.storage import holds_floats
 from ..ops.arithmetic import DECLARABLE
-from ..ops.interpreter import Interpreter
 from ..ops.rounding import Expectation
 from ..ops.step import Step
 from ..ops.traits import Trait
 from ..options import DEFAULT_ATOL, DEFAULT_LAYER_SQNR, DEFAULT_RTOL, Options
-from .bytediff import same_layouts
+from .violation import Violation, find_violation
+
+FOLLOWS_LANE = Trait.RECURRENT | Trait.CHOOSES  # operators whose bound depends on the lane's own result
 
 
 def follows_lane(step: Step) -> bool:
-    """Whether the operator's bound depends on the lane's own result."""
-    return bool(step.traits & (Trait.RECURRENT | Trait.CHOOSES))
+    return bool(step.traits & FOLLOWS_LANE)
 
 
 def is_one_operator(graph: Graph) -> bool:
@@ -55,23 +55,6 @@ class Tolerance:
         """`reported` is the precision that the runtime states, which the user's word overrides."""
         limits = (options.atol, options.rtol, dict(options.bounds), options.min_sqnr, options.min_layer_sqnr)
         return cls(options.precision.get(backend, reported), *limits)
-
-    def expect_each(
-        self, graph: Graph, cases: Sequence[Case], outputs: Sequence[Sequence[Array]]
-    ) -> list[tuple[list[Array | None], list[Expectation]]]:
-        """For a model of one operator: its operands in each case, and what `outputs` may be."""
-        found: list[tuple[list[Array | None], list[Expectation]]] = []
-
-        def execute(step: Step, case: Case) -> list[Array]:
-            expectations, actual = self.expect(step, case.extreme), outputs[len(found)]
-            right = [item.stored for item in expectations]
-            if follows_lane(step) and same_layouts(actual, right):
-                expectations = self.expect(step, case.extreme, actual)
-            found.append((step.inputs, expectations))
-            return right
-
-        list(Interpreter(graph).run_each(cases, execute))
-        return found
 
     def expect(
         self,
@@ -111,6 +94,19 @@ class Tolerance:
         exact = reference.astype(np.float64) if allowed.any() else reference
         undefined = ~np.isfinite(exact) if holds_floats(reference) and not extreme else False
         return Expectation(reference, exact, allowed, np.broadcast_to(undefined, reference.shape))
+
+    def beyond(
+        self,
+        graph: Graph,
+        cases: Sequence[Case],
+        actual: Sequence[Array],
+        truth: Sequence[Array],
+        source: str,
+    ) -> Violation | None:
+        """Holds the last case's outputs against those that `source` gave, within the tolerance."""
+        tensors = graph.subgraphs[cases[-1].subgraph].output_tensors
+        around = [self.around(*pair, cases[-1].extreme) for pair in zip(truth, tensors, strict=False)]
+        return find_violation(around, actual, cases, expected_from=source)
 
 
 def _with_bound(expected: Expectation, bound: float) -> Expectation:

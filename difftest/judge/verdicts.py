@@ -1,52 +1,91 @@
-"""Gives each comparison and each lane its verdict."""
+"""The last stage: computes verdicts from records. Where there is no record, there is no pass."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from ..cases.case import Origin
 from ..formats.graph import Site
-from ..lanes.discovery import EXPECTED, REFERENCE
+from ..lanes.lane_id import RECORDING, LaneId
 from ..lanes.staging import conversion_for
 from ..options import Options
-from ..results import Comparison, Finding, LaneResult, Verdict, backend_of, worst
+from ..results import Comparison, Finding, LaneResult, OperatorMargin, Verdict, worst
 from .bytediff import diff_outputs
-from .check import Check
-from .checks.loading import Loading
-from .compare import Comparer
+from .check import Fault
 from .lane_pairs import Relation
-from .tallies import LaneTally, PairTally
+from .naming import name_unjudged, operator_ref
+from .observations import LaneRecord, Observations, PairRecord
+from .pipeline import Records
+
+_PASSES = (Verdict.IDENTICAL, Verdict.ROUNDING)
 
 
+@dataclass(frozen=True)
 class Verdicts:
-    def __init__(self, comparer: Comparer, findings: Sequence[tuple[Finding, Check]]) -> None:
-        self._comparer = comparer
-        self._findings = findings
+    seen: Observations
+    records: Records
+    findings: Sequence[tuple[Finding, Fault]]
+    options: Options
+    out_of_time: str = "the check ended"  # completes "... before this was judged"
 
-    def comparisons(self, others: Sequence[Comparison] = ()) -> list[Comparison]:
-        found = [self._with_operators(self._comparison(tally)) for tally in self._comparer.pairs]
-        found += others
-        for finding, _ in self._findings:
-            lane = finding.first_lane
-            sides = [item for item in found if lane in (item.baseline, item.candidate)]
-            if not any(item.verdict.failed for item in sides):  # the lane disagrees with itself
-                comparison = Comparison(lane, lane, finding.kind.verdict, reason=finding.summary)
-                found.append(self._with_operators(comparison))
+    def comparisons(self) -> list[Comparison]:
+        found = [self._comparison(item) for item in self.seen.pairs if not item.pair.is_implied]
+        for item in (item for item in self.seen.pairs if item.pair.is_implied):
+            # The user did not ask for this pair, so it shows only if it says what no other does.
+            implied = self._comparison(item)
+            is_covered = any(other.ran and implied.candidate in other.lanes for other in found)
+            if implied.verdict.compared and not (implied.verdict in _PASSES and is_covered):
+                found.append(implied)
+        found += self.records.by_layers
+        for finding, _ in self.findings:
+            lane = LaneId(finding.first_lane)
+            if not any(item.verdict.failed and lane in item.lanes for item in found):
+                itself = Comparison(lane, lane, finding.kind.verdict, reason=finding.summary)
+                found.append(self._with_operators(itself, [lane]))
         return found
 
-    def _with_operators(self, comparison: Comparison) -> Comparison:
-        if not comparison.verdict.compared:
-            judged: set[Site] = set()
-        else:
-            names = (comparison.baseline, comparison.candidate)
-            others = {lane.name for lane in self._comparer.lanes.other_lanes}
-            own = (
-                name for name in names if name not in others and backend_of(name) not in (REFERENCE, EXPECTED)
-            )
-            sides = list(map(self._judged, own))
-            judged = set.intersection(*sides) if sides else set()
-        operators = dict(self._comparer.model.graph.operators())
+    def _comparison(self, record: PairRecord) -> Comparison:
+        pair = record.pair
+        judgements = [self.records.judgements[name] for name in pair.lanes if name in self.records.judgements]
+        is_counted = judgements and pair.relation is not Relation.RECORDED and record.needs_judge
+        trials = judgements[-1].trials if is_counted else {}
+        # Outside the judged trials, only results that are not finite can be counted.
+        counts = (
+            own.undefined_elements - at.non_finite_elements(pair.baseline) for at, own in trials.items()
+        )
+        hidden = sum(count for count in counts if count > 0)
+        judged_cases = sum(own.cases for own in trials.values())
+        verdict, reason = self._verdict(record)
+        generated, recorded, remembered = record.compared
+        if not any(record.compared) and self.judged(pair.candidate):
+            generated = judged_cases  # the reference lacks an operator, and has met the lane at the others
+        comparison = Comparison(
+            *pair.lanes,
+            verdict,
+            generated,
+            recorded,
+            remembered,
+            record.differing,
+            judged_cases,
+            record.non_finite + hidden if trials else 0,
+            reason,
+            is_exact=pair.relation is Relation.EXACT,
+            refused_cases=max((own.refused_cases for own in self.seen.records(pair) if own.runs), default=0),
+        )
+        if record.shown:
+            _, trial, place = record.shown
+            tensors = self.seen.model.graph.subgraphs[trial.cases[place].subgraph].output_tensors
+            sides = (trial.outputs(name)[place] for name in pair.lanes)
+            outputs = diff_outputs([tensor.name for tensor in tensors], pair.lanes, *sides)
+            comparison = replace(comparison, case=trial.cases[place].label, outputs=outputs)
+        return self._with_operators(comparison, pair.lanes)
+
+    def _with_operators(self, comparison: Comparison, lanes: Sequence[LaneId]) -> Comparison:
+        if self.options.no_judge:
+            return comparison
+        own = [name for name in lanes if name.is_runtime and not self._runs_source(name)]
+        judged = set.intersection(*map(self.judged, own)) if own and comparison.verdict.compared else set()
+        operators = dict(self.seen.model.graph.operators())
         left = [operator.name for site, operator in operators.items() if site not in judged]
         return replace(
             comparison,
@@ -55,129 +94,143 @@ class Verdicts:
             unjudged_operators=tuple(sorted(set(left))),
         )
 
-    def _judged(self, name: str) -> set[Site]:
-        """A lane that has agreed with a judged import path in every byte is judged with it."""
-        tally = self._comparer.tallies.get(name)
-        if tally and tally.judged is not None:
-            return tally.judged
-        baselines = (
-            item.pair.baseline
-            for item in self._comparer.pairs
-            if item.pair.relation in (Relation.PATHS, Relation.KERNELS)
-            if item.pair.candidate == name != item.pair.baseline and item.compared and not item.differing
-        )
-        return next(map(self._judged, baselines), set())
+    def _runs_source(self, name: LaneId) -> bool:
+        return name in self.seen.lanes and self.seen.lanes[name].model is not self.seen.model
 
-    def _comparison(self, tally: PairTally) -> Comparison:
-        names = (tally.pair.baseline, tally.pair.candidate)
-        verdict, reason = self._verdict(tally)
-        counts = (tally.compared[origin] for origin in (Origin.GENERATED, Origin.RECORDED, Origin.REMEMBERED))
-        generated, recorded, remembered = counts
-        if not tally.compared and tally.was_judged and self._judged(names[1]):
-            generated = (
-                tally.judged_cases
-            )  # the reference lacks an operator, and has met the lane at the others
-        comparison = Comparison(
-            *names,
-            verdict,
-            generated,
-            recorded,
-            remembered,
-            tally.differing,
-            tally.judged_cases,
-            tally.undefined_elements,
-            reason,
-            is_exact=tally.pair.relation is Relation.EXACT,
-        )
-        if tally.shown is None:
-            return comparison
-        trial, place = tally.shown
-        case = trial.cases[place]
-        tensors = self._comparer.model.graph.subgraphs[case.subgraph].output_tensors
-        sides = (trial.outputs(name)[place] for name in names)
-        return replace(
-            comparison, case=case.label, outputs=diff_outputs([t.name for t in tensors], names, *sides)
-        )
+    def judged(self, name: LaneId) -> set[Site]:
+        """Returns the lane's operators that were held to a bound, on it or on a path with the same bytes."""
+        for lane in self.seen.lanes:
+            if name in self.seen.identical_paths(lane):
+                if self.is_judged_by_source(lane):
+                    return {site for site, _ in self.seen.model.graph.operators()}
+                if lane in self.records.judgements:
+                    return set(self.records.judgements[lane].shares)
+        return set()
 
-    def _verdict(self, tally: PairTally) -> tuple[Verdict, str]:
-        pair = tally.pair
-        names = (pair.baseline, pair.candidate)
-        lanes = [self._comparer.tallies[name] for name in names if name in self._comparer.tallies]
-        # The judge can rule on a lane even when the reference lane refuses the model. With another model to
+    def is_judged_by_source(self, name: LaneId) -> bool:
+        """Whether the model of `--against` has bounded a lane whose own operators the reference lacks."""
+        own = (item for item in self.seen.related(Relation.MODELS) if item.pair.candidate == name)
+        return any(self.records.rulings.get(item.pair) == "" for item in own) and bool(self.seen.stand_in)
+
+    def _verdict(self, record: PairRecord) -> tuple[Verdict, str]:
+        pair, lanes = record.pair, list(self.seen.records(record.pair))
+        # The judge can rule on a lane even when the reference's lane refuses the model. With another model to
         # compare with, that ruling is left to the comparison with it.
-        is_by_judge = (
-            pair.relation is Relation.BACKENDS and backend_of(pair.baseline) == REFERENCE and tally.was_judged
-        )
-        needed = names[1:] if is_by_judge and not self._comparer.lanes.other_lanes else names
-        findings = [
-            item
-            for item, check in self._findings
-            if set(item.lanes) & set(names) and check.concerns(tally, item.kind)
-        ]
+        is_by_judge = pair.relation is Relation.BACKENDS and pair.baseline.is_reference
+        is_by_judge &= pair.candidate in self.records.judgements and not self.seen.related(Relation.MODELS)
         # A load that should have succeeded is no refusal.
-        faulty = {name for item, check in self._findings if isinstance(check, Loading) for name in item.lanes}
-        refusals = [f"{name}: {self._refusal(name)}" for name in needed if self._refusal(name)]
-        if refusals and (faulty.isdisjoint(names) or not findings):
+        loading = (item for item, fault in self.findings if fault.check.name == "loading")
+        refusals = [f"{name}: {text}" for name in pair.lanes[is_by_judge:] if (text := self.refusal(name))]
+        if refusals and not any(name in item.lanes for item in loading for name in pair.lanes):
             return Verdict.UNSUPPORTED, refusals[-1]
-        if findings:
+        if findings := self._deciding(record):
             return worst(finding.kind.verdict for finding in findings), findings[0].summary
-        if deaths := [lane.death for lane in lanes if lane.death]:
+        if deaths := [lane.death for lane in lanes if lane.death and lane.name.is_runtime]:
             return Verdict.CRASH, deaths[0].message
-        must_agree = pair.relation in (Relation.PATHS, Relation.EXACT)
-        if must_agree and tally.differing:
+        if pair.relation in (Relation.PATHS, Relation.EXACT) and record.differing:
             return Verdict.MISMATCH, ""
-        left_out = next((lane.left_out for lane in lanes[::-1] if lane.left_out), "")
-        doubt = next((lane.doubt for lane in lanes[::-1] if lane.doubt), "")
-        if reason := left_out or doubt or tally.undecided:
-            return Verdict.UNDECIDED, reason
         if pair.relation is Relation.EXACT and pair.baseline == pair.candidate:
             return Verdict.UNSUPPORTED, "no other runtime takes this model"
-        if pair.baseline == EXPECTED and not any(case.expected for case in self._comparer.schedule.stored):
+        if pair.baseline == RECORDING and not any(case.expected for case in self.seen.samples):
             return Verdict.UNSUPPORTED, "the model has no recorded outputs; give them with --data"
-        if not tally.compared:
+        if doubt := next(filter(None, self._doubts(record)), ""):
+            return Verdict.UNDECIDED, doubt
+        if not any(record.compared):
             errors = [f"; {lane.name}: {lane.error}" for lane in lanes if lane.error]
             return Verdict.UNSUPPORTED, "no case ran on both lanes" + "".join(errors[-1:])
-        return Verdict.ROUNDING if tally.differing else Verdict.IDENTICAL, ""
+        return Verdict.ROUNDING if record.differing else Verdict.IDENTICAL, ""
 
-    def _refusal(self, name: str) -> str:
-        tally = self._comparer.tallies.get(name)
-        if tally is None:
-            return self._comparer.lanes.absent.get(name, "")
-        if tally.refusal:
-            return tally.refusal.explanation
-        return tally.error if tally.refused_cases and not tally.runs and not tally.death else ""
+    def _doubts(self, record: PairRecord) -> Iterator[str]:
+        """Yields what keeps a pair from passing, the most important first, or ""."""
+        pair, lanes = record.pair, list(self.seen.records(record.pair))[::-1]
+        for lane in lanes:
+            if lane.pending and lane.is_running:
+                yield f"{self.out_of_time} before {lane.name} {lane.pending}"
+        for lane in (item for item in lanes if item.failed and not item.death):
+            yield self.records.rulings.get(lane.name, self.unjudged_error(lane.name))
+        yield self.unfinished(record)
+        for lane in (item for item in lanes if record.needs_judge and item.name.is_runtime and item.runs):
+            if (judgement := self.records.judgements.get(lane.name)) is None:
+                yield f"{lane.name} was not judged" if record.differing else ""
+                continue
+            yield from (judgement.open_differences.get(name, "") for name in pair.lanes)
+            if (record.differing or not any(record.compared)) and not self.is_judged_by_source(
+                pair.candidate
+            ):
+                yield name_unjudged(
+                    lane.model.graph, {} if judgement.undefined_because else judgement.unjudged
+                )
+            yield judgement.undefined_because and f"every output is undefined: {judgement.undefined_because}"
+        yield self.records.rulings.get(pair, "")
+        if record.nan_case:
+            yield f"one lane gives NaN and the other a number, on {record.nan_case}"
 
-    def lanes(self, options: Options) -> list[LaneResult]:
-        absent = [
-            LaneResult(name, "unsupported", reason) for name, reason in self._comparer.lanes.absent.items()
+    def unfinished(self, record: PairRecord) -> str:
+        """Returns why the checks did not get to the end of a pair, or ""."""
+        lanes = [lane for lane in self.seen.records(record.pair) if lane.runs]
+        if not all(lane.is_intact for lane in lanes):
+            return ""
+        for lane in lanes if record.needs_judge and not self.options.no_judge else ():
+            judgement = self.records.judgements.get(lane.name)
+            if lane.name.is_runtime and not (judgement and judgement.is_finished):
+                count = judgement.cases if judgement else 0
+                return f"{self.out_of_time} after {count} cases of {lane.name} were judged"
+        needs_ruling = record.pair.relation is Relation.EXACT and any(record.compared)
+        needs_ruling |= record.pair.relation in (Relation.RECORDED, Relation.MODELS) and record.differing > 0
+        is_ruled = record.pair in self.records.rulings or self._deciding(record)
+        if needs_ruling and not is_ruled:
+            return f"{self.out_of_time} before {' was held against '.join(record.pair.lanes[::-1])}"
+        return ""
+
+    def unjudged_error(self, name: LaneId) -> str:
+        return f"{self.out_of_time} before {name} had its error judged"
+
+    def _deciding(self, record: PairRecord) -> list[Finding]:
+        """Returns the findings that fail a pair."""
+        relation, lanes = record.pair.relation, set(record.pair.lanes)
+        is_across = record.differing or relation is Relation.BACKENDS
+        return [
+            finding
+            for finding, fault in self.findings
+            if lanes.intersection(finding.lanes) and fault.check.relation in (None, relation)
+            if is_across or fault.check.relation or finding.kind.verdict is Verdict.CRASH
         ]
-        # A lane that had no time for any case has no result, and so counts as having compared nothing.
-        tallies = self._comparer.tallies.values()
-        known = (tally for tally in tallies if tally.runs or not tally.left_out or not tally.is_running)
-        return [self._lane(tally, options) for tally in known] + absent
 
-    def _lane(self, tally: LaneTally, options: Options) -> LaneResult:
-        backend = tally.loaded.lane.backend
-        graph = tally.loaded.model.graph
-        refusal = self._refusal(tally.name)
-        notes = list(tally.loaded.notes)
-        if graph.format not in backend.formats and not refusal:
+    def refusal(self, name: LaneId) -> str:
+        if (lane := self.seen.lanes.get(name)) is None:
+            return self.seen.absent.get(name, "")
+        if lane.refusal:
+            return lane.refusal.explanation
+        return lane.death.message if lane.death and name.is_reference else ""
+
+    def lanes(self) -> list[LaneResult]:
+        # A lane that had no time for any case has no result, and so counts as having compared nothing.
+        known = (own for own in self.seen.lanes.values() if own.runs or not (own.pending and own.is_running))
+        absent = (LaneResult(name, "unsupported", reason) for name, reason in self.seen.absent.items())
+        return [*(self._lane(item) for item in known if item.name not in self.seen.added_lanes), *absent]
+
+    def _lane(self, record: LaneRecord) -> LaneResult:
+        backend, graph, notes = record.lane.backend, record.model.graph, list(record.notes)
+        if graph.format not in backend.formats and not record.refusal:
             notes.append(f"ran the model repacked as {backend.formats[0]}")
-        if (layout := conversion_for(backend, graph)) and not refusal:
+        if (layout := conversion_for(backend, graph)) and not record.refusal:
             notes.append(f"ran the model after its legacy constant_buffer was converted to a {layout}")
-        if tally.refused_cases and not refusal:
-            notes.append(f"refused {tally.refused_cases} cases: {tally.error}")
+        if record.refused_cases and not record.refusal:
+            notes.append(f"refused {record.refused_cases} cases: {record.error}")
+        judgement = self.records.judgements.get(record.name)
+        shares = [(site, judgement.shares.get(site)) for site, _ in graph.operators()] if judgement else []
         return LaneResult(
-            tally.name,
-            "crash" if tally.death else "unsupported" if refusal else "ran",
-            tally.death.message if tally.death else refusal,
+            record.name,
+            "crash" if record.death else "unsupported" if record.refusal else "ran",
+            record.death.message if record.death else self.refusal(record.name),
             backend.version or "",
-            options.precision.get(backend.name, tally.loaded.precision),
-            tally.load_seconds,
-            tally.seconds / tally.runs if tally.runs else None,
-            tally.memory or None,
+            record.tolerance.precision,
+            record.load_seconds,
+            record.seconds / record.runs if record.runs else None,
+            record.memory or None,
             tuple(notes),
-            reports_precision=bool(tally.loaded.precision) and backend.name not in options.precision,
-            processor=tally.loaded.lane.processor,
-            **tally.reported,
+            tuple(OperatorMargin(operator_ref(graph, site), share) for site, share in shares),
+            tuple(result for result, _ in record.method_checks),
+            bool(record.reported_precision) and backend.name not in self.options.precision,
+            record.lane.processor,
         )

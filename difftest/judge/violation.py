@@ -1,18 +1,21 @@
-"""What a check saw go wrong on some cases."""
+"""What a check saw go wrong, and the model and cases that show it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..cases.case import Case
-from ..formats.graph import Array
+from ..formats.graph import Array, Site
+from ..formats.model import Model
 from ..formats.storage import dtype_name
 from ..lanes.outcome import Failure
 from ..ops.rounding import Expectation
+from ..ops.step import Step
+from ..ops.traits import Trait
 from ..results import Evidence, Kind
 from .bytediff import same_layouts
 
@@ -40,9 +43,7 @@ class Violation:
 
     @property
     def is_mended_by_zeros(self) -> bool:
-        """Whether every wrong element should be 0. Unwritten memory mostly is 0 in a new process, and would
-        pass.
-        """
+        """Whether every wrong element should be 0, as unwritten memory mostly is in a new process."""
         if self.kind is not Kind.WRONG_VALUE or self.evidence is None:
             return False
         return not any(
@@ -55,6 +56,38 @@ class Violation:
     def clarity(self) -> tuple[bool, float]:
         """Orders violations: the greatest makes the best reproducer."""
         return not self.is_mended_by_zeros, self.severity
+
+
+@dataclass(frozen=True, eq=False)
+class Counterexample:
+    """A model, and a violation on some cases of it."""
+
+    model: Model  # the user's, or a part of it
+    violation: Violation
+    origin: Callable[[Site], Site] | None = None  # of a part: where its operators stand in the user's model
+
+    @property
+    def part(self) -> list[Site]:
+        """The places of its operators in the user's model, or nothing if it is that model."""
+        count = len(self.model.graph.subgraphs[0].operators) if self.origin else 0
+        return [self.in_model(Site(0, position)) for position in range(count)]
+
+    def in_model(self, site: Site) -> Site:
+        return self.origin(site) if self.origin else site
+
+    def within(self, outer: Callable[[Site], Site]) -> Counterexample:
+        """Restates a part of a part for the user's model."""
+        return replace(self, origin=lambda site: outer(self.in_model(site)))
+
+
+def has_bound(expected: Expectation) -> bool:
+    """Whether any element is held to something."""
+    return bool((~expected.undefined & np.isfinite(expected.allowed)).any())
+
+
+def pointwise_operands(step: Step) -> Sequence[Array | None]:
+    """Returns the operands, if one element of each decides an element of the result."""
+    return step.inputs if Trait.POINTWISE in step.traits else ()
 
 
 def largest_share(expectations: Sequence[Expectation], actual: Sequence[Array]) -> float:
@@ -75,7 +108,7 @@ def find_violation(
     operands: Sequence[Array | None] = (),
     expected_from: str = "reference",
 ) -> Violation | None:
-    """Holds the last case's outputs against what they may be."""
+    """Holds the last case's outputs against what they may be. See `pointwise_operands` for `operands`."""
     expected = tuple(item.stored for item in expectations)
 
     def violation(kind: Kind, detail: str, evidence: Evidence | None = None) -> Violation:

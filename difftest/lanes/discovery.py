@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError, did_you_mean
+from ..formats.table import FORMATS
 from ..processes.child import Child, Death, Limits
 from ..specs import Spec
 from . import emulation, environments
@@ -198,6 +199,11 @@ def _placed(backend: BackendSpec) -> BackendSpec:
 def broken_backends() -> list[str]:
     """A sentence on each registered backend that does not import."""
     return [item for item in map(_described, registered()) if isinstance(item, str)]
+
+
+def own_runtime(format: str) -> BackendSpec | None:
+    """Returns the backend whose own format this is, whether or not it is installed."""
+    return next((item for item in registered_backends() if item.name == FORMATS[format].runtime), None)
 
 
 def registered_backend(name: str) -> BackendSpec:

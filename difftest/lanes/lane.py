@@ -24,6 +24,7 @@ from .backend import Source
 from .command import finish_cleanups
 from .discovery import REFERENCE, STARTUP_SECONDS, BackendSpec
 from .environments import vulkan_variables
+from .lane_id import LaneId
 from .outcome import NOT_RUN, Failure, FailureKind, Outcome
 from .staging import stage
 
@@ -42,7 +43,7 @@ class Lane:
     def __init__(self, backend: BackendSpec, path: str, scratch: Path, label: str = "") -> None:
         """`label` stands in the lane's name in place of its import path."""
         self.backend = backend
-        self.name = f"{backend.name}:{label or path}"
+        self.name = LaneId(f"{backend.name}:{label or path}")
         self.path = path
         self.layout = backend.paths[path].layout
         self.kernels = backend.paths[path].kernels

@@ -16,17 +16,22 @@ from ..formats.table import WRITABLE
 from .backend import Backend, ImportPath, Refusal, Session, Source
 
 LOADERS = {"copy": "load", "no-copy": "load_no_copy"}
-SAVED_COPY = "backend.py"  # in a reproducer, for when the original is gone
+SAVED_COPY, SAVED_MODULES = "backend.py", "modules"  # in a reproducer, for when the originals are gone
 _PORT_KEYWORDS = ("input_names", "output_names")
 
 _SCRIPT = """\
 def load(path):
-    import runpy, sys
+    import sys, types
 
-    script = Path({path!r})
-    script = script if script.exists() else HERE / {saved!r}
-    sys.path.insert(0, str(script.parent))
-    return runpy.run_path(str(script))[{function!r}](path{keywords})
+    source = place = Path({path!r})
+    if not source.exists():  # the copy runs as if it lay beside the copies of its modules
+        source, modules = HERE / {saved!r}, HERE / {modules!r}
+        place = modules / place.name if modules.is_dir() else source
+    sys.path.insert(0, str(place.parent))
+    module = sys.modules["difftest_script"] = types.ModuleType("difftest_script")
+    module.__file__ = str(place)
+    exec(compile(source.read_bytes(), source, "exec", dont_inherit=True), vars(module))
+    return module.{function}(path{keywords})
 """
 
 
@@ -74,7 +79,9 @@ def _script(path: str, function: str, load: Callable[..., Any]) -> str:
     if "options" in _parameters(load):
         is_required = "options" in _keywords(load, {})
         keywords += ", options=OPTIONS" if is_required else ', **({"options": OPTIONS} if OPTIONS else {})'
-    return _SCRIPT.format(path=path, saved=SAVED_COPY, function=function, keywords=keywords)
+    return _SCRIPT.format(
+        path=path, saved=SAVED_COPY, modules=SAVED_MODULES, function=function, keywords=keywords
+    )
 
 
 def script_backend(path: str) -> Backend:

@@ -61,7 +61,11 @@ def conditions_of(job: Job) -> str:
     """Returns a digest of all that can be told about a job's result before its check has run."""
     options = job.options
     named = filter(os.path.isfile, options.files)
-    files = [*model_files(job.path, options), *recorded_files(job.path, options.data), *map(Path, named)]
+    files = [
+        *model_files(job.path, options),
+        *recorded_files(job.path, options.data, job.run),
+        *map(Path, named),
+    ]
     return digest(
         vars(options)
         | {

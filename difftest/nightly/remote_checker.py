@@ -55,7 +55,8 @@ class _Checker:
                 ):  # a command backend may execute it
                     path.chmod(0o700)
         backends = self._resolved(options, remote_job)
-        job = Job(self._root + remote_job.model, options, backends, remote_job.seed)
+        run = tuple(self._root + path for path in remote_job.run)
+        job = Job(self._root + remote_job.model, options, backends, remote_job.seed, run)
         result = check_guarded(job, self._pool)
         folders = [Path(finding.repro) for finding in result.findings if finding.repro]
         remembered = remembered_folder(Path(options.out), result.sha256)

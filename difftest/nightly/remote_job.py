@@ -36,6 +36,7 @@ class RemoteJob:
     seed: int
     files: Files
     scripts: Files  # the same for many jobs
+    run: tuple[str, ...] = ()  # as in `Job`
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Packer:
         files = {str(file): _content(file)}
         remembered = remembered_folder(Path(job.options.out), hash_of(job.path, job.options.ptd))
         # The remote check reports a missing file, as a local one would.
-        read = (*recorded_files(job.path, job.options.data), *model_files(job.path, job.options))
+        read = (*recorded_files(job.path, job.options.data, job.run), *model_files(job.path, job.options))
         for path in (*read, *remembered.glob("*.npz")):
             if path.exists() and os.path.abspath(path) not in files:
                 files[os.path.abspath(path)] = _content(path)
@@ -69,7 +70,9 @@ class Packer:
                 self._scripts[script] = script_files(Path(script))
             scripts |= self._scripts[script]
         chosen = {backend.name: dict(backend.options) for backend in job.backends}
-        return RemoteJob(model, options, chosen, job.seed, files, scripts)
+        return RemoteJob(
+            model, options, chosen, job.seed, files, scripts, tuple(map(os.path.abspath, job.run))
+        )
 
 
 def _content(path: Path) -> bytes:

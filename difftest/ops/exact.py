@@ -33,6 +33,7 @@ class Exact:
     overflows: Callable[[Arithmetic], Array] | None = None
     # For a quantiser to plain integers: the result in steps before it is rounded, and the zero point.
     unrounded: Callable[[], tuple[Array, Array]] | None = None
+    open_because: str = ""  # why elements are undefined or have an infinite bound, if the kernel knows
 
 
 @dataclass(frozen=True, eq=False)

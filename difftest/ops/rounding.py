@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Expectation:
     unrounded: Callable[[], tuple[Array, Array]] | None = None  # see `Exact`
     # Of a dequantised result: what its levels may be, the value of level 0, and that of one step.
     levels: tuple[Expectation, Array, Array] | None = None
+    open_because: str = ""  # see `Exact`
 
     def violations(self, actual: Array) -> Array:
         """The elements of `actual`, of the right shape and type, that no correct kernel gives."""
@@ -109,7 +110,14 @@ def _nearest(steps: Array, tensor: Tensor) -> Array:
 
 
 def expectation(output: Output, tensor: Tensor, arithmetic: Arithmetic) -> Expectation:
-    """The kernel's bound, plus the rounding that storing the result takes."""
+    """Returns the kernel's bound, plus the rounding that storing the result takes."""
+    expected = _with_rounding(output, tensor, arithmetic)
+    if isinstance(output, Exact) and output.open_because:
+        return replace(expected, open_because=output.open_because)
+    return expected
+
+
+def _with_rounding(output: Output, tensor: Tensor, arithmetic: Arithmetic) -> Expectation:
     value = np.asarray(output.value)
     undefined = np.broadcast_to(output.undefined, value.shape)
     if isinstance(output, Moved):

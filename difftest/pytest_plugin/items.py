@@ -67,9 +67,11 @@ def outcome_for(model: ModelResult, backend: str, known: Sequence[Known], strict
     unexplained = any(item.verdict.failed and not _findings_in(model, item) for item in own.comparisons)
     if unexplained or not all(finding.known for finding in own.findings):
         return ending(Ending.FAIL, *lines)
-    doubts = [item for item in own.comparisons if item.verdict in (Verdict.UNDECIDED, Verdict.UNSUPPORTED)]
+    if model.gaps:
+        return ending(Ending.FAIL, *(f"incomplete: {gap}" for gap in model.gaps), *lines)
+    doubts = [item for item in own.comparisons if item.shortfall]
     if strict and (doubts or not model.comparisons):
-        objections = (f"  {it.candidate} against {it.baseline}: {it.verdict}: {it.reason}" for it in doubts)
+        objections = (f"  {it.candidate} against {it.baseline}: {it.shortfall}" for it in doubts)
         return ending(Ending.FAIL, *lines, "--difftest-strict allows nothing unproven", *objections)
     if not own.verdict.compared:
         return ending(Ending.SKIP, f"{test}: unsupported: {own.reason}")

@@ -11,6 +11,7 @@ from typing import Any
 
 import pytest
 
+from ..lanes.discovery import REFERENCE
 from ..records import from_plain
 from ..report.files import write_reports
 from ..report.text import count, printable
@@ -123,6 +124,8 @@ class ModelSession:
         compared = {note["backend"] for note in self._notes.values() if Verdict(note["verdict"]).compared}
         if not compared:
             return ["nothing was compared"]
+        if not self._checker.options.no_judge:
+            compared.add(REFERENCE)  # it has judged the operators that it knows, even if its lanes refused
         idle = {note["backend"] for note in self._notes.values()} - compared
         problems = [f"backend {name} compared nothing" for name in self._plan.named_backends if name in idle]
         return problems + unmet(note["demands"] for note in self._notes.values())

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-
-import numpy as np
 
 from ..cases.case import Case
 from ..formats.graph import Graph, Tensor
 from ..results import Finding
 from .text import finding_lines, printable
 
-_SHOWN_OPERATORS = 20
+_SHOWN_OPERATORS, _SHOWN_VALUES = 20, 64
 
 
 def fenced(lines: Iterable[str]) -> str:
@@ -28,6 +27,7 @@ def bug_report(
     graph: Graph,
     cases: Sequence[Case],
     versions: Mapping[str, str],
+    needs: Sequence[str],
     set_up: str = "",
 ) -> str:
     runs = f" It shows in the last of {len(cases)} runs." if len(cases) > 1 else ""
@@ -38,8 +38,8 @@ def bug_report(
         else "what that is held against"
     )
     processor = (
-        f"\nTo get its processor on any Linux machine, for `difftest replay`:\n\n{fenced([set_up])}\n"
-        * bool(set_up)
+        set_up
+        and f"\nTo get its processor on any Linux machine, for `difftest replay`:\n\n{fenced([set_up])}\n"
     )
     return f"""\
 # Finding: {finding.kind}
@@ -55,8 +55,10 @@ shows the fault.{runs}
 
 ## To reproduce
 
-`python repro.py` needs only NumPy and the runtime, and fails while the fault is there.
-`difftest replay .` does the same with difftest.
+`python repro.py` fails while the fault is there, and exits with status 2 if it cannot make the test.
+`difftest replay .` does the same with difftest. The script needs:
+
+{fenced(needs)}
 {processor}
 `inputs.npz` holds the inputs. Where outputs are at fault, `actual.npz` holds what the runtime gave, and
 `expected.npz` {expected}.
@@ -69,6 +71,8 @@ shows the fault.{runs}
 
 def _model_lines(graph: Graph, case: Case) -> Iterator[str]:
     body = graph.subgraphs[case.subgraph]
+    if opsets := graph.extras.get("opsets"):
+        yield "opset " + ", ".join(f"{domain} {version}".lstrip() for domain, version in opsets.items())
     for operator in body.operators[:_SHOWN_OPERATORS]:
         options = ", ".join(f"{key}={value}" for key, value in operator.options.items())
         yield f"{operator.name}({options})"
@@ -77,11 +81,16 @@ def _model_lines(graph: Graph, case: Case) -> Iterator[str]:
     if len(body.operators) > _SHOWN_OPERATORS:
         yield f"and {len(body.operators) - _SHOWN_OPERATORS} more operators"
     for position, value in enumerate(case.inputs):
-        yield from f"input {position}: {np.array2string(value.reshape(-1), 100, threshold=64)}".splitlines()
+        # With every digit, so that whoever types these values in gets the same outputs.
+        values = ", ".join(map(str, value.flat[:_SHOWN_VALUES]))
+        rest = f", ... ({value.size} values in all; see inputs.npz)" if value.size > _SHOWN_VALUES else ""
+        yield from textwrap.wrap(
+            f"input {position}: [{values}{rest}]", 100, subsequent_indent="  ", break_on_hyphens=False
+        )
 
 
 def _tensor(tensor: Tensor) -> str:
-    text = tensor.describe() + " constant" * (tensor.constant is not None)
+    text = tensor.describe() + ("" if tensor.constant is None else " constant")
     if (quantization := tensor.quantization) is None:
         return text
     if len(quantization.scales) > 1:

@@ -85,9 +85,15 @@ def _element(standing: Standing) -> str:
 
 def _backend_case(model: ModelResult, backend: str, cell: Cell, strict: bool) -> _Case:
     details = list(_details(model, backend, cell))
-    doubts = [item for item in model.comparisons_of(backend) if item.verdict in _INCONCLUSIVE]
+    doubts = [item for item in model.comparisons_of(backend) if item.shortfall]
     if strict and doubts and not cell.standing.failed:
-        return _Case(backend, "failure", doubts[0].verdict.value, f"{doubts[0].reason} (--strict)", details)
+        return _Case(
+            backend,
+            "failure",
+            doubts[0].verdict.value,
+            f"{doubts[0].shortfall.removeprefix(f'{doubts[0].verdict}: ')} (--strict)",
+            details,
+        )
     excuse = f" ({cell.findings[0].known})" if cell.standing is Standing.KNOWN and cell.findings else ""
     return _Case(backend, _element(cell.standing), cell.standing.value, cell.reason + excuse, details)
 

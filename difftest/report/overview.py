@@ -89,11 +89,21 @@ def outcome(result: Result) -> str:
 
 def objections(result: Result) -> list[str]:
     """Returns the problems that count against the run but show in no model's verdict."""
-    strict = result.strict_failures
-    found = result.problems + [f"--strict: {count(strict, 'comparison')} undecided or unsupported"] * bool(
-        strict
-    )
-    return found + [LOST_COVERAGE] * result.fails_for_coverage
+    found = result.problems
+    if result.strict_failures:
+        found.append(
+            f"--strict: {count(result.strict_failures, 'comparison')} undecided, unsupported or incomplete"
+        )
+    return [*found, LOST_COVERAGE] if result.fails_for_coverage else found
+
+
+def unchecked(result: Result) -> list[str]:
+    """Counts the operators that were not judged and the cases that were refused, each on its worst lane."""
+    comparisons = [model.comparisons for model in result.models if not model.verdict.failed]
+    operators = sum(max((item.operators_unjudged for item in own), default=0) for own in comparisons)
+    cases = sum(max((item.refused_cases for item in own), default=0) for own in comparisons)
+    counts = (("not judged", operators, "operator"), ("refused by a lane", cases, "case"))
+    return [f"{label}: {count(number, noun)}" for label, number, noun in counts if number]
 
 
 def _standing(verdict: Verdict, excused: bool) -> Standing:

@@ -69,7 +69,8 @@ def public_finding(finding: Finding) -> Finding:
         summary += f" at operator {operator.index}, {operator.name}{operator.quoted_node}"
     return _only(
         finding,
-        "lane lanes operator also_at part signal fingerprint earlier_fingerprints known status defect",
+        "lane lanes operator also_at part signal fingerprint earlier_fingerprints known status defect"
+        " causes overwritten_by",
         summary=summary,
     )
 

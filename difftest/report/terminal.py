@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tabulate import tabulate
 
-from ..results import LOST_COVERAGE, Comparison, Finding, Result, Verdict, worst
+from ..results import Comparison, Finding, Result, Verdict, worst
 from .coverage import summary_lines
+from .overview import objections, unchecked
 from .text import count, judged_cell, least_judged, printable
 
 PASSED, FAILED, NOT_TESTED = "[TEST PASSED]", "[TEST FAILED]", "[TEST INCOMPLETE]"
@@ -36,10 +37,7 @@ def summary(result: Result) -> str:
         findings = [finding for model in result.models for finding in model.findings]
         totals = f"{count(len(findings), 'finding')}, {sum(bool(item.known) for item in findings)} known"
         sections.append("\n".join(map(printable, _causes(findings))))
-    closing = [f"{totals}; seed {result.seed}", *map(printable, result.problems)]
-    if result.strict_failures:
-        closing.append(f"--strict: {count(result.strict_failures, 'comparison')} undecided or unsupported")
-    closing += [LOST_COVERAGE] * result.fails_for_coverage
+    closing = [f"{totals}; seed {result.seed}", *unchecked(result), *map(printable, objections(result))]
     closing.append((PASSED, FAILED, NOT_TESTED)[result.exit_status])
     return "\n\n".join([*sections, "\n".join(closing)])
 
@@ -49,9 +47,7 @@ def _causes(findings: Sequence[Finding]) -> Iterator[str]:
     listed = sorted({item.listed_cause for item in findings if item.listed_cause})
     yield f"causes in the catalogue: {', '.join(listed) or 'none'}"
     yield f"new causes: {len(new) or 'none'}"
-    for item in new:
-        guess = f" (may be {item.defect.name})" if item.defect else ""
-        yield f"  {item.fingerprint} {item.summary}{guess}"
+    yield from (f"  {item.fingerprint} {item.summary}" for item in new)
 
 
 def cases_cell(comparison: Comparison) -> str:

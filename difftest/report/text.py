@@ -103,7 +103,7 @@ def _remarks(model: ModelResult) -> Iterator[str]:
     for operator, bound in model.bounds.items():
         yield f"{operator} is held to the user's bound of {bound:g}"
     if undefined := max((comparison.undefined_elements for comparison in model.comparisons), default=0):
-        yield f"held against no backend, being undefined or not finite: {count(undefined, 'output element')}"
+        yield f"not checked, since the exact result is undefined: {count(undefined, 'output element')}"
     for warning in model.warnings:
         yield f"warning: {warning}"
 
@@ -206,8 +206,17 @@ def evidence_values(evidence: Evidence) -> tuple[str, str, str]:
         return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
 
     digits = 17 if f"{evidence.exact:.9g}" == f"{evidence.actual:.9g}" else 9
-    inputs = ", ".join(shown(value, 8) for value in evidence.inputs)
+    inputs = ", ".join(map(_shortest, evidence.inputs))
     return inputs, shown(evidence.exact, digits), shown(evidence.actual, digits)
+
+
+def _shortest(value: float) -> str:
+    """Returns the fewest digits that give the value back, as a float32 if it is one."""
+    import numpy as np  # which `difftest --help` does not load
+
+    with np.errstate(over="ignore"):
+        is_single = isinstance(value, float) and float(np.float32(value)) == value
+    return str(np.float32(value) if is_single else value).removesuffix(".0")
 
 
 def evidence_labels(evidence: Evidence, lane: str) -> tuple[str, str, str]:

@@ -17,19 +17,19 @@ from ..errors import UnsupportedError, UsageError
 from ..formats.graph import Array
 from ..formats.model import require_model
 from ..formats.subgraphs import promoted
-from ..judge.check import Check, Counterexample
+from ..judge.check import Check, Fault
 from ..judge.checks.table import BY_NAME
 from ..judge.tolerance import Tolerance
 from ..judge.violation import Violation
 from ..lanes.lane import Lane
-from ..lanes.script import SAVED_COPY
+from ..lanes.script import SAVED_COPY, SAVED_MODULES
 from ..lanes.staging import conversion_for, format_for, stage
 from ..processes.child import Limits
 from ..records import from_plain, stored_as, to_plain
 from ..report.bug_report import bug_report
 from ..results import Finding
 from ..versions import versions_of
-from .script import PORTS, port_names, standalone_script
+from .script import PORTS, port_names, requirements, standalone_script
 
 FORMAT = 1
 MANIFEST = "finding.json"
@@ -75,14 +75,12 @@ class Manifest:
         )
 
 
-def save_reproducer(
-    out: Path, source: str, model_hash: str, found: Counterexample, finding: Finding
-) -> Finding:
+def save_reproducer(out: Path, source: str, model_hash: str, fault: Fault, finding: Finding) -> Finding:
     """Returns the finding with its folder."""
     subject = finding.operator.name if finding.operator else finding.kind.value
     words = (Path(source).stem[:60], subject.lower()[:40], finding.fingerprint[:6] + model_hash[:4])
     target = out / re.sub(r"[^A-Za-z0-9_.-]+", "_", "-".join(words)).lstrip(".-")
-    check = found.check
+    check, found = fault.check, fault.example
     graph, violation = found.model.graph, found.violation
     lanes = list(filter(None, (check.lane, check.other)))
     manifest = Manifest(
@@ -117,20 +115,25 @@ def save_reproducer(
                 stage(found.model, entry, lane.backend, lane.layout, folder / stem)
         if check.lane.backend.is_script:
             shutil.copyfile(check.lane.backend.file, folder / SAVED_COPY)
+            for name, file in check.lane.backend.modules.items():
+                (folder / SAVED_MODULES / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, folder / SAVED_MODULES / name)
         (folder / "inputs.npz").write_bytes(cases_bytes(violation.cases))
         if violation.expected or violation.actual:
             (folder / "expected.npz").write_bytes(
                 npz_bytes(_expected_arrays(violation, finding.lane == "expected"))
             )
             (folder / "actual.npz").write_bytes(npz_bytes(_numbered("output", violation.actual)))
+        script = standalone_script(check, violation, graph, runnable, names)
         texts = {
-            "repro.py": standalone_script(check, graph, runnable, names),
+            "repro.py": script,
             "README.md": bug_report(
                 finding,
                 manifest.source,
                 graph,
                 violation.cases,
                 manifest.versions,
+                requirements(script, check, graph),
                 check.lane.backend.set_up_command,
             ),
             MANIFEST: json.dumps({"format": FORMAT, **to_plain(manifest)}, indent=1),

@@ -18,7 +18,7 @@ from ..lanes.discovery import EXPECTED, resolve, with_options
 from ..lanes.lane import Lane
 from ..lanes.outcome import Failure, FailureKind
 from ..lanes.pool import Pool, scratch_folder
-from ..lanes.script import SAVED_COPY
+from ..lanes.script import SAVED_COPY, SAVED_MODULES
 from ..results import CONVERTED, Finding
 from ..specs import Spec
 from .folder import LaneRef, Manifest, load_manifest
@@ -50,7 +50,7 @@ def replay(
         item for item in (manifest.lane, manifest.other) if item and not (backend and item.backend == culprit)
     ]
     programs = list(dict.fromkeys(path for item in kept for path in _programs(item, folder, culprit)))
-    programs += [str((folder / manifest.program).absolute())] * bool(manifest.program)
+    programs += [str((folder / manifest.program).absolute())] if manifest.program else []
     for program in programs if backend else ():
         if _lies_in(program, folder):
             raise UsageError(
@@ -81,8 +81,7 @@ def replay(
     if isinstance(obstacle, Failure) and obstacle.kind is not FailureKind.REFUSED:
         violation = violation_of(obstacle, cases)
     elif obstacle is not None:
-        reason = obstacle if isinstance(obstacle, str) else obstacle.message
-        raise UsageError(f"{folder}: {check.lane.name} could not be tested: {reason}")
+        raise UsageError(f"{folder}: {check.lane.name} could not be tested: {test.why_untested}")
     original = replace(manifest.finding, repro=str(folder.absolute()))
     if violation is None:
         return Replayed(original, None)
@@ -94,7 +93,12 @@ def replay(
     if violation.kind is not original.kind:
         summary = f"{now.first_lane} now fails in another way ({violation.kind}) {violation.detail}"
         now = replace(now, summary=summary)
-    return Replayed(original, with_evidence(now, model.graph, violation))
+    return Replayed(
+        original,
+        with_evidence(
+            now, model.graph, violation if violation.tensor else check.stored(model.graph, violation)
+        ),
+    )
 
 
 def _plain(saved: LaneRef) -> dict[str, str]:
@@ -127,5 +131,9 @@ def _uses_copy(saved: LaneRef, folder: Path, culprit: str) -> bool:
 def _located(saved: LaneRef, folder: Path, culprit: str, scratch: Path) -> str:
     if not _uses_copy(saved, folder, culprit):
         return saved.backend
+    home = scratch / SAVED_MODULES
+    home.mkdir(exist_ok=True)
+    if (folder / SAVED_MODULES).is_dir():
+        shutil.copytree(folder / SAVED_MODULES, home, dirs_exist_ok=True)
     spec = Spec.parse(saved.backend)
-    return str(spec.moved(lambda file: str(shutil.copyfile(folder / SAVED_COPY, scratch / Path(file).name))))
+    return str(spec.moved(lambda file: str(shutil.copyfile(folder / SAVED_COPY, home / Path(file).name))))

@@ -1,23 +1,41 @@
-"""Writes a reproducer's script, which needs only NumPy and the runtime at fault."""
+"""Writes a reproducer's script, and tells what that needs."""
 
 from __future__ import annotations
 
 import ast
+import sys
 import textwrap
+from collections.abc import Iterable
+from pathlib import Path
 
 from ..formats.graph import Graph, Tensor
 from ..judge.check import Check
+from ..judge.violation import Violation
 from ..lanes.lane import Lane
+from ..lanes.script_modules import syntax_nodes
 from .bundling import bundled, names_used
 
 PORTS = "ports.json"  # the names of inputs and outputs, which are kept out of the script
 
 _HEAD = '''\
-"""Exits with a status other than 0 while the fault that README.md describes reproduces."""
+"""Tests for the fault that README.md describes.
+
+The exit status is 0 if the fault is gone, 2 if the test could not be made, and else the fault's.
+"""
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
+
+
+def give_up(*error):
+    sys.__excepthook__(*error)
+    print("The test could not be made.", file=sys.stderr)
+    sys.exit(2)
+
+
+sys.excepthook = give_up
 
 import numpy as np
 
@@ -45,9 +63,11 @@ if not ENVIRONMENT.items() <= os.environ.items():
 """
 
 
-def standalone_script(check: Check, whole: Graph, runnable: Graph, model_names: dict[Lane, str]) -> str:
+def standalone_script(
+    check: Check, violation: Violation, whole: Graph, runnable: Graph, model_names: dict[Lane, str]
+) -> str:
     """`runnable` is the model as the script loads it. No text from the model goes into the script."""
-    function, arguments = check.script(runnable)
+    function, arguments = check.script(runnable, violation)
     loaders, other = _loader(check.lane, runnable), ""
     if check.other in model_names and check.other is not None:
         inner = textwrap.indent(bundled(_loader(check.other, runnable)), "    ")
@@ -65,6 +85,31 @@ def standalone_script(check: Check, whole: Graph, runnable: Graph, model_names: 
         arguments="".join(f", {name}={value!r}" for name, value in arguments.items()),
     )
     return _HEAD + bundled(body)
+
+
+def requirements(script: str, check: Check, graph: Graph) -> list[str]:
+    """Returns the packages that the script and a script backend import, and the programs that it runs."""
+    backend = check.lane.backend
+    files = [Path(file) for file in (backend.file, *backend.modules.values()) if backend.is_script]
+    names = _imported(ast.walk(ast.parse(script)))
+    if all(tensor.dtype != "bfloat16" for tensor in graph.tensors()):
+        names.discard("ml_dtypes")  # it is imported only for that type
+    names |= _imported(node for file in files for node in syntax_nodes(file))
+    names -= {part.partition(".")[0] for name in backend.modules for part in Path(name).parts}
+    packages = {name.removesuffix("_interpreters") for name in names - sys.stdlib_module_names}
+    return sorted(packages) + ([f"the programs that {backend.name} runs"] if backend.is_command else [])
+
+
+def _imported(nodes: Iterable[ast.AST]) -> set[str]:
+    names: list[str] = []
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.append(node.module)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+            names += [str(item.value) for item in node.args[:1] if isinstance(item, ast.Constant)]
+    return {name.partition(".")[0] for name in names}
 
 
 def port_names(graph: Graph) -> dict[str, list[str]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -10,28 +10,30 @@ from pathlib import Path
 import numpy as np
 
 from ..cases import overrides
-from ..cases.case import Case, Origin
+from ..cases.case import Case
 from ..cases.generation import case_source
+from ..conversion.other_model import in_order, input_guide
 from ..conversion.ports import Port
 from ..conversion.source import PROGRAM_SUFFIX
 from ..errors import ModelError, UnsupportedError, UsageError
-from ..formats.graph import Array, Tensor
-from ..formats.model import open_model
+from ..formats.graph import Array, Graph, Tensor
+from ..formats.model import Model, open_model
 from ..formats.storage import holds_floats, integer_range
-from ..judge.check import Counterexample
+from ..judge.check import Record
 from ..judge.checks.conversion import SAME, Conversion
-from ..judge.checks.other_model import OtherModel, add_other_model
-from ..judge.lane_pairs import LanePairs
+from ..judge.lane_pairs import LanePairs, takes
+from ..judge.observations import Observations
 from ..judge.tolerance import Tolerance
 from ..lanes.discovery import REFERENCE, TORCH, registered_backend, resolve
 from ..lanes.lane import Lane
 from ..lanes.pool import Pool
 from ..ops.interpreter import Interpreter
 from ..ops.rounding import is_quantized
-from ..results import Comparison, Verdict
+from ..results import Verdict
 from .job import Job, set_limits
 
 _GENERATED_CASES = 3
+_LABEL = "against"  # in a lane's name, in place of an import path
 
 
 def other_model_path(against: str, model: str) -> Path:
@@ -52,7 +54,7 @@ class Against:
             if not path.is_file():
                 raise UsageError(f"{path}, which it is to be compared with: no such file")
             named = [item for item in job.backends if item.is_source] or resolve([TORCH], pool.scratch)
-            self._check = replace(self._check, other=pool.lane(named[0], "against"), program=path.absolute())
+            self._check = replace(self._check, other=pool.lane(named[0], _LABEL), program=path.absolute())
             set_limits(filter(None, [self._check.other]), options, path.stat().st_size)
         else:
             try:
@@ -67,31 +69,35 @@ class Against:
         self._inputs = analysis.inputs
         is_adapted = any(port.axes or port.is_retyped for port in (*analysis.inputs, *analysis.outputs))
         self._has_lanes = other is not None and self._check.question(graph) == SAME and not is_adapted
+        self.input_guide: Graph | None = None  # tells more than the model does about which inputs are valid
         if other and self._has_lanes:
-            self._has_lanes = add_other_model(lanes, other, path, job.backends, pool)
-            Lane.spawn_all(list(lanes.other_lanes))
+            self._add_lanes(lanes, in_order(other, path, graph), pool)
 
-    def conclude(self, stored: Sequence[Case], found: list[Counterexample]) -> list[Comparison]:
-        """Compares the layers, and adds to `found`. A difference that lanes have shown gets its layer."""
+    def _add_lanes(self, lanes: LanePairs, other: Model, pool: Pool) -> None:
+        """Gives each backend that takes the other model a lane for it."""
+        graphs = other.graph, self._model.graph
+        taking = [backend for backend in self._job.backends if takes(backend, other.graph.format)]
+        if not taking and any(Interpreter(graph).missing() for graph in graphs):
+            raise UsageError(f"none of these backends takes {other.graph.format} models, as --against needs")
+        for backend in taking:
+            lanes.add_other(pool.lane(backend, next(iter(backend.paths)), _LABEL), other)
+        Lane.spawn_all(list(lanes.other_lanes))
+        self._has_lanes = bool(taking)
+        self.input_guide = input_guide(self._model.graph, other.graph) if taking else None
+
+    def detect(self, seen: Observations, pool: Pool) -> Iterator[Record]:
+        """Compares the two models layer by layer."""
         graph, other = self._model.graph, self._check.other_model
         if self._has_lanes and other and any(Interpreter(item).missing() for item in (graph, other.graph)):
-            return []
-        samples = [case for case in stored if case.origin is Origin.RECORDED and not case.subgraph]
+            return
+        samples = [case for case in seen.samples if not case.subgraph]
         check = replace(self._check, tolerance=replace(self._check.tolerance, on_samples=bool(samples)))
-        comparison, own = check.compare(self._model, self._source, samples or self._generated())
-        shown = [at for at, item in enumerate(found) if isinstance(item.check, OtherModel)]
-        if own and shown and own.site:
-            found[shown[0]] = replace(
-                found[shown[0]],
-                site=own.site,
-                last=found[shown[0]].last or found[shown[0]].site,  # which its fingerprint is made of
-                operator=own.operator,
-                remark=own.violation.detail.partition("; ")[2],
-            )
-        elif own:
-            found.append(own)
-        # The lanes have compared the whole models, so nothing is left undecided.
-        return [] if self._has_lanes and comparison.verdict is Verdict.UNDECIDED else [comparison]
+        comparison, fault = check.compare(self._model, self._source, samples or self._generated())
+        if fault:
+            yield fault
+        # If lanes have compared the whole models, nothing is left undecided.
+        if not self._has_lanes or comparison.verdict is not Verdict.UNDECIDED:
+            yield comparison
 
     def _generated(self) -> list[Case]:
         """Returns cases with the shapes that both models take.

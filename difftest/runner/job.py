@@ -28,6 +28,7 @@ class Job:
     options: Options
     backends: tuple[BackendSpec, ...]
     seed: int
+    run: tuple[str, ...] = ()  # the paths of all the run's models, which may share a folder of samples
 
 
 class Observer:

@@ -1,4 +1,4 @@
-"""Checks one model on its lanes: compares them, has the checks judge what differs, and gives the verdicts."""
+"""Checks one model: sets its lanes and cases up, takes them through the judge, and saves the findings."""
 
 from __future__ import annotations
 
@@ -14,26 +14,31 @@ from ..catalogue.matching import explained
 from ..errors import UnsupportedError, UsageError
 from ..formats.graph import Graph, Site
 from ..formats.model import Model
-from ..judge.check import Check, Counterexample
-from ..judge.checks.other_model import input_guide
+from ..judge.blame import remedies
+from ..judge.causes import by_fingerprint
+from ..judge.check import Fault
+from ..judge.checks.bounds import Bounds
 from ..judge.checks.table import CHECKS
-from ..judge.compare import FIRST_CASES, Comparer
-from ..judge.conclusion import Conclusion
-from ..judge.findings import finding_for, merged, name_operator, operator_ref, with_remedy, with_versions
+from ..judge.findings import finding_for
+from ..judge.gaps import conclusion, named_paths
 from ..judge.lane_pairs import LanePairs, Relation
-from ..judge.malformed import malformation
-from ..judge.triage import Triage
+from ..judge.naming import name_operator, operator_ref
+from ..judge.observations import Observations
+from ..judge.observe import FIRST_CASES, Pace, observe
+from ..judge.pipeline import Detector, Records, examine
 from ..judge.verdicts import Verdicts
 from ..lanes.discovery import REFERENCE
 from ..lanes.outcome import FailureKind
 from ..lanes.pool import Pool
 from ..options import DEFAULT_BUDGET_SECONDS
 from ..reproducer.folder import save_reproducer
-from ..results import Comparison, Finding, ModelResult
+from ..results import Finding, ModelResult, Verdict
 from .against import Against
 from .job import Job, require_room, set_limits
+from .malformed import malformation
 from .randomness import before_randomness, first_unseeded, of_part, repeats
 from .rewrites import RewriteProof
+from .warnings import warnings_for
 
 _LARGE_MODEL = 2**26  # bytes. Checking it takes much longer than starting its workers again.
 _REPEATS = 8  # generated cases that must repeat, if the model has a random operator
@@ -47,7 +52,6 @@ class ModelCheck:
         self._facts = facts
         self._lanes = lanes
         self._pool = pool
-        self._malformation = ""
         self._against = Against(job, lanes, pool) if options.against else None
         set_limits(lanes.lanes.values(), options, self._model.size)
         _require_comparable(self._model.graph)
@@ -58,8 +62,9 @@ class ModelCheck:
             facts.sha256,
             options,
             job.seed,
-            input_guide(lanes),
+            self._against.input_guide if self._against else None,
             pool.deadline,
+            job.run,
         )
         self._schedule.mixes_signatures = all(lane.backend.runs_signatures for lane in lanes.lanes.values())
         self._warnings = [
@@ -74,6 +79,7 @@ class ModelCheck:
     def _avoid_randomness(self, site: Site) -> None:
         """Keeps the cases on which runs repeat, or else the operators that come before chance does."""
         schedule, named = self._schedule, name_operator(operator_ref(self._whole, site))
+        random = self._whole.operator(site).randomness
         lanes = [lane for lane in self._lanes.leaders(()) if lane.backend.name != REFERENCE]
         if any(
             repeats(lane, self._model, [*schedule.stored, *schedule.samples(_REPEATS)]) for lane in lanes[:1]
@@ -81,14 +87,16 @@ class ModelCheck:
             return
         if any(repeats(lane, self._model, schedule.stored) for lane in lanes[:1]):
             schedule.keep_only_stored()
-            self._warnings.append(f"no case was generated, since {named}, is random on those")
+            self._warnings.append(f"no case was generated, since {named}, {random} on those")
             return
         self._model = self._lanes.model = Model(before_randomness(self._whole, site))
+        if any(case.expected for case in schedule.stored):
+            schedule.gaps.append(f"the recorded outputs were not compared, since {named}, {random}")
         schedule.stored = [replace(case, expected=None) for case in schedule.stored]
-        self._cut_because = (
-            f"it was judged only up to {named}, which is random;"
-            " if an input scales its noise, set that to 0 with --range or --data"
-        )
+        advice = "if an input scales its noise, set that to 0 with --range or --data"
+        if self._whole.operator(site).in_training:
+            advice = "export the model for inference"
+        self._cut_because = f"it was judged only up to {named}, which {random}; {advice}"
 
     def _prove_rewrites(self) -> None:
         if layouts := {lane.layout for lane in self._lanes.lanes.values()} - {""}:
@@ -101,123 +109,97 @@ class ModelCheck:
                     self._lanes.withdraw(layout, objection)
 
     def run(self, advance: Callable[[int], None]) -> ModelResult:
-        comparer = self._compare(advance)
-        started, deadline = time.perf_counter(), self._pool.deadline
-        with deadline.keeping_results():
-            self._malformation = malformation(comparer)
-        counterexamples = Triage(comparer, self._options).run()
-        with deadline.keeping_results():
-            counterexamples = merged(counterexamples)
-            counterexamples = [with_remedy(explained(found)) for found in counterexamples]
-        by_layers = self._against.conclude(self._schedule.stored, counterexamples) if self._against else []
-        if counterexamples and not deadline.remaining:
+        seen, deadline = self._observe(advance), self._pool.deadline
+        started = time.perf_counter()
+        for flaw in filter(None, deadline.collected(map(malformation, [seen], [self._pool]))):
+            for lane in self._lanes.lanes.values():  # it may have damaged their processes
+                lane.retire()
+            return replace(self._facts, verdict=Verdict.ERROR, reason=f"the model is malformed: {flaw}")
+        detectors: list[Detector] = [item.detect for item in CHECKS if item is not Bounds]
+        detectors += [] if self._options.no_judge else [Bounds.detect]
+        detectors += [self._against.detect] if self._against else []
+        records = examine(seen, detectors, self._pool, self._schedule.shrink)
+        found = by_fingerprint(self._finding(fault, seen) for fault in records.faults)
+        if found and not deadline.remaining:
             self._warnings.append(f"{deadline.reason}, so the findings may not be fully reduced")
+        self._warnings += deadline.collected(warnings_for(seen, records, self._options, deadline))
         with deadline.keeping_results():
-            return self._result(comparer, counterexamples, by_layers, started)
-        return self._result(
-            comparer, counterexamples, by_layers, started
-        )  # Ctrl-C came while it was being saved
+            return self._result(seen, records, found, started)
+        return self._result(seen, records, found, started)  # Ctrl-C came while the findings were being saved
+
+    def _finding(self, fault: Fault, seen: Observations) -> tuple[Finding, Fault]:
+        deadline = self._pool.deadline
+        fault, defect = deadline.best((fault, None), map(explained, [fault]))
+        fault = deadline.best(fault, remedies(fault))
+        fault = fault.showing(fault.check.stored(fault.example.model.graph, fault.violation))
+        return replace(finding_for(fault, seen), defect=defect), fault
 
     def _result(
-        self,
-        comparer: Comparer,
-        counterexamples: Sequence[Counterexample],
-        by_layers: Sequence[Comparison],
-        started: float,
+        self, seen: Observations, records: Records, found: Sequence[tuple[Finding, Fault]], started: float
     ) -> ModelResult:
-        found = self._findings(counterexamples)
+        found = [(self._saved(finding.marked(self._options.known), fault), fault) for finding, fault in found]
         findings = tuple(finding for finding, _ in found)
-        judge_seconds = time.perf_counter() - started
         for lane in self._lanes.lanes.values():
             lane.models_served += 1
             if any(lane.name in finding.lanes for finding in findings):  # it may have damaged its process
                 lane.retire()
-        verdicts = Verdicts(comparer, found)
-        comparisons = verdicts.comparisons(by_layers)
+        verdicts = Verdicts(seen, records, found, self._options, self._pool.deadline.reason)
+        comparisons = verdicts.comparisons()
         if self._cut_because:
             comparisons = [
                 of_part(item, self._model.graph, self._whole, self._cut_because) for item in comparisons
             ]
-        conclusion = Conclusion(comparer, comparisons, self._options, self._malformation)
-        verdict, reason = conclusion.verdict()
+        verdict, reason, gaps = conclusion(verdicts, comparisons, self._schedule.gaps)
         return replace(
             self._facts,
             verdict=verdict,
             reason="" if findings else reason,
             comparisons=tuple(comparisons),
             findings=findings,
-            lanes=tuple(verdicts.lanes(self._options)),
-            warnings=(*self._schedule.warnings, *self._warnings, *conclusion.warnings()),
+            lanes=tuple(verdicts.lanes()),
+            warnings=(*self._schedule.warnings, *self._warnings),
             operators=tuple(sorted({item.name for _, item in self._whole.operators()})),
-            gaps=tuple(self._schedule.gaps),
-            named_paths=conclusion.named_paths(),
-            judge_seconds=judge_seconds,
+            gaps=gaps,
+            named_paths=named_paths(verdicts, comparisons),
+            judge_seconds=time.perf_counter() - started,
         )
 
-    def _compare(self, advance: Callable[[int], None], start: float = 0.0) -> Comparer:
+    def _observe(self, advance: Callable[[int], None], start: float = 0.0) -> Observations:
         """The time for cases counts from `start`, in seconds of the whole check."""
-        options, deadline = self._options, self._pool.deadline
+        options, deadline, lanes = self._options, self._pool.deadline, self._lanes.lanes
         if options.budget:  # the other half is for the judge
-            until, least = (start + options.budget) / 2, 1
+            pace = Pace((start + options.budget) / 2, 1, advance)
+        elif options.cases is not None or options.seed is not None:
+            pace = Pace(math.inf, FIRST_CASES, advance)
         else:
-            is_unlimited = options.cases is not None or options.seed is not None
             is_emulated = any(backend.cpu for backend in self._job.backends)  # starting alone takes that long
-            until, least = (
-                math.inf if is_unlimited else start + DEFAULT_BUDGET_SECONDS * (4 if is_emulated else 1),
-                FIRST_CASES,
-            )
-        used = {name for name, lane in self._lanes.lanes.items() if lane.models_served}
-        comparer = Comparer(self._lanes, self._schedule, self._pool, CHECKS)
-        comparer.run(until, least, options.cases is None, advance)
-        with deadline.keeping_results():
-            comparer.close()
+            pace = Pace(start + DEFAULT_BUDGET_SECONDS * (4 if is_emulated else 1), FIRST_CASES, advance)
+        used = {name for name, lane in lanes.items() if lane.models_served}
+        seen = observe(self._lanes, self._schedule, self._pool, options, pace)
         if self._model.size > _LARGE_MODEL:  # the judge needs the memory, and mostly none of these
-            for tally in comparer.pairs:
-                if tally.pair.relation is Relation.PATHS and not tally.differing:
-                    self._lanes.lanes[tally.pair.candidate].retire()
-            for lane in self._lanes.lanes.values():
-                if lane.backend.name == REFERENCE:
-                    lane.retire()
-        deaths = (tally.death for name, tally in comparer.tallies.items() if name in used)
+            same = [item.pair.candidate for item in seen.related(Relation.PATHS) if not item.differing]
+            for name in (name for name in lanes if name in same or name.is_reference):
+                lanes[name].retire()
+        deaths = (seen.lanes[name].death for name in used)
         if deadline.remaining and any(death and death.kind is not FailureKind.HANG for death in deaths):
             # An earlier model may have corrupted or filled that worker, so this one gets new workers.
-            for lane in self._lanes.lanes.values():
+            for lane in lanes.values():
                 lane.retire()
-            return self._compare(lambda cases: None, deadline.elapsed)
-        if options.budget and comparer.is_late and comparer.generated < (options.cases or 0):
-            self._warnings.append(f"the budget allowed {comparer.generated} of the {options.cases} cases")
-        return comparer
+            return self._observe(lambda cases: None, deadline.elapsed)
+        if options.budget and seen.is_cut_short and seen.generated < (options.cases or 0):
+            self._warnings.append(f"the budget allowed {seen.generated} of the {options.cases} cases")
+        return seen
 
-    def _findings(self, counterexamples: Sequence[Counterexample]) -> list[tuple[Finding, Check]]:
-        """Saves a reproducer for each fingerprint."""
+    def _saved(self, finding: Finding, fault: Fault) -> Finding:
+        """Returns the finding with its reproducer, and remembers its cases."""
         out, model_hash = Path(self._options.out), self._facts.sha256
-        baselines = [f"{backend.name}:{next(iter(backend.paths))}" for backend in self._job.backends]
-        findings: dict[str, tuple[Finding, Check]] = {}
-        for found in counterexamples:
-            found = with_versions(found, self._job.backends)
-            finding = finding_for(self._lanes.model_of(found.check.lane).graph, found, baselines)
-            if self._malformation:
-                summary = f"the model is malformed ({self._malformation}); on it, {finding.summary}"
-                finding = replace(finding, summary=summary)
-            # Of two causes in one kernel, the one that the catalogue lacks is shown.
-            if finding.fingerprint in findings and (
-                finding.defect or not findings[finding.fingerprint][0].defect
-            ):
-                earlier, check = findings[finding.fingerprint]
-                lanes = tuple(dict.fromkeys(earlier.lanes + finding.lanes))
-                places = dict.fromkeys([*earlier.also_at, finding.operator, *finding.also_at])
-                also_at = tuple(item for item in places if item and item != earlier.operator)
-                findings[finding.fingerprint] = replace(earlier, lanes=lanes, also_at=also_at), check
-                continue
-            finding = finding.marked(self._options.known)
-            try:
-                finding = save_reproducer(out, self._job.path, model_hash, found, finding)
-                if found.check.remembers:
-                    remember(out, model_hash, finding.fingerprint, found.trial.cases)
-            except UsageError as error:  # the finding matters more than its folder
-                self._warnings.append(f"a reproducer was not saved: {error}")
-            findings[finding.fingerprint] = finding, found.check
-        return list(findings.values())
+        try:
+            finding = save_reproducer(out, self._job.path, model_hash, fault, finding)
+            if not fault.check.chooses_cases:
+                remember(out, model_hash, finding.fingerprint, fault.trial.cases)
+        except UsageError as error:  # the finding matters more than its folder
+            self._warnings.append(f"a reproducer was not saved: {error}")
+        return finding
 
 
 def _require_comparable(graph: Graph) -> None:

@@ -100,10 +100,13 @@ def _check_model(job: Job, pool: Pool, observer: Observer) -> ModelResult:
 
             return ModelCheck(job, facts, lanes, pool).run(observer.advanced)
     except UnsupportedError as error:
-        return replace(facts, verdict=Verdict.UNSUPPORTED, reason=str(error))
+        return replace(
+            facts, verdict=Verdict.UNSUPPORTED, reason=str(error), gaps=(f"it was not run: {error}",)
+        )
     except (UsageError, ModelError) as error:
         return replace(facts, reason=str(error))
-    return replace(facts, verdict=Verdict.UNDECIDED, reason=f"{pool.deadline.reason} before any case had run")
+    reason = f"{pool.deadline.reason} before any case had run"
+    return replace(facts, verdict=Verdict.UNDECIDED, reason=reason, gaps=(reason,))
 
 
 def _in_processes(

@@ -11,7 +11,7 @@ from ..errors import UnsupportedError
 from ..formats.graph import Graph, Site
 from ..formats.model import Model
 from ..judge.bytediff import identical
-from ..judge.findings import name_operator, operator_ref
+from ..judge.naming import name_operator, operator_ref
 from ..lanes.lane import Lane
 from ..ops.cutting import excerpt
 from ..results import Comparison, Verdict
@@ -49,9 +49,9 @@ def before_randomness(graph: Graph, site: Site) -> Graph:
     }
     outputs = [index for position in kept for index in body.operators[position].outputs if index in wanted]
     if not outputs or len(graph.entries) > 1:
-        raise UnsupportedError(
-            f"{name_operator(operator_ref(graph, site))}, has no seed, so no two runs agree"
-        )
+        operator = graph.operator(site)
+        how = operator.randomness if operator.in_training else "has no seed"
+        raise UnsupportedError(f"{name_operator(operator_ref(graph, site))}, {how}, so no two runs agree")
     return excerpt(graph, 0, kept, body.inputs, outputs).graph
 
 

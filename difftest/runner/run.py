@@ -132,7 +132,10 @@ def plan_check(
         backends = resolved[tuple(own.backends), own.exact]
         return tuple(replace(item, options=settings[item.name]) for item in backends)
 
-    jobs = tuple(Job(path, own, backends_of(own), seed) for path, own in chosen.items())
+    run = tuple(found)
+    jobs = tuple(
+        Job(path, own, backends_of(own), seed, run if own.data else ()) for path, own in chosen.items()
+    )
     if not jobs:
         backends_of(options)
     _require_inputs(jobs)

@@ -119,7 +119,7 @@ def test_an_interrupted_run_that_saw_no_fault_does_not_pass(tmp_path, is_read):
             process.stdout.close()
         process.send_signal(signal.SIGINT)
         assert not is_read or process.stdout.read().endswith("the run was interrupted\n[TEST INCOMPLETE]\n")
-    [comparison] = json.loads((tmp_path / "r.json").read_text())["models"][0]["comparisons"]
+    comparison = json.loads((tmp_path / "r.json").read_text())["models"][0]["comparisons"][0]
     assert (process.returncode, comparison["verdict"], comparison["cases"]) == (130, "undecided", 1)
 
 

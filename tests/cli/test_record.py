@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import difftest
 from difftest import check
 from difftest.cases.recording import read_header
 from difftest.cli.main import main
@@ -70,8 +71,8 @@ def test_models_in_different_folders_each_record_their_own_sample(tmp_path):
 
 
 def test_one_wrong_case_is_found_among_many_that_differ_more(tmp_path, monkeypatch):
-    monkeypatch.setattr("difftest.judge.tallies.room_for", lambda trial: 1)
-    monkeypatch.setattr("difftest.judge.tallies.distance", lambda *_: 1.0)
+    monkeypatch.setattr("difftest.judge.observations.Trial.room", 1)
+    monkeypatch.setattr("difftest.judge.observations.distance", lambda *_: 1.0)
     model = add_model(tmp_path / "add.tflite")
     assert record(model, faulty(tmp_path, "y = y * np.float32(1.5 if total == 17 else 1.000001)"), 30) == 0
     (finding,) = compare(model).models[0].findings
@@ -148,7 +149,9 @@ def test_foreign_missing_and_damaged_recordings_are_errors(tmp_path):
     (file,) = Path("rec").iterdir()
     other, namesake = (add_model(tmp_path / name, name="z") for name in ("other.tflite", "new/add.tflite"))
     assert "a recording of another model (add.tflite" in compare(other, file).models[0].reason
-    assert "holds no recording of this model" in compare(other).models[0].reason
+    assert "a recording of another model (add.tflite" in compare(other).models[0].reason
+    both = difftest.check([model, other], backends=["reference"], data="rec", cases=0)
+    assert "holds no recording of this model" in both.models[1].reason
     assert "another version of this model" in compare(namesake).models[0].reason
     file.write_bytes(file.read_bytes()[:-40])
     assert f"{file.name}: not a readable" in compare(model).models[0].reason

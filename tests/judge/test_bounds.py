@@ -131,7 +131,9 @@ def test_undefined_results_are_held_against_no_backend(judged, tampering):
     wholly = judged(chain("SQRT", "RELU"), backend, ranges={"0": (-2, -1)})
     assert wholly.verdict == "undecided" and "is left open" in wholly.reason
     agreeing = judged(chain("SQRT", "RELU"), tampering("pass"), ranges={"0": (-2, -1)})
-    assert agreeing.verdict == "undecided" and "nothing is left to judge" in agreeing.reason
+    assert (
+        agreeing.verdict == "undecided" and "every output is undefined: operator 0, SQRT" in agreeing.reason
+    )
 
 
 @pytest.mark.parametrize("name", ["COS", "EXP"])

@@ -87,9 +87,8 @@ def test_recorded_outputs_may_be_golden(tmp_path, standalone):
 
 def test_a_demand_that_nothing_meets_is_no_pass(tmp_path):
     model = add_model(tmp_path / "add.tflite")
-    assert check(model, tmp_path, backends=["litert"], exact="expected").problems == [
-        "--exact compared nothing"
-    ]
+    (problem,) = check(model, tmp_path, backends=["litert"], exact="expected").problems
+    assert "--exact compared nothing: the model has no recorded outputs" in problem
     script = write_script(tmp_path, "npu", "")
     problems = check(model, tmp_path, backends=["reference", script], paths="copy,no-copy").problems
     assert problems == ["import path no-copy was not compared"]

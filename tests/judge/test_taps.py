@@ -24,11 +24,11 @@ HIDES = "points to a fusion or to the memory plan"
     [
         ("import-eighth-tflite-int8", "wrong-value", False, 12),
         ("hidden-channel-tflite-int8", "wrong-value", True, 2),
-        ("overlap-tflite-int8", "wrong-value", True, 3),
+        ("overlap-tflite-int8", "wrong-value", False, 3),
         ("overlap-any-tflite-float32", "wrong-value", False, 5),
         ("hidden-stale-tflite-float32", "unstable", True, 2),
         ("add-floors-onnx-int8", "biased-rounding", True, 4),
-        ("overlap-pte-int8", "wrong-value", True, 12),
+        ("overlap-pte-int8", "wrong-value", False, 12),
     ],
 )
 @pytest.mark.slow
@@ -40,7 +40,7 @@ def test_a_fault_of_the_whole_graph_is_blamed_and_reduced(tmp_path, name, kind, 
     (finding,) = answer.result.findings
     assert answer.is_blamed
     assert (finding.kind, HIDES in finding.summary) == (kind, hides)
-    assert ("spoils a tensor" in finding.summary) == ("overlap" in name)
+    assert (finding.overwritten_by is not None) == ("overlap" in name)
     assert len(finding.part) <= most_operators
     assert not reproducer_flaws(finding)
 

@@ -198,7 +198,7 @@ def test_files_travel_both_ways(one_worker, tmp_path, monkeypatch):
     folder = Path(finding.repro)
     assert folder.parent == home / "out"
     assert json.loads((folder / "finding.json").read_text())["lane"]["backend"] == str(script)
-    texts = [repr(result), *(file.read_text("latin-1") for file in folder.iterdir())]
+    texts = [repr(result), *(file.read_text("latin-1") for file in folder.rglob("*") if file.is_file())]
     assert not any("difftest-run-" in text for text in texts)
     assert replay(folder).now is not None
 

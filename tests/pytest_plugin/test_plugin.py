@@ -10,6 +10,7 @@ import pytest
 
 from difftest.build import ModelBuilder, ProgramBuilder
 from difftest.options import BY_FLAG
+from tests.judge.graphs import with_unknown_operator
 from tests.scripts import add_model, notes_of, write_script
 
 FAULTY = """
@@ -122,17 +123,17 @@ def test_a_known_finding_is_a_strict_xfail(folder):
 
 
 @pytest.mark.parametrize(
-    ("others", "complaint"),
+    ("others", "ending", "complaint"),
     [
-        ((), "nothing was compared"),
-        (("--difftest-backend=reference",), "nothing was compared"),
-        (("--difftest-backend=litert",), "backend picky compared nothing"),
+        ((), "failure", "no runtime was tested on it"),
+        (("--difftest-backend=reference",), "failure", "no runtime was tested on it"),
+        (("--difftest-backend=litert",), "skip", "backend picky compared nothing"),
     ],
 )
-def test_a_refusal_skips_but_a_session_of_refusals_is_not_green(folder, others, complaint):
+def test_a_refusal_skips_but_a_session_of_refusals_is_not_green(folder, others, ending, complaint):
     write_script(folder, "picky", REFUSING)
     run = check(folder, "--difftest-backend=picky.py", *others, "-rs")
-    assert run.tests["models/a.tflite[picky]"] == "skip", run.output
+    assert run.tests["models/a.tflite[picky]"] == ending, run.output
     assert run.status == 1 and complaint in run.output and "no ADD here" in run.output
 
 
@@ -174,17 +175,23 @@ def test_the_fixture_takes_its_defaults_from_the_session(folder):
     assert (run.status, run.tests) == (0, {"test_it": "passed"}), run.output
 
 
-def test_undecided_is_shown_and_fails_under_strict(folder):
+def test_a_model_with_nothing_to_judge_fails_as_incomplete(folder):
     model = ModelBuilder()
     x = model.input([4], name="x")
     model.output(model.op("DIV", [x, model.op("SUB", [x, x])]))
     model.save(folder / "models" / "a.tflite")
+    run = check(folder, "--difftest-backend=litert")
+    assert run.status == 1 and "incomplete: every output is undefined: operator 1, DIV" in run.output
+
+
+def test_undecided_is_shown_and_fails_under_strict(folder):
+    with_unknown_operator().save(folder / "models" / "a.tflite")
     backends = ("--difftest-backend=reference", "--difftest-backend=litert")
     run = check(folder, *backends, "-v")
     assert run.status == 0 and "a.tflite[litert] UNDECIDED" in run.output, run.output
-    assert "a.tflite[litert]: undecided: nothing is left to judge" in run.output
+    assert "a.tflite[litert]: undecided: operator 1, FAKE_QUANT" in run.output
     run = check(folder, *backends, "--difftest-strict")
-    assert run.tests == {"models/a.tflite[reference]": "passed", "models/a.tflite[litert]": "failure"}
+    assert run.tests["models/a.tflite[litert]"] == "failure"
 
 
 def test_a_default_backend_gets_no_test_for_a_format_that_it_does_not_read(folder):

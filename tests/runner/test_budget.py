@@ -14,10 +14,11 @@ from difftest import deadline
 from difftest.cases.dry_run import is_costly
 from difftest.formats.files import read_model
 from difftest.formats.tflite.builder import ModelBuilder
-from difftest.judge import compare
-from difftest.judge.triage import Triage
+from difftest.judge import observe, pipeline
+from difftest.judge.reduce import reductions
 from difftest.lanes.lane import Loaded
 from difftest.reproducer.replay import replay
+from difftest.runner import model as model_check
 from tests.programs import two_method_program
 from tests.scripts import WEIGHTS, add_model, write_script
 
@@ -55,8 +56,8 @@ def spend(tmp_path, monkeypatch):
 
 @pytest.fixture
 def late_judge(spend, monkeypatch):
-    run = Triage.run
-    monkeypatch.setattr(Triage, "run", lambda self: spend() or run(self))
+    examine = model_check.examine
+    monkeypatch.setattr(model_check, "examine", lambda *arguments: spend() or examine(*arguments))
 
 
 @pytest.fixture
@@ -123,7 +124,7 @@ def test_cost_counts_products(tmp_path):
 def test_the_reference_is_spared_on_a_costly_model(
     model, monkeypatch, runs, costly, cases, reference, runtime, reruns
 ):
-    monkeypatch.setattr(compare, "is_costly", lambda graph: costly)
+    monkeypatch.setattr(observe, "is_costly", lambda graph: costly)
     [result] = check(model, "reference", "litert", cases=cases).models
     assert result.verdict == "identical"
     assert [item.cases for item in result.comparisons] == [reference, runtime, reference]
@@ -131,7 +132,7 @@ def test_the_reference_is_spared_on_a_costly_model(
 
 
 def test_a_spared_reference_still_runs_recorded_cases_and_a_lone_one_runs_all(model, monkeypatch):
-    monkeypatch.setattr(compare, "is_costly", lambda graph: True)
+    monkeypatch.setattr(observe, "is_costly", lambda graph: True)
     np.savez("case.npz", input_0=WEIGHTS)
     own = check(model, "reference", "litert", data="case.npz").models[0].comparisons[0]
     assert (own.cases, own.recorded_cases) == (4, 1)
@@ -159,7 +160,7 @@ def test_cases_get_half_of_the_budget(model, tmp_path, spend):
 def test_a_run_that_outlasts_the_budget_is_undecided_and_no_hang(model, tmp_path, spend, call, cases, work):
     script = device(tmp_path, f"len(calls) == {call} and (spend(), time.sleep(200))")
     result = check(model, script, cases=2, budget=BUDGET, strict=True)
-    [comparison] = result.models[0].comparisons
+    comparison = result.models[0].comparisons[0]
     assert (comparison.verdict, comparison.cases, result.exit_status) == ("undecided", cases, 1)
     assert comparison.reason.startswith("the budget ran out") and comparison.reason.endswith(work)
     assert not result.models[0].findings
@@ -168,7 +169,8 @@ def test_a_run_that_outlasts_the_budget_is_undecided_and_no_hang(model, tmp_path
 def test_a_load_that_outlasts_the_budget_compares_nothing_and_spares_the_next_model(model, tmp_path, spend):
     script = device(tmp_path, at_load="'add' in path and (spend(), time.sleep(200))")
     alone = check(model, script, budget=BUDGET)
-    assert (alone.models[0].verdict, alone.problems) == ("undecided", ["nothing was compared"])
+    assert (alone.models[0].verdict, alone.exit_status) == ("undecided", 2)
+    assert "no runtime was tested on it: the budget ran out" in alone.problems[0]
     both = check([model, add_model(tmp_path / "next.tflite")], script, budget=BUDGET)
     assert [item.verdict for item in both.models] == ["undecided", "identical"]
 
@@ -218,3 +220,13 @@ def test_check_raises_keyboard_interrupt_after_saving(model, tmp_path):
     finally:
         signal.signal(signal.SIGINT, before)
     assert list(tmp_path.glob("difftest-out/*/repro.py"))
+
+
+def test_a_name_of_the_catalogue_is_known_without_time_to_reduce_the_fault(spend, monkeypatch):
+    model = Path(__file__).parents[2] / "models" / "defects" / "int4_embedding.tflite"
+    monkeypatch.setattr(pipeline, "reductions", lambda *arguments: spend() or reductions(*arguments))
+    result = check(
+        model, "reference", "litert", cases=8, budget=BUDGET, known={"litert-embedding-*": "listed"}
+    )
+    assert [finding.known for finding in result.models[0].findings] == ["listed"] and result.passed
+    assert "may not be fully reduced" in result.models[0].warnings[-1]

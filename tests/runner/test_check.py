@@ -121,13 +121,14 @@ def test_recorded_outputs_beside_a_model_are_a_lane(zoo):
 def test_exit_status_rules(zoo):
     good, partial, wrong = zoo["circle"], zoo["norm"], zoo["misrecorded"]
     unreadable = replace(good, verdict=difftest.Verdict.ERROR, comparisons=(), lanes=())
-    assert Result(1, (good, partial)).exit_status == 0
+    assert Result(1, (good, partial)).exit_status == 2  # no runtime ran one of the models
     assert Result(1, (good, unreadable)).exit_status == 2
     assert Result(1, (wrong, unreadable)).exit_status == 1
     assert Result(1, (good,), strict=True).exit_status == 0
     assert Result(1, (good, partial), strict=True).exit_status == 1
     assert Result(1, (partial,), named_backends=("reference", "litert")).exit_status == 2
-    assert Result(1, (good, partial), named_backends=("reference", "litert")).exit_status == 0
+    assert Result(1, (good,), named_backends=("reference", "litert")).exit_status == 0
+    assert Result(1, (good,), named_backends=("reference", "npu")).exit_status == 2
 
 
 def test_results_survive_json(zoo):
@@ -218,7 +219,7 @@ SPY = """
 
 def inputs_seen(folder, models, **options):
     script = write_script(folder, "spy", SPY)
-    result = check(models, backends=script, **options)
+    result = check(models, backends=script, no_judge=True, **options)
     seen = sorted(notes_of(script))
     script.with_suffix(".notes").unlink()
     return result, seen
@@ -267,8 +268,8 @@ def test_a_script_gets_one_model_for_each_signature(tmp_path):
     assert {size for [size] in notes_of(script)} == {2, 4}
 
 
-@pytest.mark.parametrize("options", [{"cases": 0}, {"paths": "copy"}])
+@pytest.mark.parametrize("options", [{"cases": 0}, {"paths": "copy", "no_judge": True}])
 def test_comparing_nothing_is_no_pass(tmp_path, options):
     result = check(add_model(tmp_path / "a.tflite"), backends=write_script(tmp_path, "spy", SPY), **options)
     assert (result.exit_status, result.models[0].verdict) == (2, "unsupported")
-    assert result.problems == ["nothing was compared"]
+    assert len(result.problems) == 1 and "no runtime was tested on it" in result.problems[0]

@@ -56,7 +56,8 @@ def test_kept_trials_are_not_held_in_memory(tmp_path, peak):
         load_no_copy = load
     """
     model = add_model(tmp_path / "large.tflite", shape=(2 * MB, 4))
-    [result] = difftest.check(model, backends=[write_script(tmp_path, "twice", body)], cases=6).models
+    script = write_script(tmp_path, "twice", body)
+    [result] = difftest.check(model, backends=[script], cases=6, no_judge=True).models
     assert result.verdict == "identical" and peak() < 6 * 32 * MB
 
 

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import zip_longest
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise, zip_longest
 
 from ...cases.case import Case
-from ...errors import UnsupportedError
+from ...formats.graph import Graph, Site
+from ...formats.model import Model
 from ...lanes.discovery import REFERENCE
-from ...results import Kind, OperatorMargin
-from ..assessment import Assessment, assess
-from ..check import Check, Counterexample, Tester
-from ..compare import Comparer
-from ..error_propagation import Spread
-from ..findings import name_unjudged, operator_family, operator_ref
-from ..lane_pairs import Relation
-from ..per_operator import OperatorWalk, is_explained_by_operators
-from ..reduce import copying_test
-from ..tallies import LaneTally, PairTally, non_finite_elements
-from ..tolerance import is_one_operator
-from ..triage import Triage
-from ..trial import Trial
-from ..violation import Violation, find_violation
+from ...lanes.pool import Pool
+from ...ops.planned import first_overlap
+from ...results import Cause, Reason
+from ..bytediff import identical
+from ..check import Blame, Check, Fault, Rank, Record, Script, Tester
+from ..context import InContext, failing_elsewhere
+from ..judgement import Wrong
+from ..naming import name_operator, name_unjudged, operator_ref
+from ..observations import Observations, PairRecord, Trial
+from ..parts import Cutter
+from ..portable import outputs_read, portable
+from ..run_judge import RunJudge
+from ..saved import require_within_bounds
+from ..stretches import Stretch
+from ..taps import tapped
+from ..violation import Counterexample, Violation
+from .peer import Peer
+from .stability import Stability, unlike_fresh_load
 
 _JUDGE_SECONDS = 1.0  # of work on one model, shared among its backends
 # Cases whose `distance` is below this differ only in their last bits, and are much alike. So only some are
@@ -31,122 +36,142 @@ _JUDGE_SECONDS = 1.0  # of work on one model, shared among its backends
 _LAST_BITS, _CLOSE_TRIALS, _TINY_MODEL = 1e-4, 16, 3
 
 
+@dataclass(frozen=True)
 class Bounds(Check):
     name = "bounds"
+    rank = Rank.VALUES
     sees_memory_plan = True
 
+    wanted: Callable[[Stretch], bool] = lambda stretch: True  # the stretches that `test` judges
+
     @classmethod
-    def detect(cls, triage: Triage) -> None:
-        pairs = [tally for tally in triage.comparer.pairs if tally.is_judged]
-        tallies = [
-            tally
-            for name, tally in triage.tallies.items()
-            if tally.runs
-            and tally.loaded.lane.backend.name != REFERENCE
-            and name not in triage.unreliable - triage.erratic
-            if any(name in (item.pair.baseline, item.pair.candidate) for item in pairs)
-        ]
-        for tally in tallies:
-            own = [item for item in pairs if tally.name in (item.pair.baseline, item.pair.candidate)]
-            first = next(other for other in tallies if other.loaded.model is tally.loaded.model)
+    def detect(cls, seen: Observations, pool: Pool) -> Iterator[Record]:
+        pairs = [item for item in seen.pairs if item.needs_judge]
+        names = {name for item in pairs for name in item.pair.lanes if name.is_runtime}
+        records = [own for own in seen.lanes.values() if own.name in names and own.runs and own.is_intact]
+        for record in records:
+            first = next(other for other in records if other.model is record.model)
             # Lanes of unlike precision differ by more than the tolerance, and neither is wrong.
-            is_alike = first.loaded.precision == tally.loaded.precision
-            peer = first.loaded.lane if tally is not first and is_alike else None
-            lane = tally.loaded.lane
-            check, trials = cls(lane, triage.tolerance(lane.name)), _by_interest(triage.comparer, own)
-            budget = _JUDGE_SECONDS / len(tallies)
-            assessment = assess(tally.loaded.model, check, trials, peer, budget, triage.comparer.pool)
-            _note(assessment, tally, own)
-            _add_by_cause(triage, tally, assessment.found)
+            is_alike = first is not record and first.reported_precision == record.reported_precision
+            peer = first.lane if is_alike else None
+            trials = _by_interest(seen, [item for item in pairs if record.name in item.pair.lanes])
+            with contextlib.closing(
+                RunJudge(record.model, record.lane, record.tolerance, pool, peer)
+            ) as judge:
+                for judgement in judge.judge(trials, _JUDGE_SECONDS / len(records)):
+                    yield record.name, judgement
+                    for wrong in judgement.wrong:
+                        is_disputed = wrong.example.violation.expected_from != REFERENCE
+                        check = (Peer if is_disputed else cls)(record.lane, record.tolerance)
+                        check = replace(check, other=peer) if is_disputed else check
+                        blame = replace(_first_blame(wrong), is_disputed=is_disputed)
+                        lanes = seen.identical_paths(record.name)
+                        yield Fault(check, wrong.example, lanes, wrong.trial, blame, wrong=wrong)
 
     def test(self, on: Tester, cases: Sequence[Case]) -> Violation | None:
-        outputs = on.outputs(cases)
-        if is_one_operator(on.graph):
-            for place, (operands, expectations) in enumerate(
-                self.tolerance.expect_each(on.graph, cases, outputs)
-            ):
-                if violation := find_violation(expectations, outputs[place], cases[: place + 1], operands):
-                    return violation
-            return None
-        with contextlib.closing(OperatorWalk(on.graph, self)) as walk:
-            return Spread(on.graph, cases, self.tolerance, walk.stand_in).unexplained(outputs)
-
-    def trusts(self, part: Counterexample) -> bool:
-        """The spread is an estimate, and among many parts one may fall outside it by chance."""
-        return is_one_operator(part.model.graph) or not is_explained_by_operators(part)
-
-
-def misshapen_result(triage: Triage, error: Counterexample, cases: Sequence[Case]) -> Counterexample | None:
-    """An operator may be right to raise an error, if one before it has given the wrong shape or type."""
-    if len(error.part) < 2:
+        outcomes = on.outcomes(cases)
+        starts = [place for place, case in enumerate(cases) if case.fresh or not place]
+        trials = {
+            Trial(tuple(cases[start:end]), {self.lane.name: outcomes[start:end]}): start
+            for start, end in pairwise([*starts, len(cases)])
+        }
+        (judgement,) = on.judge.judge(list(trials), wanted=self.wanted)
+        for wrong in sorted(judgement.wrong, key=lambda item: item.at_outputs is None):
+            violation = wrong.at_outputs
+            if violation is None:
+                where = name_operator(operator_ref(on.graph, wrong.site or Site(0, 0)))
+                violation = replace(wrong.example.violation, cases=wrong.trial.cases, tensor=f"of {where}")
+            before = tuple(cases[: trials[wrong.trial]]) if violation.cases[0] in wrong.trial.cases else ()
+            return replace(violation, cases=before + violation.cases)
+        unjudged = "" if judgement.shares else name_unjudged(on.graph, judgement.unjudged)
+        on.obstacle = judgement.undefined_because or unjudged or None
         return None
-    lane = error.check.lane
-    graph = triage.tallies[lane.name].loaded.model.graph
-    with (
-        contextlib.closing(OperatorWalk(graph, Bounds(lane, error.check.tolerance))) as walk,
-        contextlib.suppress(UnsupportedError),
-    ):
-        walk.run(cases)
-    for site in error.part[:-1]:
-        if site in walk.wrong and walk.wrong[site].violation.kind is not Kind.WRONG_VALUE:
-            return triage.reduced(replace(walk.wrong[site], trial=error.trial))
-    return None
+
+    def narrowed(self, fault: Fault, seen: Observations) -> Fault:
+        """Returns the wrong stretch alone if that fails, and else the least of the model that it needs."""
+        wrong, model = fault.wrong, seen.lanes[self.lane.name].model
+        if wrong is None or (stretch := wrong.stretch) is None or fault.blame.reason is Reason.ANY_MODEL:
+            return fault
+        if unstable := self._unstable(fault, wrong.cases, model):
+            return unstable
+        if stretch.is_whole:
+            return fault
+        if first_overlap(model.graph, wrong.cases) and (whole := self._at_outputs(model, wrong.cases)):
+            return replace(fault, example=whole, blame=Blame())
+        cutter = Cutter(fault.example, lambda part, cases, _: self.violation(part, cases))
+        if (alone := cutter.attempt(0, range(len(stretch.part.positions)))) and not alone.violation.tensor:
+            return replace(fault, example=alone).blaming(reason=Reason.NOT_LOCATED)
+        entry = stretch.part.subgraph
+        is_output = set(stretch.part.outputs) & set(model.graph.subgraphs[entry].outputs)
+        whole = self._at_outputs(model, wrong.cases) if is_output else None
+        if whole and stretch.needs_cutting and not wrong.taps:  # only the user's own file may show it
+            return replace(fault, example=whole, blame=Blame())
+        if whole and (part := failing_elsewhere(whole, stretch, self)):
+            return replace(fault, example=part, blame=Blame())
+        larger = Model(tapped(model.graph, entry, wrong.taps))
+        cases = [replace(case, subgraph=0, expected=None) for case in wrong.cases]
+        within = self._of(lambda item: item.end.position == stretch.end.position).violation(larger, cases)
+        if within is None or within.tensor:
+            return fault.blaming(reason=Reason.NOT_LOCATED)
+        example = Counterexample(larger, within, lambda site: Site(entry, site.position))
+        return self._in(fault, stretch, InContext(example, stretch.end, self._of).smallest())
+
+    def blamed(self, fault: Fault, seen: Observations) -> Iterator[Fault]:
+        stretch = fault.wrong and fault.wrong.stretch
+        if stretch and fault.blame.reason is Reason.CONTEXT and len(fault.example.part) > len(stretch.sites):
+            yield (fault := fault.remarking("it is right when it is cut out alone"))
+            if found := InContext(fault.example, stretch.end, self._of).overwritten(self.lane):
+                part, writer, reader = found
+                causes = (Cause.OVERWRITTEN,)
+                yield self._in(fault, stretch, part).blaming(site=reader, overwriter=writer, causes=causes)
+
+    def _of(self, wanted: Callable[[Stretch], bool]) -> Bounds:
+        return replace(self, wanted=wanted)
+
+    def _in(self, fault: Fault, stretch: Stretch, example: Counterexample) -> Fault:
+        """Returns the fault in a larger model, with a check that asks only about the stretch's operators."""
+        check = self._of(lambda item: example.in_model(item.end) in stretch.sites)
+        return replace(fault, check=check, example=example)
+
+    def _at_outputs(self, model: Model, cases: Sequence[Case]) -> Counterexample | None:
+        violation = self.violation(model, cases)
+        return Counterexample(model, violation) if violation and not violation.tensor else None
+
+    def _unstable(self, fault: Fault, cases: Sequence[Case], model: Model) -> Fault | None:
+        """Returns an instability if a fresh load gives other outputs that are right."""
+        cases = [case for case in cases if case in fault.trial.cases]
+        first = fault.trial.outputs(self.lane.name)[len(cases) - 1]
+        with self.lane.open(model) as loaded:
+            again = loaded.run(cases)[-1]
+        if again.failure or identical(again.outputs, first) or self._at_outputs(model, cases):
+            return None
+        example = Counterexample(model, unlike_fresh_load(cases, first, again.outputs))
+        return Fault(Stability(self.lane, self.tolerance), example, fault.lanes, fault.trial)
+
+    def stored(self, graph: Graph, violation: Violation) -> Violation:
+        return portable(graph, violation, self.tolerance)
+
+    def script(self, graph: Graph, violation: Violation) -> Script:
+        operands = outputs_read(graph, violation)
+        return require_within_bounds, {"operands": operands} if operands else {}
 
 
-def _by_interest(comparer: Comparer, pairs: Sequence[PairTally]) -> list[Trial]:
-    """Orders trials: the furthest apart first, with two plain cases among them, since agreeing lanes may both
-    be wrong.
-    """
-    is_tiny = sum(1 for _ in comparer.model.graph.operators()) <= _TINY_MODEL
+def _first_blame(wrong: Wrong) -> Blame:
+    if wrong.site is None:
+        return Blame()
+    if wrong.stretch is None:
+        return Blame(Reason.ALONE, wrong.site, wrong.site)
+    return Blame(Reason.CONTEXT, wrong.site, wrong.stretch.end)
+
+
+def _by_interest(seen: Observations, pairs: Sequence[PairRecord]) -> list[Trial]:
+    """Puts the trials that differ most first, with two plain ones, since agreeing lanes may be wrong."""
+    is_tiny = sum(1 for _ in seen.model.graph.operators()) <= _TINY_MODEL
     ranked = (
-        tally.furthest[: None if is_tiny else tally.count_beyond(_LAST_BITS) + _CLOSE_TRIALS]
-        for tally in pairs
+        item.furthest[: None if is_tiny else sum(gap > _LAST_BITS for gap, _ in item.ranked) + _CLOSE_TRIALS]
+        for item in pairs
     )
     furthest = [trial for rank in zip_longest(*ranked) for trial in rank if trial]
-    unlike = [tally.unlike for tally in pairs if tally.unlike][:1]
-    ordered = comparer.stored + furthest[:2] + unlike + comparer.first[:2] + furthest[2:] + comparer.first[2:]
+    unlike = [item.unlike for item in pairs if item.unlike][:1]
+    ordered = (*seen.stored, *furthest[:2], *unlike, *seen.first[:2], *furthest[2:], *seen.first[2:])
     return list(dict.fromkeys(ordered))
-
-
-def _add_by_cause(triage: Triage, tally: LaneTally, found: Sequence[Counterexample]) -> None:
-    """Operators of one name and types have one cause, and so have all if the lane is wrong on any model."""
-    groups: dict[object, list[Counterexample]] = {}
-    for item in found:
-        groups.setdefault(item.site and operator_family(tally.loaded.model.graph, item.site), []).append(item)
-    on_any_model = False
-    with triage.deadline.keeping_results():
-        if len(groups) > 1 and isinstance(found[0].check, Bounds):
-            fails, cases = copying_test(found[0], of_output=True)
-            on_any_model = fails(cases)
-    for first, *others in [found] if on_any_model else groups.values():
-        reduced = triage.reduced(first)
-        also_at = tuple(item.site for item in others if item.site)
-        reduced = replace(reduced, also_at=also_at, on_any_model=on_any_model or reduced.on_any_model)
-        triage.add(reduced, triage.with_identical_lanes(tally.name))
-
-
-def _note(assessment: Assessment, tally: LaneTally, pairs: Sequence[PairTally]) -> None:
-    """Tells the lane and its pairs what was judged."""
-    graph, shares = tally.loaded.model.graph, assessment.margins | dict.fromkeys(assessment.unjudged)
-    tally.reported["margins"] = tuple(
-        OperatorMargin(operator_ref(graph, site), shares[site]) for site in sorted(shares)
-    )
-    tally.judged = assessment.reached - assessment.unjudged.keys()
-    for item in pairs:
-        item.was_judged = True
-        other = item.pair.baseline if item.pair.candidate == tally.name else item.pair.candidate
-        item.undecided = item.undecided or assessment.open_differences.get(other, "")
-        if item.differing or not item.compared:
-            item.undecided = item.undecided or name_unjudged(graph, assessment.unjudged)
-        if assessment.left_out:
-            item.undecided = item.undecided or assessment.left_out
-        if assessment.has_nothing_to_judge:
-            why = assessment.undefined_because or "every output is undefined or not finite"
-            item.undecided = item.undecided or f"nothing is left to judge: {why}"
-        if item.pair.relation is not Relation.RECORDED:
-            # Outside the judged trials, only results that are not finite can be counted.
-            counted = assessment.undefined_elements.items()
-            hidden = sum(
-                max(0, count - non_finite_elements(trial, item.pair.baseline)) for trial, count in counted
-            )
-            item.judged_cases, item.undefined_elements = assessment.cases, item.non_finite + hidden

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from ...cases.case import Case
 from ...formats.graph import Graph
 from ...lanes.outcome import Outcome
+from ...lanes.pool import Pool
 from ...results import Kind
-from ..check import Check, Counterexample, Tester
-from ..reduce import blaming_no_operator, copying_test
+from ..blame import fails_on_a_copy, on_any_model
+from ..check import Check, Fault, Script, Tester
+from ..observations import Observations
 from ..saved import Saved
-from ..triage import Triage
-from ..trial import Trial
 from ..violation import Violation
 
 
@@ -22,33 +21,30 @@ class ChangedInput(Check):
     name = "inputs"
 
     @classmethod
-    def watch(cls, trial: Trial, lane: str) -> Violation | None:
-        return _first_change(trial.cases, trial.outcomes[lane])
-
-    @classmethod
-    def detect(cls, triage: Triage) -> None:
-        triage.add_suspected(cls, triage.tallies.values())
+    def detect(cls, seen: Observations, pool: Pool) -> Iterator[Fault]:
+        for name, record in seen.lanes.items():
+            trial = None if record.death else record.changed_input
+            if trial and (violation := _first_change(trial.cases, trial.outcomes[name])):
+                yield cls.fault_of(record, violation, trial)
 
     def test(self, on: Tester, cases: Sequence[Case]) -> Violation | None:
         return _first_change(cases, on.outcomes(cases))
 
-    def concluded(self, found: Counterexample) -> Counterexample:
-        fails, cases = copying_test(found)
-        return blaming_no_operator(found) if fails(cases) else found
+    def blamed(self, fault: Fault, seen: Observations) -> Iterator[Fault]:
+        if fails_on_a_copy(fault):
+            yield on_any_model(fault)
 
     def describe(self, violation: Violation, at: str) -> str:
         return f"overwrites its {violation.detail}{at}"
 
-    def script(self, graph: Graph) -> tuple[Callable[..., None], dict[str, Any]]:
+    def script(self, graph: Graph, violation: Violation) -> Script:
         return require_unchanged_inputs, {}
 
 
 def _first_change(cases: Sequence[Case], outcomes: Sequence[Outcome]) -> Violation | None:
     for place, outcome in enumerate(outcomes):
-        if outcome.changed_inputs:
-            return Violation(
-                Kind.CHANGED_INPUT, tuple(cases[: place + 1]), f"input {outcome.changed_inputs[0]}"
-            )
+        for index in outcome.changed_inputs[:1]:
+            return Violation(Kind.CHANGED_INPUT, tuple(cases[: place + 1]), f"input {index}")
     return None
 
 

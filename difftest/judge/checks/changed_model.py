@@ -5,20 +5,16 @@ from __future__ import annotations
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from ...cases.case import Case
 from ...formats.graph import Graph
-from ...results import Kind
-from ..check import Check, Counterexample, Tester
-from ..compare import Comparer
+from ...lanes.pool import Pool
+from ...results import Kind, Reason
+from ..check import Check, Fault, Script, Tester
+from ..observations import Observations
 from ..saved import Saved
-from ..tallies import LaneTally
-from ..triage import Triage
-from ..trial import Trial
 from ..violation import Violation
 
 
@@ -27,27 +23,24 @@ class ChangedModel(Check):
     cuts = shrinks = False
 
     @classmethod
-    def probe(cls, comparer: Comparer, tally: LaneTally) -> tuple[Violation, Trial] | None:
-        first = (comparer.stored + comparer.first)[0]
-        return (Violation(Kind.CHANGED_MODEL, first.cases), first) if tally.loaded.changed_model() else None
-
-    @classmethod
-    def detect(cls, triage: Triage) -> None:
-        triage.add_suspected(cls, triage.tallies.values())
-        triage.unreliable |= {name for name, tally in triage.tallies.items() if cls.name in tally.suspected}
+    def detect(cls, seen: Observations, pool: Pool) -> Iterator[Fault]:
+        for record in seen.lanes.values():
+            if record.changed_model and not record.death:
+                trial = seen.first_trial
+                yield cls.fault_of(record, Violation(Kind.CHANGED_MODEL, trial.cases), trial)
 
     def test(self, on: Tester, cases: Sequence[Case]) -> Violation | None:
         on.loaded.close()
         on.outcomes(cases)
         return Violation(Kind.CHANGED_MODEL, tuple(cases)) if on.loaded.changed_model() else None
 
-    def concluded(self, found: Counterexample) -> Counterexample:
-        return replace(found, site=None)
+    def blamed(self, fault: Fault, seen: Observations) -> Iterator[Fault]:
+        yield fault.blaming(reason=Reason.NOT_LOCATED, site=None)
 
     def describe(self, violation: Violation, at: str) -> str:
         return "changes the model's bytes"
 
-    def script(self, graph: Graph) -> tuple[Callable[..., None], dict[str, Any]]:
+    def script(self, graph: Graph, violation: Violation) -> Script:
         return require_unchanged_model, {}
 
 

@@ -6,12 +6,12 @@ No runtime takes part, so none is blamed.
 from __future__ import annotations
 
 import contextlib
+import importlib
 import math
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -23,16 +23,17 @@ from ...errors import UndefinedError, UnsupportedError
 from ...formats.graph import Graph, Site
 from ...formats.model import Model
 from ...formats.storage import holds_floats
+from ...lanes.lane_id import LaneId
 from ...ops.interpreter import Interpreter
-from ...results import CONVERTED, SOURCE, Comparison, Kind, Verdict
-from ..check import Check, Counterexample, Tester
+from ...results import CONVERTED, SOURCE, Comparison, Kind, Reason, Verdict
+from ..check import Blame, Check, Fault, Rank, Script, Tester
 from ..error_propagation import Spread
-from ..findings import name_unjudged, operator_ref
+from ..lane_pairs import Relation
+from ..naming import name_unjudged, operator_ref
+from ..observations import Trial
 from ..saved import Saved
 from ..stretches import Stretches
-from ..tallies import PairTally
-from ..trial import Trial
-from ..violation import Violation
+from ..violation import Counterexample, Violation
 
 SAME, LOSS = "do they compute the same?", "how much was lost, and where?"
 _BEYOND_ROUNDING = 90.0  # dB. Two float32 layers that agree better are not worth bounding.
@@ -43,7 +44,9 @@ class Conversion(Check):
     """`lane` is the reference. The source is `other_model`, or the `program` that `other` runs."""
 
     name = "conversion"
-    cuts = shrinks = remembers = False
+    rank = Rank.OTHER_MODEL
+    relation = Relation.MODELS
+    chooses_cases = True
 
     def source(self) -> Source:
         if self.program and self.other:
@@ -61,9 +64,7 @@ class Conversion(Check):
         by_name = self.other_model is not None and self.other_model.graph.format == graph.format != "pte"
         return Analysis(source, Converted(graph, self.lane.deadline), self.tolerance.on_samples, by_name)
 
-    def compare(
-        self, model: Model, source: Source, cases: Sequence[Case]
-    ) -> tuple[Comparison, Counterexample | None]:
+    def compare(self, model: Model, source: Source, cases: Sequence[Case]) -> tuple[Comparison, Fault | None]:
         graph, analysis, problem = model.graph, self.analysis(model.graph, source), ""
         for own in (graph, *([self.other_model.graph] if self.other_model else [])):
             problem = problem or name_unjudged(own, Interpreter(own).missing())
@@ -79,16 +80,15 @@ class Conversion(Check):
             problem = problem or f"{self.lane.deadline.reason} before the layers were compared"
         else:
             problem = ""
-        found = self._counterexample(model, analysis, ran) if ran else None
+        for layer in analysis.layers:
+            if layer.is_output and layer.loss.nans_apart and not problem:
+                problem = f'only one of the models gives NaN in output "{layer.tensor}"'
+        found = self._fault(model, analysis, ran) if ran else None
         return self._comparison(graph, analysis, found, problem), found
 
-    def _comparison(
-        self, graph: Graph, analysis: Analysis, found: Counterexample | None, problem: str
-    ) -> Comparison:
+    def _comparison(self, graph: Graph, analysis: Analysis, found: Fault | None, problem: str) -> Comparison:
         layers, on_samples = analysis.layers, self.tolerance.on_samples
-        differs = any(
-            item.loss.accumulated.noise or item.loss.agreeing_rows < item.loss.rows for item in layers
-        )
+        differs = any(at.loss.accumulated.noise or at.loss.agreeing_rows < at.loss.rows for at in layers)
         passed = Verdict.ROUNDING if differs else Verdict.IDENTICAL
         notes = [
             port.describe(role)
@@ -110,7 +110,7 @@ class Conversion(Check):
             recorded_cases=analysis.cases if on_samples else 0,
             differing_cases=analysis.cases * differs,
             judged_cases=analysis.cases,
-            reason=self.summary(found, "") if found else problem,
+            reason="; ".join((self.summary(found, ""), *found.blame.remarks)) if found else problem,
             operators_total=total,
             operators_judged=total if analysis.cases else 0,
             question=self.question(graph),
@@ -118,64 +118,53 @@ class Conversion(Check):
             layers=tuple(layer.reported() for layer in layers),
         )
 
-    def _counterexample(
-        self, model: Model, analysis: Analysis, cases: Sequence[Case]
-    ) -> Counterexample | None:
+    def _fault(self, model: Model, analysis: Analysis, cases: Sequence[Case]) -> Fault | None:
         faults = list(self._faults(model.graph, analysis))
         if not faults and not analysis.misfit:
             return None
-        layer, detail = faults[0] if faults else (None, f"differs from its source: {analysis.misfit}")
+        misfit = None, f"differs from its source: {analysis.misfit}", ""
+        layer, detail, remark = faults[0] if faults else misfit
         violation = Violation(Kind.CONVERSION, tuple(cases), detail)
-        found = Counterexample(self, model, violation, Trial(tuple(cases), {}), lanes=(CONVERTED,))
+        example, trial = Counterexample(model, violation), Trial(tuple(cases), {})
+        found = Fault(self, example, (LaneId(CONVERTED),), trial).remarking(remark)
         if layer is None or layer.position is None:
             return found
         if seen := layer.worst:
-            violation = replace(
-                violation,
-                expected=(seen.wanted,),
-                actual=(seen.given,),
-                expected_from=SOURCE,
-                tensor=layer.tensor,
-            )
-        site, others = Site(0, layer.position), dict.fromkeys(item.position for item, _ in faults[1:])
+            violation = replace(violation, expected=(seen.wanted,), expected_from=SOURCE)
+            violation = replace(violation, actual=(seen.given,), tensor=layer.tensor)
+        site, others = Site(0, layer.position), dict.fromkeys(item.position for item, *_ in faults[1:])
         also_at = tuple(Site(0, at) for at in others if at is not None and at != layer.position)
         operator = operator_ref(model.graph, site)
         operator = replace(operator, node=layer.node.name or operator.node, line=layer.node.line)
-        return replace(found, violation=violation, site=site, also_at=also_at, operator=operator)
+        blame = Blame(Reason.FIRST_DIFFERENCE, site, site, also_at, named_as=operator, remarks=(remark,))
+        return replace(found.showing(violation), blame=blame)
 
-    def _faults(self, graph: Graph, analysis: Analysis) -> Iterator[tuple[Layer, str]]:
+    def _faults(self, graph: Graph, analysis: Analysis) -> Iterator[tuple[Layer, str, str]]:
+        """Yields each layer at fault, with what is wrong and a remark on the cause."""
         least, layers = self.tolerance.least_layer_sqnr, analysis.layers
         is_bounded = self.question(graph) == SAME and not arithmetic_of(graph)
         for layer in layers:
-            sqnr, cause = layer.loss.local.sqnr, layer.loss.cause(layer.node.has_weights)
+            sqnr, cause = layer.loss.local.sqnr, f"likely cause: {layer.loss.cause(layer.node.has_weights)}"
+            where = _named(layer)
             if is_bounded and sqnr < _BEYOND_ROUNDING and self._is_beyond_bounds(graph, layer):
                 yield (
                     layer,
-                    f"differs from its source by more than rounding at {_named(layer)} ({sqnr:.1f} dB);"
-                    f" likely cause: {cause}",
+                    f"differs from its source by more than rounding at {where} ({sqnr:.1f} dB)",
+                    cause,
                 )
             elif not is_bounded and sqnr < least:
                 yield (
                     layer,
-                    f"loses too much at {_named(layer)}: {_decibels(sqnr)} of its own, under {least:g};"
-                    f" likely cause: {cause}",
+                    f"loses too much at {where}: {_decibels(sqnr)} of its own, under {least:g}",
+                    cause,
                 )
         limit = self.tolerance.min_sqnr
-        for output in (
-            item
-            for item in layers
-            if limit is not None and item.is_output and item.loss.accumulated.sqnr < limit
-        ):
-            worst = min(layers, key=lambda item: item.loss.local.sqnr)
-            yield (
-                worst,
-                (
-                    f'loses too much: output "{output.tensor}" has'
-                    f" {_decibels(output.loss.accumulated.sqnr)}, under"
-                    f" {limit:g}; {_named(worst)} loses the most, with"
-                    f" {_decibels(worst.loss.local.sqnr)} of its own"
-                ),
-            )
+        for output in layers:
+            if limit is not None and output.is_output and (sqnr := output.loss.accumulated.sqnr) < limit:
+                worst = min(layers, key=lambda item: item.loss.local.sqnr)
+                detail = f'loses too much: output "{output.tensor}" has {_decibels(sqnr)}, under {limit:g}'
+                own = _decibels(worst.loss.local.sqnr)
+                yield worst, detail, f"{_named(worst)} loses the most, with {own} of its own"
 
     def _is_beyond_bounds(self, graph: Graph, layer: Layer) -> bool:
         """Whether the source's result lies outside all that the converted operators may round to."""
@@ -190,12 +179,8 @@ class Conversion(Check):
             for index, value in zip(stretch.part.outputs, results, strict=True)
         ]
         with contextlib.suppress(UndefinedError):
-            return (
-                Spread(stretch.graph, cases, self.tolerance).unexplained(
-                    [wanted], self.tolerance.atol is not None
-                )
-                is not None
-            )
+            spread = Spread(stretch.graph, cases, self.tolerance)
+            return spread.unexplained([wanted], self.tolerance.atol is not None) is not None
         return True
 
     def test(self, on: Tester, cases: Sequence[Case]) -> Violation | None:
@@ -203,16 +188,10 @@ class Conversion(Check):
         on.obstacle = comparison.reason if comparison.verdict is Verdict.UNDECIDED else None
         return found.violation if found else None
 
-    def summary(self, found: Counterexample, at: str) -> str:
-        return f"the converted model {found.violation.detail}"
+    def summary(self, fault: Fault, at: str) -> str:
+        return f"the converted model {fault.violation.detail}"
 
-    def concerns(self, tally: PairTally, kind: Kind) -> bool:
-        return False
-
-    def shares_cause(self, own: Counterexample, earlier: Counterexample) -> bool:
-        return False
-
-    def script(self, graph: Graph) -> tuple[Callable[..., None], dict[str, Any]]:
+    def script(self, graph: Graph, violation: Violation) -> Script:
         return require_small_loss, {}
 
 
@@ -221,7 +200,7 @@ def _named(layer: Layer) -> str:
     if not node.operator:
         return f'its input "{node.tensor}"'
     place = f'"{node.name}"' if node.name else f"(operator {node.number})"
-    return f"the source's {node.operator} {place}" + f" ({node.line})" * bool(node.line)
+    return f"the source's {node.operator} {place}" + (f" ({node.line})" if node.line else "")
 
 
 def _decibels(sqnr: float) -> str:
@@ -230,4 +209,5 @@ def _decibels(sqnr: float) -> str:
 
 def require_small_loss(saved: Saved) -> None:
     """No runtime shows this, so it takes difftest itself."""
+    importlib.import_module("difftest")  # or Python's own failure would pass for the fault
     sys.exit(subprocess.call([sys.executable, "-m", "difftest", "replay", str(saved.model.parent)]))

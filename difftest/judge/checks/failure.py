@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
+import re
 import resource
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cache
 
 from ...cases.case import Case, Origin
+from ...errors import UnsupportedError
 from ...formats.graph import Graph
-from ...lanes.lane import Lane
 from ...lanes.outcome import Failure, FailureKind
-from ...results import Kind, backend_of
-from ..check import Check, Counterexample, Tester
+from ...lanes.pool import Pool
+from ...results import Kind, Reason
+from ..blame import fails_on_a_copy, on_any_model
+from ..check import Blame, Check, Fault, Rank, Record, Ruling, Script, Tester
 from ..error_propagation import is_valid
-from ..findings import remarked
-from ..reduce import blaming_no_operator, copying_test
+from ..naming import error_pattern
+from ..observations import LaneRecord, Observations, Trial, is_resized
+from ..op_runner import OpRunner
+from ..per_operator import OperatorWalk
 from ..saved import Run, Saved
-from ..tallies import LaneTally, is_resized
-from ..triage import Triage, by_backend
-from ..trial import Trial
 from ..violation import Violation
-from .bounds import misshapen_result
+from .bounds import Bounds
 
 # Seconds before a part counts as hung, unless five times the slowest lane's time is more.
 _LEAST_PATIENCE, _LEAST_LOAD_PATIENCE = 2.0, 5.0
@@ -37,22 +41,38 @@ _KINDS = {
 
 class Failures(Check):
     name = "failure"
+    rank = Rank.FAILURE
 
     @classmethod
-    def detect(cls, triage: Triage) -> None:
-        tallies = triage.tallies.values()
-        slowest = max((tally.slowest + (tally.load_seconds or 0.0) for tally in tallies), default=0.0)
-        triage.unreliable |= {tally.name for tally in tallies if tally.death}
-        failing = (tally for tally in tallies if tally.failed)
-        for group in by_backend(failing, lambda tally: tally.death and tally.death.cause_key):
-            first = group[0]
-            least = _LEAST_LOAD_PATIENCE if first.load_seconds is None else _LEAST_PATIENCE
-            patience = min(first.loaded.lane.limits.seconds, max(least, 5 * slowest))
-            attempts = (_confirmed(triage, first, trial, patience) for trial in first.failed)
-            if found := next(filter(None, attempts), None):
-                triage.add(remarked(found, _about_shapes(first)), group)
-            for tally in group:
-                tally.doubt = "" if found else first.doubt
+    def detect(cls, seen: Observations, pool: Pool) -> Iterator[Record]:
+        """A clean error is a fault only on a case that is known to be valid."""
+        slowest = max((at.slowest + (at.load_seconds or 0.0) for at in seen.lanes.values()), default=0.0)
+        failing, validity = [item for item in seen.lanes.values() if item.failed], cache(is_valid)
+
+        def fault(record: LaneRecord, trial: Trial) -> Fault:
+            cases, failure = trial.failure(record.name)
+            least = _LEAST_LOAD_PATIENCE if record.load_seconds is None else _LEAST_PATIENCE
+            patience = min(record.lane.limits.seconds, max(least, 5 * slowest))
+            timeout = patience if failure.kind is FailureKind.HANG else None
+            found = cls.fault_of(record, violation_of(failure, cases), trial, timeout=timeout)
+            return found.remarking(_about_shapes(record))
+
+        yield from (fault(item, item.failed[0]) for item in failing if item.death and item.name.is_runtime)
+        for record in (item for item in failing if not item.death):
+            patterns, doubt = set(), ""
+            for trial in record.failed:
+                cases, failure = trial.failure(record.name)
+                if (pattern := error_pattern(failure, record.model.graph)) in patterns:
+                    continue
+                if trial is not record.failed[0]:  # the first is judged even without time
+                    pool.deadline.check()
+                valid = validity(record.model.graph, cases)
+                if valid or (valid is None and _is_taken_as_valid(record, trial, len(cases) - 1)):
+                    patterns.add(pattern)
+                    yield fault(record, trial)
+                elif valid is None:
+                    doubt = doubt or _doubt(record, cases[-1], failure)
+            yield Ruling(record.name, doubt)
 
     def test(self, on: Tester, cases: Sequence[Case]) -> Violation | None:
         for place, outcome in enumerate(on.loaded.run(cases)):
@@ -66,11 +86,28 @@ class Failures(Check):
         failure = on.loaded.close()
         return violation_of(failure, cases) if failure else None
 
-    def concluded(self, found: Counterexample) -> Counterexample:
-        fails, cases = copying_test(found)
-        # The first death may come of memory that the operator spoiled earlier. The second is in a new worker.
-        times = 2 if found.violation.kind is Kind.CRASH else 1
-        return blaming_no_operator(found) if all(fails(cases) for _ in range(times)) else found
+    def blamed(self, fault: Fault, seen: Observations) -> Iterator[Fault]:
+        kind = fault.violation.kind
+        if kind in (Kind.HANG, Kind.MEMORY):  # tells what the user's model did, not the part with its limits
+            failure = fault.trial.failure(self.lane.name)[1]
+            yield (fault := fault.showing(replace(fault.violation, detail=failure.message, failure=failure)))
+        if kind is Kind.ERROR and len(fault.example.part) > 1 and (earlier := self._misshapen_result(fault)):
+            yield earlier
+        # The first crash may come of memory that the operator damaged earlier. The second is in a new worker.
+        elif all(fails_on_a_copy(fault) for _ in range(2 if kind is Kind.CRASH else 1)):
+            yield on_any_model(fault)
+
+    def _misshapen_result(self, error: Fault) -> Fault | None:
+        """Returns the fault of an operator whose wrong shape or type makes a later one right to fail."""
+        with contextlib.closing(OpRunner(error.example.model.graph, self.lane)) as runner:
+            walk = OperatorWalk(runner, self.tolerance)
+            with contextlib.suppress(UnsupportedError):
+                walk.run(error.violation.cases)
+        for example in (item.within(error.example.in_model) for item in walk.wrong.values()):
+            if example.violation.kind is not Kind.WRONG_VALUE and example.part != error.example.part[-1:]:
+                blame = Blame(Reason.ALONE, example.part[0], example.part[0])
+                return Fault(Bounds(self.lane, self.tolerance), example, error.lanes, error.trial, blame)
+        return None
 
     def describe(self, violation: Violation, at: str) -> str:
         if violation.kind is Kind.ERROR:
@@ -78,14 +115,13 @@ class Failures(Check):
         loading = " while loading" if violation.failure and violation.failure.at_load else ""
         return f"{violation.detail}{loading}{at}"
 
-    def is_same(self, first: Violation, second: Violation) -> bool:
-        return bool(first.failure and second.failure and first.failure.cause_key == second.failure.cause_key)
-
-    def script(self, graph: Graph) -> tuple[Callable[..., None], dict[str, Any]]:
-        limits = self.lane.limits
+    def script(self, graph: Graph, violation: Violation) -> Script:
+        limits, failure = self.lane.limits, violation.failure
+        said = failure.message + failure.log if failure else ""
         return require_no_failure, {
             "seconds": self.timeout or limits.seconds,
             "memory": int(limits.memory_bytes),
+            "misses_a_file": re.search(r"(Import|NotFound|Permission|OS)Error", said) is not None,
         }
 
 
@@ -93,67 +129,47 @@ def violation_of(failure: Failure, cases: Sequence[Case]) -> Violation:
     return Violation(_KINDS[failure.kind], tuple(cases), failure.message, failure=failure)
 
 
-def _confirmed(triage: Triage, tally: LaneTally, trial: Trial, patience: float) -> Counterexample | None:
-    """Returns None for a clean error on a case that is not known to be valid."""
-    lane, model = tally.loaded.lane, tally.loaded.model
-    failures = enumerate(outcome.failure for outcome in trial.outcomes[tally.name])
-    place, failure = next((at, item) for at, item in failures if item and item.kind in _KINDS)
-    cases = trial.cases[: place + 1]
-    if not failure.is_death:
-        valid = None
-        with triage.deadline.keeping_results():
-            valid = is_valid(model.graph, cases)
-        if not valid and not (valid is None and _is_vouched_for(triage, lane, trial, place)):
-            with tally.in_time("had its error judged"):
-                triage.deadline.check()
-                if valid is None:
-                    tally.doubt = tally.doubt or _doubt(tally, cases[-1], failure)
-            return None
-    timeout = patience if failure.kind is FailureKind.HANG else None
-    check = Failures(lane, triage.tolerance(lane.name), timeout=timeout)
-    found = triage.confirmed(check, violation_of(failure, cases), trial)
-    with triage.deadline.keeping_results():
-        if not failure.is_death and (earlier := misshapen_result(triage, found, cases)):
-            return earlier
-    # The finding tells what the user's model did, not the part with its shorter timeout.
-    return replace(found, violation=replace(found.violation, detail=failure.message, failure=failure))
-
-
-def _is_vouched_for(triage: Triage, lane: Lane, trial: Trial, place: int) -> bool:
+def _is_taken_as_valid(record: LaneRecord, trial: Trial, place: int) -> bool:
     """Whether a case is valid by the user's word, or runs on another import path of the same runtime.
 
     That another runtime runs it shows nothing, since many do not check their indices.
     """
     ran = [name for name in trial.outcomes if len(trial.outputs(name)) > place]
     is_recorded = trial.cases[place].origin is Origin.RECORDED
-    return any(is_recorded or backend_of(name) == lane.backend.name for name in ran)
+    return any(is_recorded or name.backend == record.name.backend for name in ran)
 
 
-def _doubt(tally: LaneTally, case: Case, failure: Failure) -> str:
-    flags = "--shape or --data" if _about_shapes(tally) else "--range or --data"
+def _doubt(record: LaneRecord, case: Case, failure: Failure) -> str:
+    flags = "--shape or --data" if _about_shapes(record) else "--range or --data"
     return (
-        f"{tally.name} raised an error on {case.label}, and the reference cannot tell whether that is valid:"
+        f"{record.name} raised an error on {case.label}, and the reference cannot tell whether that is valid:"
         f" {failure.message}; give valid inputs with {flags}"
     )
 
 
-def _about_shapes(tally: LaneTally) -> str:
-    if tally.fails_declared or not tally.declared_runs:
+def _about_shapes(record: LaneRecord) -> str:
+    are_resized = (any(is_resized(record.model.graph, case) for case in item.cases) for item in record.failed)
+    if record.fails_declared or not record.declared_runs or not all(are_resized):
         return ""
-    graph, backend = tally.loaded.model.graph, tally.loaded.lane.backend
-    if not all(any(is_resized(graph, case) for case in trial.cases) for trial in tally.failed):
-        return ""
-    advice = "set STATIC_SHAPES = True in the script" if backend.is_script else "give --shape"
+    advice = "set STATIC_SHAPES = True in the script" if record.lane.backend.is_script else "give --shape"
     return f"only resized cases fail: if it takes only the declared shapes, {advice}"
 
 
-def require_no_failure(saved: Saved, seconds: float, memory: int) -> None:
+def require_no_failure(saved: Saved, seconds: float, memory: int, misses_a_file: bool) -> None:
+    """A missing module or file is a broken set-up, unless that is what the fault was."""
+    runs = saved.runs()
+
     def repeated() -> Iterator[Run]:
         for _ in range(4):  # a failure that depends on stray memory may take more runs in this process
             faulthandler.dump_traceback_later(seconds, exit=True)
-            yield from saved.runs()
+            yield from runs
 
     faulthandler.enable()
-    with suppress(ValueError, OSError):  # macOS rejects this limit
+    with contextlib.suppress(ValueError, OSError):  # macOS rejects this limit
         resource.setrlimit(resource.RLIMIT_DATA, (memory, resource.getrlimit(resource.RLIMIT_DATA)[1]))
-    saved.last_outputs(repeated())
+    try:
+        saved.last_outputs(repeated())
+    except Exception as error:
+        if isinstance(error, ImportError | OSError) and not misses_a_file:
+            raise
+        sys.exit(traceback.format_exc())

@@ -1,22 +1,20 @@
-"""A runtime that loads a valid model must load it at every optimisation level, and in every layout."""
+"""A runtime that loads a valid model must load it on every import path, in every version and layout."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from ...cases.case import Case
 from ...formats.graph import Graph
 from ...formats.layouts import plainer_layout
-from ...lanes.discovery import REFERENCE
 from ...lanes.lane import Lane
+from ...lanes.lane_id import LaneId
 from ...lanes.outcome import Failure, FailureKind
+from ...lanes.pool import Pool
 from ...results import Kind
-from ..check import Check, Counterexample, Tester
-from ..tallies import LaneTally
-from ..triage import Triage, by_backend
-from ..trial import Trial
+from ..check import Check, Rank, Record, Ruling, Script, Tester
+from ..observations import LaneRecord, Observations
 from ..violation import Violation
 from .failure import Failures, violation_of
 
@@ -27,26 +25,19 @@ class Loading(Check):
     """`other` is the lane that loads the model."""
 
     name = "loading"
+    rank = Rank.FAILURE
     shrinks = False
 
     @classmethod
-    def detect(cls, triage: Triage) -> None:
-        comparer = triage.comparer
-        failing = (
-            tally
-            for tally in triage.tallies.values()
-            if tally.refusal and tally.refusal.at_load and not tally.refusal.is_deliberate
-            if tally.loaded.lane.backend.name != REFERENCE and tally.loaded.model is comparer.model
-        )
-        for group in by_backend(failing, lambda tally: tally.refusal and tally.refusal.message):
-            first, lane = group[0], group[0].loaded.lane
-            trials = comparer.stored + comparer.first
-            trial = trials[0] if trials else Trial(tuple(comparer.schedule.samples(1)), {})
-            for other in _alternatives(triage, first):
-                check = cls(lane, triage.tolerance(lane.name), other)
-                if violation := check.violation(comparer.model, trial.cases[:1]):
-                    triage.add(triage.confirmed(check, violation, trial), group)
-                    break
+    def detect(cls, seen: Observations, pool: Pool) -> Iterator[Record]:
+        for record in seen.lanes.values():
+            if record.failed_to_load and record.model is seen.model:
+                for other in _alternatives(seen, record, pool):
+                    check, trial = cls(record.lane, record.tolerance, other), seen.first_trial
+                    if violation := check.violation(seen.model, trial.cases[:1]):
+                        yield cls.fault_of(record, violation, trial, other=other)
+                        break
+                yield Ruling(record.name)
 
     def test(self, on: Tester, cases: Sequence[Case]) -> Violation | None:
         failure = on.loaded.load()
@@ -59,41 +50,46 @@ class Loading(Check):
 
     def describe(self, violation: Violation, at: str) -> str:
         assert self.other is not None
-        how = self.other.backend.paths[self.other.path].description
+        theirs = self.other.backend
+        is_same = theirs.name == self.lane.backend.name
+        how = theirs.paths[self.other.path].description if is_same else f"version {theirs.version}"
         message = violation.detail.rstrip(".")
         return f"fails to load a valid model{at}, which {self.other.name} runs ({how}): {message}"
 
     def identity(self, kind: Kind, operator: str) -> tuple[str, ...]:
         return f"{kind.value} at load", operator
 
-    def shares_cause(self, own: Counterexample, earlier: Counterexample) -> bool:
-        is_alike = isinstance(earlier.check, Loading) and own.site == earlier.site
-        return is_alike and self.lane.backend.distribution == earlier.check.lane.backend.distribution != ""
-
-    def script(self, graph: Graph) -> tuple[Callable[..., None], dict[str, Any]]:
-        return Failures(self.lane).script(graph)
+    def script(self, graph: Graph, violation: Violation) -> Script:
+        return Failures(self.lane).script(graph, violation)
 
 
 def _only_declines(failure: Failure, lane: Lane, other: Lane) -> bool:
     """If only the optimised graph needs what the runtime lacks, its optimiser is at fault all the same."""
-    is_by_optimizer = other.optimization == _UNOPTIMIZED and other.layout == lane.layout
+    is_by_optimizer = other.optimization == _UNOPTIMIZED != lane.optimization and other.layout == lane.layout
     return failure.is_deliberate or (failure.names_a_missing_feature and not is_by_optimizer)
 
 
-def _alternatives(triage: Triage, tally: LaneTally) -> Iterator[Lane]:
-    """Yields lanes that differ in either the layout or the optimisation level. The run may lack them."""
-    lane, graph = tally.loaded.lane, tally.loaded.model.graph
+def _alternatives(seen: Observations, record: LaneRecord, pool: Pool) -> Iterator[Lane]:
+    """Yields lanes that differ in only the layout, the optimisation level, the import path or the version.
+
+    The run may lack the first two kinds.
+    """
+    lane, graph = record.lane, record.model.graph
     if lane.layout == "as-inputs":  # which is another model
         return
-    seen = {(lane.layout, lane.optimization)}
+    tried = {(lane.layout, lane.optimization)}
     for name, path in lane.backend.paths.items():
-        own = triage.tallies.get(f"{lane.backend.name}:{name}")
+        own = seen.lanes.get(LaneId(f"{lane.backend.name}:{name}"))
         is_plainer = path.optimization == _UNOPTIMIZED or "" != path.layout == plainer_layout(graph)
         is_near = (path.layout == lane.layout) != (path.optimization == lane.optimization)
         is_usable = path.layout != "as-inputs" and graph.format in (path.formats or [graph.format])
         if is_near and is_usable and (own.runs if own else is_plainer):
-            if (path.layout, path.optimization) not in seen:
-                other = triage.comparer.pool.lane(lane.backend, name)
+            if (path.layout, path.optimization) not in tried:
+                other = pool.lane(lane.backend, name)
                 other.limits = lane.limits
                 yield other
-            seen.add((path.layout, path.optimization))
+            tried.add((path.layout, path.optimization))
+    for other in (item.lane for item in seen.lanes.values() if item.runs and item.model is record.model):
+        settings = {(at.name.plain_backend, at.layout, at.optimization, at.kernels) for at in (lane, other)}
+        if len(settings) == 1 and (other.backend.name == lane.backend.name or other.path == lane.path):
+            yield other

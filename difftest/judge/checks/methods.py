@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
-from typing import Any
 
 from ...cases.case import Case
 from ...formats.graph import Graph, Subgraph, Tensor
 from ...lanes.outcome import Failure
+from ...lanes.pool import Pool
 from ...ops.sharing import shareable_ports
 from ...results import CheckStatus, Kind, MethodCheck
-from ..check import Check, Counterexample, Tester
-from ..compare import Comparer
-from ..tallies import LaneTally
-from ..triage import Triage, by_backend
-from ..trial import Trial
+from ..check import Check, Fault, Script, Tester
+from ..observations import LaneRecord, Observations, Trial
 from ..violation import Violation
 from .method_calls import MethodFacts, check_in_worker, require_method_check
 
@@ -29,13 +27,15 @@ Plan = list[tuple[Case, ...]] | str  # sequences of calls, or why the check does
 
 
 class _MethodCheck(Check):
-    remembers = False  # it chooses its own calls
+    chooses_cases = True
 
     @classmethod
-    def detect(cls, triage: Triage) -> None:
-        for group in by_backend(tally for tally in triage.tallies.values() if cls.name in tally.suspected):
-            loaded = group[0].loaded
-            triage.add(Counterexample(cls(loaded.lane), loaded.model, *group[0].suspected[cls.name]), group)
+    def detect(cls, seen: Observations, pool: Pool) -> Iterator[Fault]:
+        for record in seen.lanes.values():
+            for result, cases in record.method_checks:
+                if result.name == cls.name and cases:
+                    violation = Violation(Kind.METHOD_CHECK, cases, result.reason)
+                    yield cls.fault_of(record, violation, Trial(cases, {}))
 
     def test(self, on: Tester, cases: Sequence[Case]) -> Violation | None:
         status, reason = self._status(on, cases)
@@ -50,11 +50,9 @@ class _MethodCheck(Check):
             plain = [answer] if answer.at_load else [outcome.failure for outcome in on.loaded.run(cases)]
             if failure := next(filter(None, plain), None):
                 return CheckStatus.NOT_RUN, f"an ordinary call failed: {failure.message}"
-            return (
-                (CheckStatus.PASSED, "")
-                if self._is_refusal(answer)
-                else (CheckStatus.FAILED, f"it {answer.message}")
-            )
+            if self._is_refusal(answer):
+                return CheckStatus.PASSED, ""
+            return CheckStatus.FAILED, f"it {answer.message}"
 
         def named(found: re.Match[str]) -> str:
             bodies, number = on.graph.subgraphs, first + int(found[1])
@@ -71,29 +69,13 @@ class _MethodCheck(Check):
     def identity(self, kind: Kind, operator: str) -> tuple[str, ...]:
         return kind.value, operator, self.name
 
-    def shares_cause(self, own: Counterexample, earlier: Counterexample) -> bool:
-        return False
-
-    def script(self, graph: Graph) -> tuple[Callable[..., None], dict[str, Any]]:
+    def script(self, graph: Graph, violation: Violation) -> Script:
         facts = {number: tuple(item) for number, item in method_facts(graph).items()}
         return require_method_check, {"name": self.name, "facts": facts}
 
 
 class Metadata(_MethodCheck):
     name = "metadata"
-
-    @classmethod
-    def before_cases(cls, comparer: Comparer) -> None:
-        """Runs all five, since they share their calls."""
-        graph = comparer.model.graph
-        if graph.format != "pte":
-            return
-        plans = _plans(graph, comparer.schedule.samples)
-        tallies = [tally for tally in comparer.tallies.values() if tally.loaded.model is comparer.model]
-        comparer.pool.map(lambda tally: _check_lane(tally, plans), tallies)
-        if _shares_state(graph) or any(Isolation.name in tally.suspected for tally in tallies):
-            # A sequence that mixes methods would only show that again, at some innocent operator.
-            comparer.schedule.mixes_signatures = False
 
 
 class Primitive(_MethodCheck):
@@ -122,27 +104,25 @@ class Isolation(_MethodCheck):
 METHOD_CHECKS = (Metadata, Primitive, Aliasing, Move, Isolation)
 
 
-def _check_lane(tally: LaneTally, plans: dict[type[_MethodCheck], Plan]) -> None:
-    lane, results = tally.loaded.lane, []
-    with tally.in_time("had its method checks"), lane.open(tally.loaded.model) as loaded:
+def run_method_checks(
+    record: LaneRecord, plans: Mapping[type[_MethodCheck], Plan]
+) -> Iterator[tuple[MethodCheck, tuple[Case, ...]]]:
+    """Yields the result of each check on one lane, with the calls that failed, if any did."""
+    lane = record.lane
+    with lane.open(record.model) as loaded:
         refusal = loaded.load() and "it did not load the program"
         for kind, plan in plans.items():
             if kind is Isolation and not lane.backend.runs_signatures and not isinstance(plan, str):
                 plan = "it loads each method as a program of its own"
-            plan = refusal or plan
+            plan, failing = refusal or plan, tuple[Case, ...]()
             result = (CheckStatus.NOT_RUN, plan) if isinstance(plan, str) else (CheckStatus.PASSED, "")
-            test = Tester(kind(lane), loaded, loaded)
+            test = Tester(kind(lane), loaded, loaded, contextlib.ExitStack())
             for cases in () if isinstance(plan, str) else plan:
                 if violation := test(cases):
-                    tally.suspected[kind.name] = violation, Trial(cases, {})
-                    result = CheckStatus.FAILED, violation.detail
+                    result, failing = (CheckStatus.FAILED, violation.detail), cases
                     break
-                result = (CheckStatus.NOT_RUN, str(test.obstacle)) if test.obstacle else result
-            results.append(MethodCheck(kind.name, *result))
-    results += [MethodCheck(kind.name, CheckStatus.NOT_RUN, lane.deadline.reason) for kind in plans][
-        len(results) :
-    ]
-    tally.reported["method_checks"] = tuple(results)
+                result = (CheckStatus.NOT_RUN, test.why_untested) if test.obstacle else result
+            yield MethodCheck(kind.name, *result), failing
 
 
 def method_facts(graph: Graph) -> dict[int, MethodFacts]:
@@ -163,7 +143,9 @@ def method_facts(graph: Graph) -> dict[int, MethodFacts]:
     }
 
 
-def _plans(graph: Graph, samples: Callable[[int], list[Case]]) -> dict[type[_MethodCheck], Plan]:
+def method_plans(graph: Graph, samples: Callable[[int], list[Case]]) -> dict[type[_MethodCheck], Plan]:
+    if graph.format != "pte":
+        return {}
     facts = method_facts(graph)
     has_state = len(facts) > 1 and any(item.keeps_state for item in facts.values())
     may_share = any(item.shareable for item in facts.values())
@@ -181,7 +163,7 @@ def _plans(graph: Graph, samples: Callable[[int], list[Case]]) -> dict[type[_Met
     isolation: Plan = [_sequence(rounds)]
     if len(calls) < 2 or not has_state:
         isolation = "the program has one method" if len(facts) < 2 else "no two methods have state to lose"
-    elif _shares_state(graph):
+    elif shares_state(graph):
         isolation = "the program's methods share their state by design"
     return {
         Metadata: [_sequence(cases[:1]) for cases in calls.values()],
@@ -204,7 +186,7 @@ def _growing(cases: Sequence[Case], position: int) -> tuple[Case, ...]:
     return _sequence([case for size in sorted(by_size) for case in by_size[size][:2]])
 
 
-def _shares_state(graph: Graph) -> bool:
+def shares_state(graph: Graph) -> bool:
     def shared(body: Subgraph) -> set[object]:
         places = (tensor.extras.get("placement") for tensor in body.tensors if tensor.is_variable)
         return {place for place in places if place and place.arena == _SHARED_STATE_ARENA}

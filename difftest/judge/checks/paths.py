@@ -7,24 +7,20 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from ...cases.case import Case
 from ...formats.graph import Array, Graph
-from ...formats.model import Model
-from ...formats.table import FORMATS
 from ...lanes.lane import Lane
-from ...results import Kind
+from ...lanes.pool import Pool
+from ...results import Kind, Reason
 from ..bytediff import identical
-from ..check import Check, Counterexample, Tester
+from ..check import Check, Fault, Rank, Script, Tester
+from ..divergence import differing_stretches
 from ..lane_pairs import Relation
+from ..observations import Observations, Trial
 from ..saved import Saved, require_same_bytes
-from ..triage import Triage
-from ..trial import Trial
 from ..violation import Violation
 from .bounds import Bounds
 
@@ -33,51 +29,71 @@ Outputs = Sequence[tuple[Array, ...]]  # of each case
 
 class Paths(Check):
     name = "paths"
-    blames_path = sees_memory_plan = True
+    rank = Rank.PATHS
+    sees_memory_plan = True
 
     @classmethod
-    def detect(cls, triage: Triage) -> None:
-        pending = [
-            (tally.pair, tally.shown[0])
-            for tally in triage.differing(Relation.PATHS)
-            if tally.shown and not triage.unreliable & {tally.pair.baseline, tally.pair.candidate}
-        ]
+    def detect(cls, seen: Observations, pool: Pool) -> Iterator[Fault]:
+        """Yields one fault for all the paths that differ from a baseline in the same way."""
+        pending = {
+            item.pair: item.shown[1]
+            for item in seen.related(Relation.PATHS)
+            if item.shown and all(lane.is_repeatable for lane in seen.records(item.pair))
+        }
         while pending:
-            pair, trial = pending[0]
-            theirs = trial.outputs(pair.candidate)
+            pair, trial = next(iter(pending.items()))
+            theirs, ours = map(trial.outputs, pair.lanes)
+            sides = {at: trial.outputs(at.candidate) for at in pending if at.baseline == pair.baseline}
             alike = [
-                other
-                for other, _ in pending
-                if other.baseline == pair.baseline
-                and len(trial.outputs(other.candidate)) == len(theirs)
-                and all(map(identical, trial.outputs(other.candidate), theirs))
+                at for at in sides if len(sides[at]) == len(ours) and all(map(identical, sides[at], ours))
             ]
-            triage.found.append(_blamed(triage, pair.baseline, [other.candidate for other in alike], trial))
-            pending = [item for item in pending if item[0] not in alike]
+            violation = first_difference(trial.cases, ours, theirs, pair.baseline)
+            assert violation is not None
+            baseline, candidate = seen.records(pair)
+            fault = cls.fault_of(candidate, violation, trial, other=baseline.lane)
+            yield replace(fault, lanes=tuple(other.candidate for other in alike))
+            pending = {other: own for other, own in pending.items() if other not in alike}
 
     def test(self, on: Tester, cases: Sequence[Case]) -> Violation | None:
         return first_difference(cases, on.outputs(cases), on.outputs(cases, on.other), on.other.lane.name)
 
-    def concluded(self, found: Counterexample) -> Counterexample:
-        """If a layout spoils any weights, the operator only shows that, and every model's finding is one."""
-        if not self.lane.layout:
-            return found
-        graph, weights = found.model.graph, np.linspace(1, 2, 64, dtype=np.float32)
-        used = {operator.name for _, operator in graph.operators()}
-        plain = Model(FORMATS[graph.format].module("builder").weighted_model(graph.format, used, weights))
-        return replace(found, on_any_model=self.violation(plain, [Case((weights,))]) is not None)
+    def blamed(self, fault: Fault, seen: Observations) -> Iterator[Fault]:
+        """The side outside the bounds is wrong. Within them, the one that fewer other lanes agree with is."""
+        yield self._on_one_side(fault, {})
+        model, cases, lanes = fault.example.model, fault.violation.cases, self.script_lanes
+        wrong = {lane: Bounds(lane, self.tolerance).violation(model, cases) for lane in lanes}
+        yield (sided := self._on_one_side(fault, wrong))
+        if fault.blame.reason is Reason.GROUP and not fault.blame.causes:
+            trial = Trial(cases, {})
+            for lane in lanes:
+                with lane.open(model) as loaded:
+                    trial = Trial(cases, {**trial.outcomes, lane.name: loaded.run(cases)})
+            found = differing_stretches(model.graph, 0, lanes, [trial])
+            ends = {item.end: item.main_operator for item, *_ in found}
+            if ends and (site := ends[min(ends)]):
+                yield sided.blaming(reason=Reason.FIRST_DIFFERENCE, site=fault.example.in_model(site))
+
+    def _on_one_side(self, fault: Fault, wrong: Mapping[Lane, Violation | None]) -> Fault:
+        assert self.other is not None
+        trial, violation, sides = fault.trial, fault.violation, (self.lane, self.other)
+
+        def agreeing(lane: Lane) -> int:
+            others = filter(None, map(trial.outputs, trial.outcomes))
+            return sum(all(map(identical, outputs, trial.outputs(lane.name))) for outputs in others)
+
+        lane = max(sides, key=lambda side: (bool(wrong.get(side)), -agreeing(side)))
+        if lane is self.other:
+            theirs, ours = violation.actual, violation.expected
+            violation = replace(violation, actual=ours, expected=theirs, expected_from=self.lane.name)
+            fault = replace(fault, check=Paths(lane, self.tolerance, self.lane), lanes=(lane.name,))
+        outside = wrong.get(lane)
+        evidence = outside.evidence if outside and not outside.tensor else None
+        return fault.showing(replace(violation, evidence=evidence))
 
     def describe(self, violation: Violation, at: str) -> str:
         return f"differs from {violation.expected_from}{at}"
 
-    def shares_cause(self, own: Counterexample, earlier: Counterexample) -> bool:
-        """A lane that is already known to be wrong there is bound to differ from its other paths."""
-        is_there = (
-            own.site in (earlier.site, *earlier.also_at) or earlier.site is None or earlier.on_any_model
-        )
-        return own.lanes[0] in earlier.lanes and is_there
-
-    def script(self, graph: Graph) -> tuple[Callable[..., None], dict[str, Any]]:
+    def script(self, graph: Graph, violation: Violation) -> Script:
         environments = [dict(lane.environment) for lane in self.script_lanes]
         if any(environments):
             return require_same_paths_apart, {"environments": environments}
@@ -97,31 +113,6 @@ def first_difference(
     return None
 
 
-def _blamed(triage: Triage, baseline: str, candidates: Sequence[str], trial: Trial) -> Counterexample:
-    """The side outside the bounds is wrong. Within them, the one that fewer other lanes agree with is."""
-    first, second = triage.lane(baseline), triage.lane(candidates[0])
-    tolerance = triage.tolerance(first.name)
-    seen = first_difference(trial.cases, trial.outputs(second.name), trial.outputs(baseline), baseline)
-    assert seen is not None
-    found = replace(triage.confirmed(Paths(second, tolerance, first), seen, trial), lanes=tuple(candidates))
-    violation, place = found.violation, len(seen.cases) - 1
-    wrong: dict[Lane, Violation | None] = {first: None, second: None}
-    with triage.deadline.keeping_results():
-        wrong = {lane: Bounds(lane, tolerance).violation(found.model, violation.cases) for lane in wrong}
-
-    def agreeing(outputs: Sequence[Array]) -> int:
-        others = (trial.outputs(name)[place : place + 1] for name in trial.outcomes)
-        return sum(identical(other[0], outputs) for other in others if other)
-
-    if (bool(wrong[first]), agreeing(seen.actual)) > (bool(wrong[second]), agreeing(seen.expected)):
-        violation = replace(
-            violation, actual=violation.expected, expected=violation.actual, expected_from=second.name
-        )
-        found = replace(found, check=Paths(first, tolerance, second), lanes=(baseline,))
-    outside = wrong[found.check.lane]
-    return replace(found, violation=replace(violation, evidence=outside.evidence if outside else None))
-
-
 def require_same_paths(saved: Saved) -> None:
     assert saved.other is not None
     require_same_bytes(saved.last_outputs(), saved.other.last_outputs())
@@ -139,6 +130,6 @@ def require_same_paths_apart(saved: Saved, environments: Sequence[dict[str, str]
         with tempfile.NamedTemporaryFile() as file:
             command = [sys.executable, sys.argv[0], str(side), file.name]
             if status := subprocess.call(command, env={**os.environ, **environment}):
-                sys.exit(f"the run ended with status {status}")
+                sys.exit(2 if status == 2 else f"the run ended with status {status}")
             outputs.append(pickle.load(file))
     require_same_bytes(*outputs)

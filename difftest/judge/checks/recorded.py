@@ -3,50 +3,70 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from ...cases.case import Case
 from ...errors import UnsupportedError
 from ...formats.graph import Array, Graph
-from ...lanes.discovery import EXPECTED
+from ...lanes.lane_id import RECORDING
+from ...lanes.pool import Pool
 from ...ops.interpreter import Interpreter
+from ...ops.rounding import Expectation
 from ...ops.step import Step
 from ..bytediff import identical
-from ..check import Check, Counterexample, Tester
+from ..check import Check, Fault, Rank, Record, Ruling, Tester
 from ..error_propagation import Spread
-from ..findings import name_unjudged
 from ..lane_pairs import Relation
-from ..tallies import PairTally
-from ..tolerance import is_one_operator
-from ..triage import Triage
-from ..trial import Trial
-from ..violation import Violation, find_violation
-from .other_model import stand_in, vouches_for
-from .peer import beyond_tolerance
+from ..naming import name_unjudged
+from ..observations import Observations, Trial
+from ..stretches import whole_model
+from ..tolerance import Tolerance, is_one_operator
+from ..violation import Counterexample, Violation
+
+
+class _Widened(Tolerance):
+    """Adds `--atol` and `--rtol` to each bound, since nothing is known of what made a recording."""
+
+    def expect(
+        self,
+        step: Step,
+        extreme: bool,
+        observed: Sequence[Array] | None = None,
+        inputs: Sequence[Array | None] | None = None,
+    ) -> list[Expectation]:
+        return list(map(self.tolerant, super().expect(step, extreme, observed, inputs), step.output_tensors))
 
 
 class Recorded(Check):
     name = "recorded"
+    rank = Rank.RECORDING
     cuts = shrinks = False
 
     @classmethod
-    def detect(cls, triage: Triage) -> None:
-        pairs, obstacle = triage.differing(Relation.RECORDED), ""
-        # A lane that is wrong, or that differs from the other model, says nothing about the recording.
-        for tally in [tally for tally in pairs if tally.pair.candidate not in triage.blamed][:1]:
-            with triage.deadline.keeping_results():
-                obstacle = _judge(triage, tally)
-                break
-            obstacle = triage.deadline.reason
-        graph = triage.comparer.model.graph
-        for tally in pairs:
-            if vouches_for(triage, tally.pair.candidate):
-                tally.undecided = ""
-            else:
-                tally.undecided = tally.undecided or name_unjudged(graph, Interpreter(graph).missing())
-            tally.undecided = tally.undecided or (
-                obstacle and f"the recorded case could not be judged: {obstacle}"
-            )
+    def detect(cls, seen: Observations, pool: Pool) -> Iterator[Record]:
+        records = [item for item in seen.related(Relation.RECORDED) if item.differing]
+        names = [item.pair.candidate for item in records if seen.lanes[item.pair.candidate].is_intact]
+        if not names:
+            return
+        own = seen.stand_in or seen.lanes[names[0]]
+        check, doubt = cls(own.lane, seen.recording_tolerance), ""
+
+        def differs(trial: Trial) -> bool:
+            recorded = trial.outputs(RECORDING)
+            return not all(all(map(identical, recorded, trial.outputs(name))) for name in names)
+
+        with check.on(own.model) as test:
+            for trial in dict.fromkeys([*records[0].furthest, *filter(differs, seen.stored)]):
+                pool.deadline.check()
+                compared = min(len(trial.outputs(name)) for name in (RECORDING, own.name))
+                if compared and (violation := test(trial.cases[:compared])):
+                    blamed = own.name if violation.expected_from == RECORDING else RECORDING
+                    yield Fault(check, Counterexample(own.model, violation), (blamed,), trial)
+                    doubt = "another lane differs from it"
+                    break
+                doubt = doubt or (test.why_untested if compared else f"{own.name} did not run it")
+        unjudged = name_unjudged(own.model.graph, Interpreter(own.model.graph).missing())
+        doubt = unjudged or (doubt and f"the recorded case could not be judged: {doubt}")
+        yield from (Ruling(item.pair, doubt) for item in records)
 
     def test(self, on: Tester, cases: Sequence[Case]) -> Violation | None:
         """Holds the recording against the reference if that can run the model, and else against the lane."""
@@ -54,34 +74,26 @@ class Recorded(Check):
             recorded = self._recorded_outputs(on.graph, cases)
             if not is_one_operator(on.graph):
                 return Spread(on.graph, cases, self.tolerance).unexplained(recorded, tolerant=True)
-            tensors = on.graph.subgraphs[0].output_tensors
-            violations = (
-                find_violation(
-                    list(map(self.tolerance.tolerant, items, tensors)), recorded[at], cases[: at + 1]
-                )
-                for at, (_, items) in enumerate(self.tolerance.expect_each(on.graph, cases, recorded))
-            )
-            return next(filter(None, violations), None)
+            widened = _Widened(**vars(self.tolerance))
+            return whole_model(on.graph).measure_directly(widened, cases, recorded).violation
         except UnsupportedError:
             return next(filter(None, self._against_lane(on, cases)), None)
 
-    def summary(self, found: Counterexample, at: str) -> str:
-        violation = found.violation
+    def summary(self, fault: Fault, at: str) -> str:
+        violation = fault.violation
         how = f": {violation.detail}" if violation.detail else " by more than rounding"
-        if violation.expected_from != EXPECTED:
+        if violation.expected_from != RECORDING:
             return f"the model differs from the recorded outputs{at}{how}"
         how = how.replace("rounding", "the tolerance")
         return (
-            f"{found.lanes[0]} differs from the recorded outputs{at}{how};"
+            f"{fault.lanes[0]} differs from the recorded outputs{at}{how};"
             " the reference has no result there, so either may be wrong"
         )
 
     def _against_lane(self, on: Tester, cases: Sequence[Case]) -> Iterator[Violation | None]:
         for place, (case, actual) in enumerate(zip(cases, on.outputs(cases), strict=True)):
             if case.expected is not None:
-                yield beyond_tolerance(
-                    self.tolerance, on.graph, cases[: place + 1], actual, case.expected, EXPECTED
-                )
+                yield self.tolerance.beyond(on.graph, cases[: place + 1], actual, case.expected, RECORDING)
 
     def _recorded_outputs(self, graph: Graph, cases: Sequence[Case]) -> list[Sequence[Array]]:
         """A reproducer keeps only those of its last case, so the reference's stand in for the others."""
@@ -92,27 +104,4 @@ class Recorded(Check):
         if all(case.expected is not None for case in cases):
             return [case.expected or () for case in cases]
         right = Interpreter(graph).run_each(cases, execute)
-        return [
-            own if case.expected is None else case.expected for case, own in zip(cases, right, strict=True)
-        ]
-
-
-def _judge(triage: Triage, tally: PairTally) -> str:
-    """Returns why the recorded outputs could not be judged, or ""."""
-    own = stand_in(triage) or triage.tallies[tally.pair.candidate]
-    check, obstacle = Recorded(own.loaded.lane, triage.tolerance(EXPECTED)), ""
-
-    def differs(trial: Trial) -> bool:
-        return not all(map(identical, trial.outputs(EXPECTED), trial.outputs(tally.pair.candidate)))
-
-    with check.on(own.loaded.model) as test:
-        for trial in dict.fromkeys([*tally.furthest, *filter(differs, triage.comparer.stored)]):
-            triage.deadline.check()
-            compared = min(len(trial.outputs(name)) for name in (EXPECTED, own.name))
-            if violation := test(trial.cases[:compared]):
-                blamed = own.name if violation.expected_from == EXPECTED else EXPECTED
-                triage.found.append(replace(triage.confirmed(check, violation, trial), lanes=(blamed,)))
-                break
-            if why := test.obstacle:
-                obstacle = why if isinstance(why, str) else why.message
-    return obstacle
+        return [case.expected or own for case, own in zip(cases, right, strict=True)]

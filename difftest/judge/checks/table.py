@@ -1,11 +1,9 @@
-"""All the checks."""
+"""All the checks. Their order means nothing."""
 
 from ..check import Check
-from .bias import Bias
 from .bounds import Bounds
 from .changed_input import ChangedInput
 from .changed_model import ChangedModel
-from .context import Context
 from .conversion import Conversion
 from .exact import Exact
 from .failure import Failures
@@ -17,10 +15,9 @@ from .peer import Peer
 from .recorded import Recorded
 from .stability import Stability
 
-# In the order in which they detect, since an earlier one's fault may explain what a later one sees.
 CHECKS: tuple[type[Check], ...] = (
-    *(Failures, Loading, ChangedModel, ChangedInput, Stability),
-    *(Bounds, Bias, Context, Peer, Paths, Exact, OtherModel, Conversion, Recorded),
-    *METHOD_CHECKS,
+    *(Bounds, ChangedInput, ChangedModel, Conversion, Exact, Failures, Loading, OtherModel, Paths, Peer),
+    *(Recorded, Stability, *METHOD_CHECKS),
 )
-BY_NAME = {check.name: check for check in CHECKS}
+# Stored reproducers may also name two checks that are now part of `Bounds`.
+BY_NAME = {check.name: check for check in CHECKS} | {"bias": Bounds, "context": Bounds}

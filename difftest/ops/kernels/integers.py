@@ -20,7 +20,7 @@ def checked(function: Callable[..., Array], *operands: Array) -> Exact:
         wrapped = np.asarray(function(*operands)).astype(operands[0].dtype, copy=False)
     estimate = function(*(operand.astype(np.float64) for operand in operands))
     fits = np.abs(estimate - wrapped) < 2.0 ** (8 * wrapped.itemsize - 1)
-    return Exact(wrapped, undefined=~fits)
+    return Exact(wrapped, undefined=~fits, open_because=f"the result overflows {wrapped.dtype}")
 
 
 def indivisible(dividend: Array, divisor: Array) -> Array:

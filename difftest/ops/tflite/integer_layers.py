@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -114,7 +114,10 @@ def integer_layer(call: Call, kernel: Kernel, layout: Layout) -> Exact:
         return np.where(sizes < limit, relative * sizes, np.inf)
 
     unbiased = unbiased and bool(relative * np.abs(value).sum() <= value.size * step / 8)
-    return activated(call, Exact(value, bound, unbiased=unbiased))
+    reason = f"its sum overflows {48 if wide else 32} bits, before or after it is rescaled"
+    if has_bias and not wide and np.abs(call.stored(layout.bias).astype(np.float64)).max(initial=0) >= 2**30:
+        reason = "its bias fills 32 bits, so that the sum overflows"
+    return replace(activated(call, Exact(value, bound, unbiased=unbiased)), open_because=reason)
 
 
 def _activated_in_place(call: Call, result: Exact, output: _Operand) -> Exact:

@@ -11,18 +11,13 @@ from ..formats.graph import Array, Graph
 from ..formats.onnx.checker import Objections
 from ..formats.onnx.terms import OBJECTIONS
 from ..formats.storage import is_float
-from ..formats.table import FORMATS
-from ..lanes.discovery import BackendSpec, registered_backends
+from ..judge.observations import Observations
+from ..lanes.discovery import BackendSpec, own_runtime
 from ..lanes.outcome import Failure
+from ..lanes.pool import Pool
 from ..ops.interpreter import Interpreter
 from ..ops.rounding import is_quantized
 from ..ops.step import Step
-from .compare import Comparer
-
-
-def own_runtime(format: str) -> BackendSpec | None:
-    """Returns the backend whose own format this is, whether or not it is installed."""
-    return next((item for item in registered_backends() if item.name == FORMATS[format].runtime), None)
 
 
 def tolerated_objection(graph: Graph) -> str:
@@ -30,46 +25,39 @@ def tolerated_objection(graph: Graph) -> str:
     return habit and f"ONNX's checker calls the model malformed, in a way that runtimes often accept: {habit}"
 
 
-def malformation(comparer: Comparer) -> str:
+def malformation(seen: Observations, pool: Pool) -> str:
     """Returns what is wrong with the model, or "".
 
     The format's checker and its runtime's verifier are believed. Strict inference and the reference may be
     too strict, so they are believed only if the format's own runtime fails too.
     """
-    graph = comparer.model.graph
+    graph = seen.model.graph
     objections: Objections = graph.extras.get(OBJECTIONS, Objections())
     if objections.error:
-        return f"ONNX's checker says: {objections.error}"
-    references = [tally for tally in comparer.tallies.values() if tally.is_reference]
-    cases = [case for trial in comparer.first[:1] for case in trial.cases] or comparer.schedule.samples(1)
-    suspicion = objections.types or ("" if any(tally.runs for tally in references) else _misfit(graph, cases))
+        return objections.error
+    ran = [name for name, record in seen.lanes.items() if record.runs]
+    cases = next(iter(seen.first), seen.first_trial).cases
+    suspicion = objections.types or ("" if any(name.is_reference for name in ran) else _misfit(graph, cases))
     runtime = own_runtime(graph.format)
     if runtime is None or runtime.version is None:
-        return "" if any(tally.runs for tally in comparer.tallies.values()) else suspicion
-    if not (suspicion or runtime.verifier) or (failure := _failure_on(runtime, comparer)) is None:
+        return "" if ran else suspicion
+    if not (suspicion or runtime.verifier) or (failure := _failure_on(runtime, seen, pool)) is None:
         return ""
     if runtime.verifier and re.search(runtime.verifier, failure.explanation):
         return f"the verifier of {runtime.name} says: {failure.explanation}"
     return "" if failure.names_a_missing_feature else suspicion
 
 
-def _failure_on(runtime: BackendSpec, comparer: Comparer) -> Failure | None:
+def _failure_on(runtime: BackendSpec, seen: Observations, pool: Pool) -> Failure | None:
     """Returns how the runtime fails to load the file as it is. The run may have no lane of it."""
     path = next(iter(runtime.paths))
-    for tally in comparer.tallies.values():
-        lane = tally.loaded.lane
-        if (lane.backend.distribution, lane.path) == (
-            runtime.distribution,
-            path,
-        ) and tally.loaded.model is comparer.model:
-            return None if tally.runs else tally.refusal or tally.death
-    lane = comparer.pool.lane(runtime, path, "verifier")
-    lane.limits = max(
-        (item.limits for item in comparer.lanes.lanes.values()),
-        key=lambda item: item.seconds,
-        default=lane.limits,
-    )
-    with lane.open(comparer.model) as loaded:
+    for record in seen.lanes.values():
+        is_same = (record.lane.backend.distribution, record.lane.path) == (runtime.distribution, path)
+        if is_same and record.model is seen.model:
+            return None if record.runs else record.refusal or record.death
+    lane, limits = pool.lane(runtime, path, "verifier"), [item.lane.limits for item in seen.lanes.values()]
+    lane.limits = max(limits, key=lambda item: item.seconds, default=lane.limits)
+    with lane.open(seen.model) as loaded:
         return loaded.load()
 
 

@@ -1,0 +1,402 @@
+"""Judges the values of one lane: each stretch is within its bound, wrong, or unjudged for a reason.
+
+Detection, reduction, replay and a reproducer's expected values all come from `RunJudge.judge`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ..cases.case import Case, Origin
+from ..errors import UndefinedError, UnsupportedError
+from ..formats.graph import Array, Site
+from ..formats.model import Model
+from ..lanes import spill
+from ..lanes.lane import Lane
+from ..lanes.lane_id import LaneId
+from ..lanes.pool import Pool
+from ..ops.rounding import Expectation
+from ..ops.step import Step
+from ..ops.table import traits_of
+from ..ops.traits import Trait
+from .bytediff import equal_in_value
+from .direction import BiasTally
+from .error_propagation import OpenResult, Spread, Watch
+from .fusions import is_short
+from .judgement import NOT_REACHED, Coverage, Judgement, Wrong
+from .naming import name_operator, operator_family, operator_ref
+from .observations import Trial
+from .op_runner import OpRunner
+from .open_results import differences_on_undefined_case, open_differences
+from .per_operator import OperatorWalk
+from .probes import Probe, cost_of, run_probes, sparse_probe
+from .stretches import Measurement, Stretch, can_be_divided, whole_model
+from .tapped_run import StretchResult, TappedRun
+from .taps import Outputs, Tapper, values_of
+from .tolerance import Tolerance, is_one_operator
+from .violation import Counterexample, Violation
+
+_TOO_LONG = "no tap near it keeps the outputs, and the stretch around it is too long to bound"
+_LEAST_TRIALS, _TRIALS_FOR_COVERAGE = 4, 16  # generated ones; the second while something is unjudged
+
+
+class RunJudge:
+    """Keeps its tapped models and cut operators loaded from one call of `judge` to the next."""
+
+    def __init__(
+        self,
+        model: Model,
+        lane: Lane,
+        tolerance: Tolerance,
+        pool: Pool | None = None,
+        peer: Lane | None = None,
+    ) -> None:
+        """With a `pool` it adds taps, and probes long sums. A counterexample has its taps already.
+
+        An operator that the reference lacks is compared with `peer`.
+        """
+        self._model, self._graph, self._lane, self._tolerance = model, model.graph, lane, tolerance
+        self._pool, self._peer = pool, peer
+        self._whole = whole_model(model.graph)
+        self._entries: dict[int, tuple[Tapper | None, TappedRun]] = {}
+        self._runners: dict[Stretch, tuple[OpRunner, OpRunner | None]] = {}
+
+    def close(self) -> None:
+        tappers = (tapper for tapper, _ in self._entries.values())
+        for item in filter(None, (*tappers, *(runner for pair in self._runners.values() for runner in pair))):
+            item.close()
+
+    def judge(
+        self,
+        trials: Sequence[Trial],
+        budget: float = math.inf,
+        wanted: Callable[[Stretch], bool] = lambda stretch: True,
+    ) -> Iterator[Judgement]:
+        """Yields one judgement, which is unfinished if the deadline ends the work.
+
+        It takes the trials in order until `budget`, in rough seconds of work, is spent.
+        """
+        self._tally = tally = _Tally(wanted)
+        is_finished, generated = False, 0
+        try:
+            for trial in trials:
+                if trial.cases[0].origin is Origin.GENERATED:
+                    if generated >= _LEAST_TRIALS and sum(tally.work.values()) > budget:
+                        so_far = self._judgement(False)
+                        is_covered = not (so_far.undefined_because or NOT_REACHED in so_far.unjudged.values())
+                        if is_covered or generated >= _TRIALS_FOR_COVERAGE:
+                            break
+                    generated += 1
+                if self._pool:
+                    self._lane.deadline.report(f"judging {self._lane.name}, case {len(tally.trials) + 1}")
+                self._add(trial)
+            self._probe()
+            self._examine()
+            is_finished = True
+        finally:
+            yield self._judgement(is_finished)
+
+    def _add(self, trial: Trial) -> None:
+        """Judges a sequence up to a case that has no defined result."""
+        spill.release()
+        outputs, tally, reason = trial.outputs(self._lane.name), self._tally, ""
+        for count in range(len(outputs), 0, -1):
+            undefined_because, results = self._judge_sequence(trial, outputs[:count])
+            if not undefined_because:
+                coverage = self._coverage(trial, outputs[:count], results)
+                tally.trials[trial] = replace(coverage, reason=reason or coverage.reason)
+                return
+            reason = undefined_because
+            tally.trials[trial] = Coverage(0, 0, 0, reason)
+            differences = differences_on_undefined_case(trial, self._lane.name, count - 1, reason)
+            tally.open_differences = differences | tally.open_differences
+
+    def _judge_sequence(
+        self, trial: Trial, outputs: Outputs
+    ) -> tuple[str, list[tuple[StretchResult, OpenResult]]]:
+        """Returns why the cases have no defined result, or "", and the stretches that have open results."""
+        cases, reason, found = trial.cases[: len(outputs)], "", []
+        for result in self._stretch_results(cases, outputs):
+            stretch, measured = result.stretch, result.measured
+            if measured and measured.violation and reason:  # an undefined operator may have damaged anything
+                continue
+            self._tally.in_model.update(
+                (own, (trial, place)) for place, own in enumerate(result.cases) if not stretch.is_whole
+            )
+            if measured:
+                self._note(trial, result)
+            elif not result.undefined_because and not reason:
+                result = self._walk_through(trial, result)
+            if result.undefined_because:
+                self._tally.open.update(dict.fromkeys(stretch.sites, result.undefined_because))
+                reason = reason or result.undefined_because
+            elif result.measured and result.measured.open:
+                found.append((result, result.measured.open))
+        return reason, found
+
+    def _stretch_results(self, cases: Sequence[Case], outputs: Outputs) -> Iterator[StretchResult]:
+        entry, graph = cases[0].subgraph, self._graph
+        if not can_be_divided(graph, entry) or not all(map(self._fits_ports, cases, outputs)):
+            if self._pool is None and is_one_operator(graph):  # cutting it out would give the same model
+                measured = self._whole.measure_directly(self._tolerance, cases, outputs)
+                yield StretchResult(self._whole, cases, outputs, measured, is_certain=True)
+            else:
+                yield StretchResult(self._whole, cases, outputs, None)
+            return
+        if entry not in self._entries:
+            run = TappedRun(graph, entry, self._tolerance, self._lane.deadline, self._pool, self._watch)
+            self._entries[entry] = Tapper(graph, entry, self._lane) if self._pool else None, run
+        tapper, run = self._entries[entry]
+        plain = [values_of(graph.subgraphs[entry], *pair) for pair in zip(cases, outputs, strict=True)]
+        yield from run.judge(cases, tapper.values(cases, outputs) if tapper else plain, self._tally.wanted)
+
+    def _fits_ports(self, case: Case, outputs: Sequence[Array]) -> bool:
+        """Whether the count of outputs is right, and a tensor that stands twice has one value."""
+        body = self._graph.subgraphs[case.subgraph]
+        if len(outputs) != len(body.outputs):
+            return False
+        values = values_of(body, case, outputs)
+        ports = zip((*body.inputs, *body.outputs), (*case.inputs, *outputs), strict=True)
+        return all(equal_in_value([values[at]], [value]) for at, value in ports if values[at] is not value)
+
+    def _note(self, trial: Trial, result: StretchResult) -> None:
+        stretch, measured, tally = result.stretch, result.measured, self._tally
+        assert measured is not None
+        if measured.is_bounded or measured.violation:
+            share = measured.share if result.is_certain else min(measured.share, 1.0)
+            tally.shares.update({site: max(share, tally.shares.get(site, 0.0)) for site in stretch.sites})
+        elif measured.open:
+            tally.open.update(dict.fromkeys(stretch.sites, measured.open.reason))
+        for item in measured.rounded:
+            tally.directions.setdefault(stretch, BiasTally()).add(*item)
+        if measured.violation:
+            self._keep(stretch, measured.violation, trial, result.is_certain)
+
+    def _keep(self, stretch: Stretch, violation: Violation, trial: Trial, is_certain: bool) -> None:
+        """Keeps the clearest violation of a stretch. Users look for their own case first."""
+        rank = is_certain, trial.cases[0].origin is Origin.RECORDED, violation.clarity
+        if stretch not in self._tally.violations or rank > self._tally.violations[stretch][0]:
+            self._tally.violations[stretch] = rank, self._wrong(stretch, violation, trial)
+
+    def _wrong(self, stretch: Stretch, violation: Violation, trial: Trial) -> Wrong:
+        if stretch.is_whole:
+            example = Counterexample(self._model, violation)
+            return Wrong(example, trial, None, stretch, violation.cases, at_outputs=violation)
+        places = [self._tally.in_model[case] for case in violation.cases]
+        cases = tuple(dict.fromkeys(case for own, place in places for case in own.cases[: place + 1]))
+        (trial, place), tapper = places[-1], self._entries[stretch.part.subgraph][0]
+        example = Counterexample(Model(stretch.graph), violation, stretch.origin)
+        wrong = Wrong(example, trial, stretch.main_operator, stretch, cases, tapper.taps if tapper else ())
+        ports = self._graph.subgraphs[stretch.part.subgraph].outputs
+        if not set(stretch.part.outputs) <= set(ports):
+            return wrong
+        outputs = dict(zip(ports, trial.outputs(self._lane.name)[place], strict=True))
+        return replace(wrong, at_outputs=_of_model(violation, stretch, cases, ports, outputs))
+
+    def _new_walk(self, stretch: Stretch) -> OperatorWalk:
+        if stretch not in self._runners:
+            peer = OpRunner(stretch.graph, self._peer) if self._peer else None
+            self._runners[stretch] = OpRunner(stretch.graph, self._lane), peer
+        runner, peer = self._runners[stretch]
+        return OperatorWalk(runner, self._tolerance, peer, self._watch(stretch))
+
+    def _walk_of(self, stretch: Stretch) -> OperatorWalk:
+        if stretch not in self._tally.walks:
+            self._tally.walks[stretch] = self._new_walk(stretch)
+        return self._tally.walks[stretch]
+
+    def _walk_through(self, trial: Trial, result: StretchResult) -> StretchResult:
+        """Runs the stretch's operators one by one. If they give its results in turn, those are right."""
+        stretch, tally = result.stretch, self._tally
+        for operator in (item for _, item in stretch.graph.operators() if item.is_unseeded):
+            tally.unjudged |= dict.fromkeys(stretch.sites, f"{operator.name} {operator.randomness}")
+            return result
+        walk = self._walk_of(stretch)
+        try:
+            chain = walk.run(result.cases)
+            if len(chain.outputs) < len(result.cases):
+                return replace(result, undefined_because=chain.undefined_because)
+            # A wrong operator may be wrong in another way within the model, and is then the one cause.
+            has_cause = self._pool and (stretch in tally.violations or walk.wrong or walk.disputes)
+            if not has_cause and not all(map(equal_in_value, chain.outputs, result.actual)):
+                watch = self._watch(stretch)
+                spread = Spread(stretch.graph, result.cases, self._tolerance, walk.stand_in, watch)
+                if violation := spread.unexplained(result.actual, tolerant=bool(walk.unjudged)):
+                    self._keep(stretch, violation, trial, True)
+                elif not is_short(stretch.graph):
+                    tally.unjudged = dict.fromkeys(stretch.sites, _TOO_LONG) | tally.unjudged
+        except UnsupportedError:
+            self._compare_with_peer(trial)
+            return result
+        finally:
+            for site in (*walk.wrong, *walk.disputes, *walk.biased()):
+                tally.first_seen.setdefault(stretch.origin(site), trial)
+        return replace(result, measured=Measurement(open=chain.open))
+
+    def _compare_with_peer(self, trial: Trial) -> None:
+        """Compares whole outputs, which is all that is left if an operator cannot be run alone."""
+        if self._peer is None or self._tally.confirmed:
+            return
+        pairs = zip(trial.outputs(self._lane.name), trial.outputs(self._peer.name), strict=False)
+        for place, (actual, theirs) in enumerate(pairs):
+            cases = trial.cases[: place + 1]
+            if violation := self._tolerance.beyond(self._graph, cases, actual, theirs, self._peer.name):
+                self._tally.confirmed.append(Wrong(Counterexample(self._model, violation), trial))
+                return
+
+    def _watch(self, stretch: Stretch) -> Watch:
+        def watch(step: Step, outputs: Sequence[Array]) -> None:
+            self._lane.deadline.check()
+            tally, site = self._tally, stretch.origin(step.site)
+            tally.work[stretch] = tally.work.get(stretch, 0.0) + cost_of(step, outputs)
+            if self._pool and step.definition.sums and site not in tally.probes:
+                tally.probes[site] = sparse_probe(stretch.graph, step, outputs, site)
+
+        return watch
+
+    def _coverage(
+        self, trial: Trial, outputs: Outputs, results: Sequence[tuple[StretchResult, OpenResult]]
+    ) -> Coverage:
+        """Counts the output elements that depend on no open result, and notes who differs in the rest."""
+        name, cases, tally = self._lane.name, trial.cases[: len(outputs)], self._tally
+        undefined = replace(trial, cases=cases).non_finite_elements(name)
+        reason = "the outputs are not finite"
+        for result, first in results[:1]:
+            where = name_operator(operator_ref(self._graph, result.stretch.origin(first.site)))
+            reason = f"{where}: {first.reason}"
+            with contextlib.suppress(UnsupportedError, UndefinedError):
+                stand_in, watch = self._walk_of(self._whole).stand_in, self._watch(self._whole)
+                spread = Spread(self._graph, cases, self._tolerance, stand_in, watch)
+                undefined = spread.undefined_elements
+                others = trial.outcomes.keys() - {name, *tally.open_differences}
+                stretches = [item for item, _ in results]
+                tally.open_differences |= open_differences(
+                    self._graph, trial, name, others, spread, stretches, self._tolerance
+                )
+        total = sum(value.size for values in outputs for value in values)
+        return Coverage(len(cases), max(total - undefined, 0), undefined, reason if undefined else "")
+
+    def _probe(self) -> None:
+        tally = self._tally
+        if self._pool and tally.trials:
+            for tapper in filter(None, (tapper for tapper, _ in self._entries.values())):
+                tapper.close()
+            wrong = {site for item, (rank, _) in tally.violations.items() if rank[0] for site in item.sites}
+            probes = [probe for site, probe in tally.probes.items() if probe and site not in wrong]
+            for example in run_probes(probes, self._lane, self._tolerance, self._pool):
+                tally.confirmed.append(Wrong(example, next(iter(tally.trials)), example.part[0]))
+
+    def _examine(self) -> None:
+        """Runs the operators of each kind of wrong stretch alone, to find one wrong or to clear them all."""
+        tally, kinds = self._tally, set()
+        for stretch, direction in tally.directions.items():
+            is_wrong = stretch in tally.violations and tally.violations[stretch][0][0]
+            if not is_wrong and (violation := direction.violation()):
+                tally.violations.pop(stretch, None)
+                self._keep(stretch, violation, next(iter(tally.trials)), True)
+        for stretch in sorted(tally.violations, key=lambda item: item.end):
+            (is_certain, *_), wrong = tally.violations[stretch]
+            violation = wrong.example.violation
+            kind = violation.kind, *(operator_family(self._graph, site) for site in stretch.sites)
+            is_alone = self._pool is None and len(stretch.sites) == 1
+            if stretch.needs_cutting or (is_certain and (is_alone or kind in kinds)):
+                continue
+            walk, outputs = self._new_walk(stretch), []
+            with contextlib.suppress(UnsupportedError):
+                outputs = walk.run(violation.cases).outputs
+            found = [
+                Wrong(example.within(stretch.origin), wrong.trial, stretch.origin(site))
+                for site, example in (walk.wrong or walk.biased()).items()
+            ]
+            # If each operator was within its bound and they give this result, the sampled spread fell short.
+            is_explained = not walk.unjudged and outputs and equal_in_value(outputs[-1], violation.actual)
+            if found or is_explained:
+                del tally.violations[stretch]
+                tally.confirmed += [replace(item, at_outputs=wrong.at_outputs) for item in found]
+            if (found[0].site == wrong.site) if found else (is_certain and not is_explained):
+                kinds.add(kind)
+
+    def _judgement(self, is_finished: bool) -> Judgement:
+        tally, wrong = self._tally, []
+        shares, unjudged, reasons = dict(tally.shares), dict(tally.unjudged), dict(tally.open)
+        for stretch, walk in tally.walks.items():
+            unjudged |= {stretch.origin(site): reason for site, reason in walk.unjudged.items()}
+            reasons |= {stretch.origin(site): reason for site, reason in walk.open.items()}
+            if walk.has_finished:
+                # Control flow has no result of its own, and is judged with the subgraph that it stands in.
+                ran = {*(entry for entry, _ in stretch.graph.entries), *(at.subgraph for at in walk.shares)}
+                shares |= {
+                    stretch.origin(site): walk.shares.get(site, 0.0)
+                    for site, operator in stretch.graph.operators()
+                    if site in walk.shares
+                    or (site.subgraph in ran and Trait.STRUCTURAL in traits_of(self._graph.format, operator))
+                }
+            for site, example in (walk.disputes | walk.biased() | walk.wrong).items():
+                site = stretch.origin(site)
+                wrong.append(Wrong(example.within(stretch.origin), tally.first_seen[site], site))
+        wrong += [*tally.confirmed, *(item for (rank, item) in tally.violations.values() if rank[0])]
+        for site, _ in self._graph.operators():
+            if site not in shares:
+                unjudged.setdefault(site, reasons.get(site, NOT_REACHED))
+        return Judgement(
+            {site: share for site, share in shares.items() if site not in unjudged},
+            unjudged,
+            sorted(wrong, key=lambda item: (item.site is None, item.site or ())),
+            dict(tally.trials),
+            dict(tally.open_differences),
+            is_finished,
+        )
+
+
+@dataclass
+class _Tally:
+    """What one call of `RunJudge.judge` has found so far."""
+
+    wanted: Callable[[Stretch], bool]
+    shares: dict[Site, float] = field(default_factory=dict)
+    unjudged: dict[Site, str] = field(default_factory=dict)  # whatever other cases show
+    open: dict[Site, str] = field(default_factory=dict)  # why some case gave it no bound
+    trials: dict[Trial, Coverage] = field(default_factory=dict)
+    open_differences: dict[LaneId, str] = field(default_factory=dict)
+    # The first part of a rank says whether the stretch is wrong however the lane may have fused it.
+    violations: dict[Stretch, tuple[tuple[bool, bool, tuple[bool, float]], Wrong]] = field(
+        default_factory=dict
+    )
+    confirmed: list[Wrong] = field(default_factory=list)
+    directions: dict[Stretch, BiasTally] = field(default_factory=dict)
+    walks: dict[Stretch, OperatorWalk] = field(default_factory=dict)
+    first_seen: dict[Site, Trial] = field(default_factory=dict)
+    probes: dict[Site, Probe | None] = field(default_factory=dict)
+    work: dict[Stretch, float] = field(default_factory=dict)  # each thread adds to its own stretch's
+    # By a stretch's own case: the trial and the place of the model's case that it was taken from.
+    in_model: WeakKeyDictionary[Case, tuple[Trial, int]] = field(default_factory=WeakKeyDictionary)
+
+
+def _of_model(
+    violation: Violation,
+    stretch: Stretch,
+    cases: Sequence[Case],
+    ports: Sequence[int],
+    outputs: Mapping[int, Array],
+) -> Violation:
+    """Restates a stretch's violation for the model, whose other outputs may be anything."""
+    own = dict(zip(stretch.part.outputs, violation.expectations, strict=False))
+    expectations = tuple(
+        own.get(index) or Expectation(outputs[index], outputs[index], np.full((), np.inf), np.ones((), bool))
+        for index in ports
+    )
+    evidence = violation.evidence
+    return replace(
+        violation,
+        cases=tuple(cases),
+        actual=tuple(outputs[index] for index in ports),
+        expected=tuple(item.stored for item in expectations),
+        expectations=expectations,
+        evidence=evidence and replace(evidence, output=ports.index(stretch.part.outputs[evidence.output])),
+    )
