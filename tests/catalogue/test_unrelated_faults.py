@@ -102,6 +102,8 @@ class OwnModel:
         self.showing = showings()[name]
         model, inputs = self.showing.make()
         self.graph = model if isinstance(model, Graph) else model.graph()
+        if self.graph.format == "onnx":
+            pytest.importorskip("onnx")
         body = self.graph.subgraphs[0]
         if inputs is None:
             (self.case,) = self.generated(1)
@@ -234,6 +236,7 @@ def quantized_product():
 
 
 def onnx_product(operator, dtype, weights, result):
+    pytest.importorskip("onnx")
     model = build.OnnxBuilder()
     model.output(model.op(operator, [model.input([1, 2], dtype), np.ones((2, 1), weights)], [1, 1], result))
     return model.graph(), np.ones((1, 2), dtype)

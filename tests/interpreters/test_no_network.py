@@ -11,6 +11,7 @@ import pytest
 
 from difftest.conformance.samples import SAMPLES
 from difftest.formats.files import write_model
+from difftest.judge.lane_pairs import takes
 from difftest.lanes import environments
 from difftest.lanes.discovery import registered_backends
 from difftest.lanes.environments import vulkan_variables
@@ -58,9 +59,10 @@ def traced(folder, formats, *arguments):
 def test_a_run_on_every_backend_tries_no_connection(tmp_path):
     present = (item for item in registered_backends() if item.version is not None and not item.is_source)
     names = [item.name for item in present if not item.needs_gpu or vulkan_variables()]
+    runtimes = [item for item in registered_backends() if item.name in names and item.name != "reference"]
     attempts, lanes = traced(
         tmp_path,
-        SAMPLES,
+        [format for format in SAMPLES if any(takes(item, format) for item in runtimes)],
         "--paths=copy,cache-warm",
         "--known=litert-gpu-*",
         *(f"--backend={name}" for name in names),

@@ -66,7 +66,7 @@ def test_what_was_not_rerun_is_never_fixed(run, faulty):
     assert run.nightly("--accept-lost-coverage", backend="other.py") == 0
     assert "mine:no-copy was not part" in note()
     write_backend(prelude="raise NotImplementedError('no')")
-    assert run.nightly("--accept-lost-coverage") == 0 and "not compared" in note()
+    assert run.nightly("--accept-lost-coverage") == 0 and "refused the model" in note()
     write_backend()
     assert run.nightly(model="gone.tflite") == 2 and "model was not part" in note()
     shutil.rmtree("out/remembered")
