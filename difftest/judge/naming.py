@@ -53,9 +53,15 @@ def may_be_one_failure(first: Failure, second: Failure, graph: Graph, is_same_mo
 
 def error_pattern(failure: Failure, graph: Graph) -> str:
     """Returns what tells a failure from unrelated ones, without the numbers, names and paths of one model."""
-    if failure.is_death:
-        return f"{failure.cause_key} {failure.at_load}"
+    return (
+        f"{failure.cause_key} {failure.at_load}"
+        if failure.is_death
+        else " ".join(error_words(failure, graph))
+    )
+
+
+def error_words(failure: Failure, graph: Graph) -> list[str]:
     names = {tensor.name for tensor in graph.tensors()} | {item.node for _, item in graph.operators()}
     words = re.sub(r"""'[^']*'|"[^"]*\"""", " ", failure.message).split()
     plain = (word.strip(".,:;()[]{}") for word in words)
-    return " ".join(word for word in plain if word.isalpha() and word not in names)
+    return [word for word in plain if word.isalpha() and word not in names]

@@ -121,16 +121,16 @@ def _cell(model: ModelResult, backend: str) -> Cell:
     comparisons = model.comparisons_of(backend) or [
         item for item in model.comparisons if backend_of(item.baseline) == backend
     ]
-    telling = [item for item in comparisons if not _is_fault_of_other_side(model, item)]
-    if len(telling) < len(comparisons) and not any(_is_failed_or_across(item) for item in telling):
+    fair = [item for item in comparisons if not _is_fault_of_other_side(model, item)]
+    if len(fair) < len(comparisons) and not any(_is_failed_or_across(item) for item in fair):
         return Cell(Standing.UNDECIDED, "it was compared only with a backend that is at fault")
-    verdict = worst(item.verdict for item in telling)
-    reasons = [item.reason for item in telling if item.verdict is verdict]
+    verdict = worst(item.verdict for item in fair)
+    reasons = [item.reason for item in fair if item.verdict is verdict]
     if not verdict.compared:
         reasons += [lane.reason for lane in model.lanes if lane.backend == backend]
         reasons += [model.reason, "it was compared with nothing"]
     standing = _standing(verdict, excused=not model.failed)
-    unrun = [item for item in telling if not item.verdict.compared and backend_of(item.candidate) == backend]
+    unrun = [item for item in fair if not item.verdict.compared and backend_of(item.candidate) == backend]
     if standing.passed and unrun:
         reason = f"{unrun[0].candidate} was not compared with {unrun[0].baseline}: {unrun[0].reason}"
         return Cell(standing, reason, is_partial=True)

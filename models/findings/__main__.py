@@ -126,10 +126,9 @@ def rerun(item: Showing, out: Path) -> Finding:
     if bool(finding.listed_cause) != item.is_certain:
         raise UsageError("its finding only may be this entry" if item.is_certain else "its row says may be")
     (backend,) = resolve([str(item.backend)], out)
-    if not subprocess.run(
-        [backend.python, os.path.join(finding.repro, "repro.py")], capture_output=True, check=False
-    ).returncode:
-        raise UsageError("its stand-alone script passes")
+    script = [backend.python, os.path.join(finding.repro, "repro.py")]
+    if (status := subprocess.run(script, capture_output=True, check=False).returncode) in (0, 2):
+        raise UsageError(f"its stand-alone script exits with {status}")
     for changes in _workarounds(item):
         settings = item.settings | changes
         (mended,) = build.check_model(model, inputs, out=out, seed=1, **settings).models

@@ -59,13 +59,15 @@ def test_a_script_travels_with_its_modules_and_a_broken_set_up_exits_2(judged, t
     assert run_script(folder).returncode == 2
 
 
-@pytest.mark.parametrize("missing", ["model.tflite", "inputs.npz", "the runtime"])
+@pytest.mark.parametrize("missing", ["model.tflite", "inputs.npz", "the runtime", "the device"])
 def test_a_broken_set_up_is_not_the_error_that_was_found(judged, tampering, missing):
     script = tampering("raise RuntimeError('the queue is full')")
     (finding,) = judged(chain("TANH"), script, cases=1).findings
     assert run_script(finding.repro).returncode == 1
     if missing == "the runtime":
         Path(script).write_text("import a_runtime_that_is_not_installed\n")
+    elif missing == "the device":
+        Path(script).write_text("def load(path):\n    raise RuntimeError('no device was found')\n")
     else:
         Path(finding.repro, missing).unlink()
     assert run_script(finding.repro).returncode == 2

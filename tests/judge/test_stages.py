@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,10 +16,10 @@ from difftest.formats.graph import Site
 from difftest.formats.model import Model, open_model
 from difftest.judge import causes
 from difftest.judge.blame import blames
-from difftest.judge.check import Blame, Fault
+from difftest.judge.check import Blame, Check, Fault
 from difftest.judge.checks.bounds import Bounds
 from difftest.judge.checks.failure import Failures, violation_of
-from difftest.judge.checks.table import CHECKS
+from difftest.judge.checks.table import BY_NAME, CHECKS
 from difftest.judge.gaps import conclusion
 from difftest.judge.judgement import NOT_REACHED
 from difftest.judge.lane_pairs import LanePairs
@@ -28,12 +29,13 @@ from difftest.judge.pipeline import Records, examine
 from difftest.judge.reduce import reductions
 from difftest.judge.run_judge import RunJudge
 from difftest.judge.verdicts import Verdicts
-from difftest.judge.violation import Counterexample
+from difftest.judge.violation import Counterexample, Violation
 from difftest.lanes.lane_id import LaneId
 from difftest.lanes.outcome import Failure, FailureKind, Outcome
 from difftest.lanes.pool import Pool, scratch_folder
 from difftest.options import Options
-from difftest.results import Reason
+from difftest.reproducer.replay import replay
+from difftest.results import Kind, Reason
 from difftest.runner.run import backends_for
 from tests.judge.graphs import chain
 
@@ -160,3 +162,32 @@ def test_errors_without_an_operator_share_a_fingerprint_only_if_they_say_the_sam
     first, again, other = map(fingerprints, ("arena 12 is full", "arena 4096 is full", "the bus timed out"))
     assert first == again and first[0] != other[0]
     assert first[1] == other[1]  # the one that users have stored
+
+
+class SameZeros(Check):
+    """A check of two lanes, which the bounds would let pass: both must give a zero the same sign."""
+
+    name = "zeros"
+
+    @classmethod
+    def detect(cls, seen, pool):
+        for record in (item for item in seen.pairs if item.shown):
+            (baseline, candidate), trial = seen.records(record.pair), record.shown[1]
+            if violation := cls(candidate.lane, other=baseline.lane).violation(seen.model, trial.cases):
+                yield cls.fault_of(candidate, violation, trial, other=baseline.lane)
+
+    def test(self, on, cases):
+        ours, theirs = on.outputs(cases)[-1], on.outputs(cases, on.other)[-1]
+        differ = (ours[0] == theirs[0]) & (np.signbit(ours[0]) != np.signbit(theirs[0]))
+        return Violation(Kind.NOT_EXACT, tuple(cases), "", ours, theirs) if differ.any() else None
+
+
+def test_a_new_check_of_two_lanes_needs_only_its_class_and_its_row(judged, tampering, monkeypatch):
+    model, script = chain("NEG", "RELU"), tampering("if 'RELU' in made_by: y[0][y[0] == 0] = -0.0")
+    assert judged(model, script).verdict == "rounding"
+    monkeypatch.setattr("difftest.runner.model.CHECKS", (*CHECKS, SameZeros))
+    monkeypatch.setitem(BY_NAME, SameZeros.name, SameZeros)
+    result = judged(model, script)
+    (finding,) = result.findings
+    assert (result.verdict, finding.lane, finding.operator.name) == ("mismatch", NPU, "RELU")
+    assert replay(Path(finding.repro)).now

@@ -21,7 +21,7 @@ from ...results import Kind, Reason
 from ..blame import fails_on_a_copy, on_any_model
 from ..check import Blame, Check, Fault, Rank, Record, Ruling, Script, Tester
 from ..error_propagation import is_valid
-from ..naming import error_pattern
+from ..naming import error_pattern, error_words
 from ..observations import LaneRecord, Observations, Trial, is_resized
 from ..op_runner import OpRunner
 from ..per_operator import OperatorWalk
@@ -117,12 +117,9 @@ class Failures(Check):
 
     def script(self, graph: Graph, violation: Violation) -> Script:
         limits, failure = self.lane.limits, violation.failure
-        said = failure.message + failure.log if failure else ""
-        return require_no_failure, {
-            "seconds": self.timeout or limits.seconds,
-            "memory": int(limits.memory_bytes),
-            "misses_a_file": re.search(r"(Import|NotFound|Permission|OS)Error", said) is not None,
-        }
+        words = error_words(failure, graph) if failure and violation.kind is not Kind.MEMORY else []
+        seconds, memory = self.timeout or limits.seconds, int(limits.memory_bytes)
+        return require_no_failure, {"seconds": seconds, "memory": memory, "words": words}
 
 
 def violation_of(failure: Failure, cases: Sequence[Case]) -> Violation:
@@ -155,8 +152,8 @@ def _about_shapes(record: LaneRecord) -> str:
     return f"only resized cases fail: if it takes only the declared shapes, {advice}"
 
 
-def require_no_failure(saved: Saved, seconds: float, memory: int, misses_a_file: bool) -> None:
-    """A missing module or file is a broken set-up, unless that is what the fault was."""
+def require_no_failure(saved: Saved, seconds: float, memory: int, words: Sequence[str]) -> None:
+    """An exception is the fault if it has half of the fault's `words`. Any other is a broken set-up."""
     runs = saved.runs()
 
     def repeated() -> Iterator[Run]:
@@ -170,6 +167,9 @@ def require_no_failure(saved: Saved, seconds: float, memory: int, misses_a_file:
     try:
         saved.last_outputs(repeated())
     except Exception as error:
-        if isinstance(error, ImportError | OSError) and not misses_a_file:
+        said = set(re.findall(r"\w+", f"{type(error).__name__} {error}"))
+        if 2 * sum(word in said for word in words) < len(words) or (
+            not words and isinstance(error, ImportError)
+        ):
             raise
         sys.exit(traceback.format_exc())
