@@ -33,6 +33,8 @@ FINGERPRINTS = {
 PARTLY_CHECKED = {
     "vscode_while_000": "unsupported",  # it has a custom operator
     "micro_div_int64_no_broadcasting": "unsupported",  # LiteRT does not run it
+    "tico_instance_norm": "unsupported",  # TFLite has no such operator
+    "tico_rms_norm": "unsupported",
     "delegate_compatibility_test": "undecided",  # two cases do not reach its third signature
 }
 AWKWARD = {

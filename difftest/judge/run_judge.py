@@ -330,7 +330,10 @@ class RunJudge:
             reasons |= {stretch.origin(site): reason for site, reason in walk.open.items()}
             if walk.has_finished:
                 # Control flow has no result of its own, and is judged with the subgraph that it stands in.
+                # A call without operands has no condition, so its subgraph has run too.
                 ran = {*(entry for entry, _ in stretch.graph.entries), *(at.subgraph for at in walk.shares)}
+                calls = (item for at, item in stretch.graph.operators() if at.subgraph in ran)
+                ran.update([callee for item in calls if not item.operands for callee in item.callees])
                 shares |= {
                     stretch.origin(site): walk.shares.get(site, 0.0)
                     for site, operator in stretch.graph.operators()

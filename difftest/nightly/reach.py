@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from ..lanes.discovery import REFERENCE
 from ..report.overview import Standing, row_of
 from ..results import Change, ModelResult, Verdict, backend_of
 from .history import ModelRecord, Reach, Target
@@ -34,6 +35,7 @@ def reach_of(model: ModelResult) -> dict[str, Reach]:
     """Returns the reach of each backend, and of what backends were held to, such as recorded outputs."""
     baselines = (item.baseline for item in model.comparisons if item.verdict.compared)
     found = dict.fromkeys(map(backend_of, baselines), Reach(_COMPARED))
+    found.pop(REFERENCE, None)  # unless it has lanes in the result, it only served a backend that is alone
     # A name that only a finding gives would be missed as soon as that finding is fixed.
     tested = {lane.backend for lane in model.lanes} | {
         backend_of(item.candidate) for item in model.comparisons

@@ -13,7 +13,7 @@ from benchmarks.planted.graph_faults import FUSING, GRAPH_FAULTS
 from benchmarks.planted.node import nodes
 from benchmarks.planted.runtime import HEALTHY
 from difftest.formats.files import model_bytes, parse_model
-from difftest.ops.cutting import cut
+from difftest.ops.cutting import cut, derived_constants
 from difftest.ops.interpreter import Interpreter
 
 FAULTS = {fault.name: fault for fault in GRAPH_FAULTS}
@@ -28,10 +28,11 @@ def model_and_cases(name):
 
 
 def all_tapped(graph):
+    """Every result is an output, but for the unpacked weights."""
     [body] = graph.subgraphs
-    return cut(
-        graph, 0, range(len(body.operators)), outputs=[item.outputs[0] for item in body.operators]
-    ).graph
+    weights = derived_constants(graph.format, body)
+    outputs = [item.outputs[0] for item in body.operators if item.outputs[0] not in weights]
+    return cut(graph, 0, range(len(body.operators)), outputs=outputs).graph
 
 
 def test_no_two_faults_share_a_name():

@@ -85,7 +85,7 @@ def test_the_opset_is_stated(tmp_path):
     assert "\nopset 14" in Path(result.models[0].findings[0].repro, "README.md").read_text()
 
 
-@pytest.mark.parametrize("name", ["lstm-forget-bias", "lstm-fp16", "arena-overlap-int8"])
+@pytest.mark.parametrize("name", ["lstm-forget-bias", "lstm-fp16", "in-place-while-live"])
 @pytest.mark.slow
 def test_a_script_passes_on_correct_runtimes(name, tmp_path):
     (finding,) = examine(FAULTS[name], saved(FAULTS[name].model, tmp_path), tmp_path, cases=8).result.findings

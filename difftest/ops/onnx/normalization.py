@@ -74,7 +74,8 @@ def _generate_softmax(graph: GraphBuilder, name: str) -> None:
 
 @OPERATORS.objects_to("BatchNormalization")
 def _trains(subgraph: Subgraph, operator: Operator) -> str | None:
-    return "the reference interpreter lacks its training mode" if operator.in_training else None
+    trains = operator.in_training or operator.options.get("training_mode") or len(operator.outputs) > 1
+    return "the reference interpreter lacks its training mode" if trains else None
 
 
 @OPERATORS.define("BatchNormalization", inputs=values.within(Domain(low=0), 4))
