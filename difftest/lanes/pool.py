@@ -7,7 +7,7 @@ import resource
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -23,6 +23,7 @@ U = TypeVar("U")
 
 _PREFIX = "difftest-run-"
 _LOCK = ".lock"
+_SIGNAL_SECONDS = 0.2
 _WANTED_FILES, _OWN_FILES, _FILES_PER_WORKER = 8192, 48, 14  # a worker takes that many while it starts
 
 
@@ -121,7 +122,8 @@ class Pool:
         """Waits for these tasks, or for all. Ctrl-C ends them first, so that their lanes are free again."""
         try:
             for future in self._tasks if futures is None else futures:
-                future.exception()
+                while not future.done():  # a signal that reaches another thread does not end a wait
+                    wait([future], _SIGNAL_SECONDS)
         except KeyboardInterrupt as interrupt:
             self.deadline.stop(interrupt)
             self.wait()

@@ -47,6 +47,7 @@ def test_a_planted_fault_is_one_finding_with_the_right_blame(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["first-run-differs", "stale-outputs-rarely"])
+@pytest.mark.slow
 def test_a_fault_of_the_session_blames_no_operator_and_reproduces(name, tmp_path):
     answer = examine(FAULTS[name], saved(FAULTS[name].model, tmp_path), tmp_path, cases=40)
     assert answer.is_blamed, answer.result.findings

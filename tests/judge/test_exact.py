@@ -107,6 +107,7 @@ def test_tolerances_without_effect_are_said_to_have_none(tmp_path):
         "difftest hunt --backend npu.py --exact litert-ref --ops ADD --time 2 --seed 1 --out out",
     ],
 )
+@pytest.mark.slow
 def test_every_front_end_takes_it(tmp_path, command):
     add_model(tmp_path / "add.tflite"), write_script(tmp_path, "npu", ONE_ULP)
     (tmp_path / "suite.toml").write_text(

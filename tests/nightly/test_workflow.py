@@ -64,6 +64,7 @@ def pushed(remote):
     return git("-C", remote, "ls-tree", "-r", "--name-only", BRANCH).split()
 
 
+@pytest.mark.slow
 def test_our_suite_passes_with_its_known_defect_and_leaves_a_page_and_a_summary(tmp_path, remote):
     runner = Runner(tmp_path, remote)
     shutil.copytree(ROOT / "models/defects", runner.checkout / "models/defects")
