@@ -16,6 +16,8 @@ from ..formats.storage import numpy_dtype
 from ..ops.cutting import Part, cut, derived_constants, is_frozen
 from ..ops.interpreter import Interpreter
 from ..ops.step import Step
+from ..ops.table import traits_of
+from ..ops.traits import Trait
 from .violation import Counterexample, Violation
 
 _ONE_BY_ONE = 32  # up to this many operators, each is tried without
@@ -70,6 +72,12 @@ class Cutter:
         frozen = {
             index: value for index, value in last.items() if is_frozen(body.tensors[index], index, derived)
         }
+        traits = [traits_of(self._graph.format, operator) for operator in body.operators]
+        if any(Trait.QUANTIZES in traits[at] for at in positions):
+            # With float weights in place of their dequantisers, a quantised group would be another kernel.
+            read = derived.intersection(index for at in positions for index in body.operators[at].operands)
+            writers = (at for at, item in enumerate(body.operators) if read.intersection(item.outputs))
+            positions = sorted({*positions, *(at for at in writers if Trait.DEQUANTIZES in traits[at])})
         part = cut(self._graph, subgraph, positions, shapes, frozen)
         if not part.outputs:
             return None

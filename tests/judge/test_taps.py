@@ -28,6 +28,7 @@ HIDES = "points to a fusion or to the memory plan"
         ("overlap-any-tflite-float32", "wrong-value", False, 5),
         ("hidden-stale-tflite-float32", "unstable", True, 2),
         ("add-floors-onnx-int8", "biased-rounding", True, 4),
+        ("conv-floors-onnx-int8", "biased-rounding", True, 6),
         ("overlap-pte-int8", "wrong-value", False, 12),
     ],
 )
