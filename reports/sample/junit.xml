@@ -1,6 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<testsuites name="difftest" tests="28" failures="0" errors="0" time="16.520">
-  <testsuite name="difftest" tests="28" failures="0" errors="0" time="16.520" skipped="7">
+<testsuites name="difftest" tests="25" failures="0" errors="0" time="15.376">
+  <testsuite name="difftest" tests="25" failures="0" errors="0" time="15.376" skipped="4">
     <properties>
       <property name="seed" value="2" />
       <property name="difftest" value="0.1.0" />
@@ -13,7 +13,7 @@
       <property name="litert-builtin" value="2.4.1" />
       <property name="litert-ref" value="2.4.1" />
     </properties>
-    <testcase classname="models/float_cnn.tflite" name="reference" time="1.360">
+    <testcase classname="models/float_cnn.tflite" name="reference" time="1.119">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/7 operators judged
 reference:inline against reference:copy: identical, 0/7 operators judged
@@ -26,7 +26,7 @@ reference:poisoned against reference:copy: identical, 0/7 operators judged
 reference:shared against reference:copy: identical, 0/7 operators judged
 reference:as-inputs against reference:copy: identical, 0/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/float_cnn.tflite" name="litert" time="1.360">
+    <testcase classname="models/float_cnn.tflite" name="litert" time="1.119">
       <system-out>rounding
 litert:no-copy against litert:copy: identical, 7/7 operators judged
 litert:no-reuse against litert:copy: identical, 7/7 operators judged
@@ -42,7 +42,7 @@ litert:shared against litert:copy: identical, 7/7 operators judged
 litert:as-inputs against litert:copy: rounding, 7/7 operators judged
 litert:copy against reference:copy: rounding, 7/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/float_cnn.tflite" name="litert-builtin" time="1.360">
+    <testcase classname="models/float_cnn.tflite" name="litert-builtin" time="1.119">
       <system-out>rounding
 litert-builtin:no-copy against litert-builtin:copy: identical, 7/7 operators judged
 litert-builtin:no-reuse against litert-builtin:copy: identical, 7/7 operators judged
@@ -56,7 +56,7 @@ litert-builtin:shared against litert-builtin:copy: identical, 7/7 operators judg
 litert-builtin:as-inputs against litert-builtin:copy: identical, 7/7 operators judged
 litert-builtin:copy against reference:copy: rounding, 7/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/float_cnn.tflite" name="litert-ref" time="1.360">
+    <testcase classname="models/float_cnn.tflite" name="litert-ref" time="1.119">
       <system-out>rounding
 litert-ref:no-copy against litert-ref:copy: identical, 7/7 operators judged
 litert-ref:no-reuse against litert-ref:copy: identical, 7/7 operators judged
@@ -70,7 +70,7 @@ litert-ref:shared against litert-ref:copy: identical, 7/7 operators judged
 litert-ref:as-inputs against litert-ref:copy: identical, 7/7 operators judged
 litert-ref:copy against reference:copy: rounding, 7/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/int8_cnn.tflite" name="reference" time="0.360">
+    <testcase classname="models/int8_cnn.tflite" name="reference" time="0.323">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/7 operators judged
 reference:inline against reference:copy: identical, 0/7 operators judged
@@ -83,7 +83,7 @@ reference:poisoned against reference:copy: identical, 0/7 operators judged
 reference:shared against reference:copy: identical, 0/7 operators judged
 reference:as-inputs against reference:copy: identical, 0/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/int8_cnn.tflite" name="litert" time="0.360">
+    <testcase classname="models/int8_cnn.tflite" name="litert" time="0.323">
       <system-out>rounding
 litert:no-copy against litert:copy: identical, 7/7 operators judged
 litert:no-reuse against litert:copy: identical, 7/7 operators judged
@@ -99,7 +99,7 @@ litert:shared against litert:copy: identical, 7/7 operators judged
 litert:as-inputs against litert:copy: rounding, 7/7 operators judged
 litert:copy against reference:copy: identical, 7/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/int8_cnn.tflite" name="litert-builtin" time="0.360">
+    <testcase classname="models/int8_cnn.tflite" name="litert-builtin" time="0.323">
       <system-out>rounding
 litert-builtin:no-copy against litert-builtin:copy: identical, 7/7 operators judged
 litert-builtin:no-reuse against litert-builtin:copy: identical, 7/7 operators judged
@@ -113,7 +113,7 @@ litert-builtin:shared against litert-builtin:copy: identical, 7/7 operators judg
 litert-builtin:as-inputs against litert-builtin:copy: identical, 7/7 operators judged
 litert-builtin:copy against reference:copy: rounding, 7/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/int8_cnn.tflite" name="litert-ref" time="0.360">
+    <testcase classname="models/int8_cnn.tflite" name="litert-ref" time="0.323">
       <system-out>rounding
 litert-ref:no-copy against litert-ref:copy: identical, 7/7 operators judged
 litert-ref:no-reuse against litert-ref:copy: identical, 7/7 operators judged
@@ -127,7 +127,7 @@ litert-ref:shared against litert-ref:copy: identical, 7/7 operators judged
 litert-ref:as-inputs against litert-ref:copy: identical, 7/7 operators judged
 litert-ref:copy against reference:copy: rounding, 7/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/loop.tflite" name="reference" time="0.360">
+    <testcase classname="models/loop.tflite" name="reference" time="0.345">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/4 operators judged
 reference:inline against reference:copy: identical, 0/4 operators judged
@@ -140,7 +140,7 @@ reference:poisoned against reference:copy: identical, 0/4 operators judged
 reference:shared against reference:copy: identical, 0/4 operators judged
 reference:as-inputs against reference:copy: identical, 0/4 operators judged</system-out>
     </testcase>
-    <testcase classname="models/loop.tflite" name="litert" time="0.360">
+    <testcase classname="models/loop.tflite" name="litert" time="0.345">
       <system-out>rounding
 litert:no-copy against litert:copy: identical, 4/4 operators judged
 litert:no-reuse against litert:copy: identical, 4/4 operators judged
@@ -156,7 +156,7 @@ litert:shared against litert:copy: identical, 4/4 operators judged
 litert:as-inputs against litert:copy: identical, 4/4 operators judged
 litert:copy against reference:copy: rounding, 4/4 operators judged</system-out>
     </testcase>
-    <testcase classname="models/loop.tflite" name="litert-builtin" time="0.360">
+    <testcase classname="models/loop.tflite" name="litert-builtin" time="0.345">
       <system-out>rounding
 litert-builtin:no-copy against litert-builtin:copy: identical, 4/4 operators judged
 litert-builtin:no-reuse against litert-builtin:copy: identical, 4/4 operators judged
@@ -170,7 +170,7 @@ litert-builtin:shared against litert-builtin:copy: identical, 4/4 operators judg
 litert-builtin:as-inputs against litert-builtin:copy: identical, 4/4 operators judged
 litert-builtin:copy against reference:copy: rounding, 4/4 operators judged</system-out>
     </testcase>
-    <testcase classname="models/loop.tflite" name="litert-ref" time="0.360">
+    <testcase classname="models/loop.tflite" name="litert-ref" time="0.345">
       <system-out>rounding
 litert-ref:no-copy against litert-ref:copy: identical, 4/4 operators judged
 litert-ref:no-reuse against litert-ref:copy: identical, 4/4 operators judged
@@ -184,7 +184,7 @@ litert-ref:shared against litert-ref:copy: identical, 4/4 operators judged
 litert-ref:as-inputs against litert-ref:copy: identical, 4/4 operators judged
 litert-ref:copy against reference:copy: rounding, 4/4 operators judged</system-out>
     </testcase>
-    <testcase classname="models/mlp.circle" name="reference" time="0.368">
+    <testcase classname="models/mlp.circle" name="reference" time="0.387">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/2 operators judged
 reference:inline against reference:copy: identical, 0/2 operators judged
@@ -197,7 +197,7 @@ reference:poisoned against reference:copy: identical, 0/2 operators judged
 reference:shared against reference:copy: identical, 0/2 operators judged
 reference:as-inputs against reference:copy: identical, 0/2 operators judged</system-out>
     </testcase>
-    <testcase classname="models/mlp.circle" name="litert" time="0.368">
+    <testcase classname="models/mlp.circle" name="litert" time="0.387">
       <system-out>rounding
 litert:no-copy against litert:copy: identical, 2/2 operators judged
 litert:no-reuse against litert:copy: identical, 2/2 operators judged
@@ -213,7 +213,7 @@ litert:shared against litert:copy: identical, 2/2 operators judged
 litert:as-inputs against litert:copy: rounding, 2/2 operators judged
 litert:copy against reference:copy: rounding, 2/2 operators judged</system-out>
     </testcase>
-    <testcase classname="models/mlp.circle" name="litert-builtin" time="0.368">
+    <testcase classname="models/mlp.circle" name="litert-builtin" time="0.387">
       <system-out>rounding
 litert-builtin:no-copy against litert-builtin:copy: identical, 2/2 operators judged
 litert-builtin:no-reuse against litert-builtin:copy: identical, 2/2 operators judged
@@ -227,7 +227,7 @@ litert-builtin:shared against litert-builtin:copy: identical, 2/2 operators judg
 litert-builtin:as-inputs against litert-builtin:copy: identical, 2/2 operators judged
 litert-builtin:copy against reference:copy: rounding, 2/2 operators judged</system-out>
     </testcase>
-    <testcase classname="models/mlp.circle" name="litert-ref" time="0.368">
+    <testcase classname="models/mlp.circle" name="litert-ref" time="0.387">
       <system-out>rounding
 litert-ref:no-copy against litert-ref:copy: identical, 2/2 operators judged
 litert-ref:no-reuse against litert-ref:copy: identical, 2/2 operators judged
@@ -241,7 +241,7 @@ litert-ref:shared against litert-ref:copy: identical, 2/2 operators judged
 litert-ref:as-inputs against litert-ref:copy: identical, 2/2 operators judged
 litert-ref:copy against reference:copy: rounding, 2/2 operators judged</system-out>
     </testcase>
-    <testcase classname="models/running_mlp.pte" name="reference" time="0.434">
+    <testcase classname="models/running_mlp.pte" name="reference" time="1.542">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/5 operators judged
 reference:planned against reference:copy: identical, 0/5 operators judged
@@ -256,39 +256,7 @@ reference:poisoned against reference:copy: identical, 0/5 operators judged
 reference:shared against reference:copy: identical, 0/5 operators judged
 reference:as-inputs against reference:copy: identical, 0/5 operators judged</system-out>
     </testcase>
-    <testcase classname="models/running_mlp.pte" name="litert" time="0.434">
-      <skipped type="unsupported" message="unsupported: litert:no-copy: it does not take pte models">litert:no-copy against litert:copy: unsupported: litert:no-copy: it does not take pte models
-litert:no-reuse against litert:copy: unsupported: litert:no-reuse: it does not take pte models
-litert:merged against litert:copy: unsupported: litert:merged: it does not take pte models
-litert:split against litert:copy: unsupported: litert:split: it does not take pte models
-litert:cache-cold against litert:copy: unsupported: litert:cache-cold: it does not take pte models
-litert:cache-warm against litert:copy: unsupported: litert:cache-warm: it does not take pte models
-litert:poisoned against litert:copy: unsupported: litert:poisoned: it does not take pte models
-litert:shared against litert:copy: unsupported: litert:shared: it does not take pte models
-litert:as-inputs against litert:copy: unsupported: litert:as-inputs: it does not take pte models
-litert:copy against reference:copy: unsupported: litert:copy: it does not take pte models</skipped>
-    </testcase>
-    <testcase classname="models/running_mlp.pte" name="litert-builtin" time="0.434">
-      <skipped type="unsupported" message="unsupported: litert-builtin:no-copy: it does not take pte models">litert-builtin:no-copy against litert-builtin:copy: unsupported: litert-builtin:no-copy: it does not take pte models
-litert-builtin:no-reuse against litert-builtin:copy: unsupported: litert-builtin:no-reuse: it does not take pte models
-litert-builtin:merged against litert-builtin:copy: unsupported: litert-builtin:merged: it does not take pte models
-litert-builtin:split against litert-builtin:copy: unsupported: litert-builtin:split: it does not take pte models
-litert-builtin:poisoned against litert-builtin:copy: unsupported: litert-builtin:poisoned: it does not take pte models
-litert-builtin:shared against litert-builtin:copy: unsupported: litert-builtin:shared: it does not take pte models
-litert-builtin:as-inputs against litert-builtin:copy: unsupported: litert-builtin:as-inputs: it does not take pte models
-litert-builtin:copy against reference:copy: unsupported: litert-builtin:copy: it does not take pte models</skipped>
-    </testcase>
-    <testcase classname="models/running_mlp.pte" name="litert-ref" time="0.434">
-      <skipped type="unsupported" message="unsupported: litert-ref:no-copy: it does not take pte models">litert-ref:no-copy against litert-ref:copy: unsupported: litert-ref:no-copy: it does not take pte models
-litert-ref:no-reuse against litert-ref:copy: unsupported: litert-ref:no-reuse: it does not take pte models
-litert-ref:merged against litert-ref:copy: unsupported: litert-ref:merged: it does not take pte models
-litert-ref:split against litert-ref:copy: unsupported: litert-ref:split: it does not take pte models
-litert-ref:poisoned against litert-ref:copy: unsupported: litert-ref:poisoned: it does not take pte models
-litert-ref:shared against litert-ref:copy: unsupported: litert-ref:shared: it does not take pte models
-litert-ref:as-inputs against litert-ref:copy: unsupported: litert-ref:as-inputs: it does not take pte models
-litert-ref:copy against reference:copy: unsupported: litert-ref:copy: it does not take pte models</skipped>
-    </testcase>
-    <testcase classname="models/defects/int4_embedding.tflite" name="reference" time="0.492">
+    <testcase classname="models/defects/int4_embedding.tflite" name="reference" time="0.420">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/3 operators judged
 reference:inline against reference:copy: identical, 0/3 operators judged
@@ -301,10 +269,10 @@ reference:poisoned against reference:copy: identical, 0/3 operators judged
 reference:shared against reference:copy: identical, 0/3 operators judged
 reference:as-inputs against reference:copy: identical, 0/3 operators judged</system-out>
     </testcase>
-    <testcase classname="models/defects/int4_embedding.tflite" name="litert" time="0.492">
+    <testcase classname="models/defects/int4_embedding.tflite" name="litert" time="0.420">
       <skipped type="known" message="known: litert:copy is wrong at operator 0, EMBEDDING_LOOKUP &quot;t2&quot; (float32[1,5]) (LiteRT misreads an int4 row that starts in the middle of a byte)">litert:copy is wrong at operator 0, EMBEDDING_LOOKUP "t2" (float32[1,5])
   exact 0   got 1.5   allowed 1.2e-38   (element [0, 3]; 5 of 5 are wrong)
-  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:poisoned, litert:shared, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-builtin:least-aligned, litert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-ref:copy, litert-ref:no-copy, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs
+  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:cache-warm, litert:poisoned, litert:shared, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-builtin:least-aligned, litert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-ref:copy, litert-ref:no-copy, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs
 in the catalogue as litert-embedding-int4-odd-rows (defect): An int4 row that starts in the middle of a byte is read one element early
   seen in: LiteRT 2.4.1
   source: google-ai-edge/LiteRT: tflite/kernels/embedding_lookup.cc, EvalHybrid
@@ -329,10 +297,10 @@ litert:shared against litert:copy: identical, 3/3 operators judged
 litert:as-inputs against litert:copy: mismatch, 3/3 operators judged
 litert:copy against reference:copy: mismatch, 3/3 operators judged</skipped>
     </testcase>
-    <testcase classname="models/defects/int4_embedding.tflite" name="litert-builtin" time="0.492">
+    <testcase classname="models/defects/int4_embedding.tflite" name="litert-builtin" time="0.420">
       <skipped type="known" message="known: litert:copy is wrong at operator 0, EMBEDDING_LOOKUP &quot;t2&quot; (float32[1,5]) (LiteRT misreads an int4 row that starts in the middle of a byte)">litert:copy is wrong at operator 0, EMBEDDING_LOOKUP "t2" (float32[1,5])
   exact 0   got 1.5   allowed 1.2e-38   (element [0, 3]; 5 of 5 are wrong)
-  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:poisoned, litert:shared, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-builtin:least-aligned, litert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-ref:copy, litert-ref:no-copy, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs
+  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:cache-warm, litert:poisoned, litert:shared, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-builtin:least-aligned, litert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-ref:copy, litert-ref:no-copy, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs
 in the catalogue as litert-embedding-int4-odd-rows (defect): An int4 row that starts in the middle of a byte is read one element early
   seen in: LiteRT 2.4.1
   source: google-ai-edge/LiteRT: tflite/kernels/embedding_lookup.cc, EvalHybrid
@@ -355,10 +323,10 @@ litert-builtin:shared against litert-builtin:copy: identical, 3/3 operators judg
 litert-builtin:as-inputs against litert-builtin:copy: identical, 3/3 operators judged
 litert-builtin:copy against reference:copy: mismatch, 3/3 operators judged</skipped>
     </testcase>
-    <testcase classname="models/defects/int4_embedding.tflite" name="litert-ref" time="0.492">
+    <testcase classname="models/defects/int4_embedding.tflite" name="litert-ref" time="0.420">
       <skipped type="known" message="known: litert:copy is wrong at operator 0, EMBEDDING_LOOKUP &quot;t2&quot; (float32[1,5]) (LiteRT misreads an int4 row that starts in the middle of a byte)">litert:copy is wrong at operator 0, EMBEDDING_LOOKUP "t2" (float32[1,5])
   exact 0   got 1.5   allowed 1.2e-38   (element [0, 3]; 5 of 5 are wrong)
-  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:poisoned, litert:shared, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-builtin:least-aligned, litert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-ref:copy, litert-ref:no-copy, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs
+  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:cache-warm, litert:poisoned, litert:shared, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-builtin:least-aligned, litert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-ref:copy, litert-ref:no-copy, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs
 in the catalogue as litert-embedding-int4-odd-rows (defect): An int4 row that starts in the middle of a byte is read one element early
   seen in: LiteRT 2.4.1
   source: google-ai-edge/LiteRT: tflite/kernels/embedding_lookup.cc, EvalHybrid
@@ -381,7 +349,7 @@ litert-ref:shared against litert-ref:copy: identical, 3/3 operators judged
 litert-ref:as-inputs against litert-ref:copy: identical, 3/3 operators judged
 litert-ref:copy against reference:copy: mismatch, 3/3 operators judged</skipped>
     </testcase>
-    <testcase classname="models/defects/xnnpack_cos.tflite" name="reference" time="0.756">
+    <testcase classname="models/defects/xnnpack_cos.tflite" name="reference" time="0.865">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/4 operators judged
 reference:inline against reference:copy: identical, 0/4 operators judged
@@ -394,10 +362,10 @@ reference:poisoned against reference:copy: identical, 0/4 operators judged
 reference:shared against reference:copy: identical, 0/4 operators judged
 reference:as-inputs against reference:copy: identical, 0/4 operators judged</system-out>
     </testcase>
-    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert" time="0.756">
+    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert" time="0.865">
       <skipped type="known" message="known: litert:copy is wrong at operator 2, COS &quot;t4&quot; (float32[32]) (XNNPACK's COS is not made for large arguments: it gives -4902 for 1e10)">litert:copy is wrong at operator 2, COS "t4" (float32[32])
-  input 8.9999999e+10   exact -0.284528344   got -11085.2559   allowed 1.3   (element [0]; 1 of 32 are wrong)
-  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:poisoned, litert:shared, litert:as-inputs
+  input 9e+10   exact -0.284528344   got -11085.2559   allowed 1.3   (element [0]; 1 of 32 are wrong)
+  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:cache-warm, litert:poisoned, litert:shared, litert:as-inputs
 in the catalogue as litert-cos-of-large-argument (documented limit): XNNPACK reduces the argument in float32, which breaks down for large ones; its tests cover only -100 to 100
   seen in: LiteRT 2.4.1
   source: google/XNNPACK: src/f32-vsin/rational-5-4.c.in, xnn_f32_vcos_ukernel
@@ -422,7 +390,7 @@ litert:shared against litert:copy: identical, 4/4 operators judged
 litert:as-inputs against litert:copy: identical, 4/4 operators judged
 litert:copy against reference:copy: mismatch, 4/4 operators judged</skipped>
     </testcase>
-    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert-builtin" time="0.756">
+    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert-builtin" time="0.865">
       <system-out>rounding
 litert-builtin:no-copy against litert-builtin:copy: identical, 4/4 operators judged
 litert-builtin:no-reuse against litert-builtin:copy: identical, 4/4 operators judged
@@ -436,7 +404,7 @@ litert-builtin:shared against litert-builtin:copy: identical, 4/4 operators judg
 litert-builtin:as-inputs against litert-builtin:copy: identical, 4/4 operators judged
 litert-builtin:copy against reference:copy: rounding, 4/4 operators judged</system-out>
     </testcase>
-    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert-ref" time="0.756">
+    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert-ref" time="0.865">
       <system-out>rounding
 litert-ref:no-copy against litert-ref:copy: identical, 4/4 operators judged
 litert-ref:no-reuse against litert-ref:copy: identical, 4/4 operators judged

@@ -68,6 +68,7 @@ def pushed(remote):
 def test_our_suite_passes_with_its_known_defect_and_leaves_a_page_and_a_summary(tmp_path, remote):
     runner = Runner(tmp_path, remote)
     shutil.copytree(ROOT / "models/defects", runner.checkout / "models/defects")
+    shutil.copy(ROOT / "models/running_mlp.pte", runner.checkout / "models")
     suite = "seed = 1\njobs = 1\n" + (ROOT / "models/nightly.toml").read_text().replace("= 200", "= 5")
     (runner.checkout / "models/nightly.toml").write_text(suite)
     status, summary = runner.check()
