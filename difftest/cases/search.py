@@ -68,8 +68,20 @@ def examples(strategy: st.SearchStrategy[T], seed: int, count: int) -> list[T]:
         found.append(example)
 
     # The caller may be inside the user's own `@given` test, and Hypothesis does not nest in one thread.
-    _drawing_thread(os.getpid()).submit(collect).result()
+    _in_drawing_thread(collect)
     return found[-count:]  # the first is always the simplest
+
+
+def _in_drawing_thread(work: Callable[[], None]) -> None:
+    executor = _drawing_thread(os.getpid())
+    try:
+        future = executor.submit(work)
+    except KeyboardInterrupt:
+        # The executor may have started its thread without noting it, and Python would wait for that at exit.
+        executor.shutdown(wait=False, cancel_futures=True)
+        _drawing_thread.cache_clear()
+        raise
+    future.result()
 
 
 @cache
