@@ -79,7 +79,8 @@ class ModelCheck:
     def _avoid_randomness(self, site: Site) -> None:
         """Keeps the cases on which runs repeat, or else the operators that come before chance does."""
         schedule, named = self._schedule, name_operator(operator_ref(self._whole, site))
-        random = self._whole.operator(site).randomness
+        operator = self._whole.operator(site)
+        random = operator.randomness
         lanes = [lane for lane in self._lanes.leaders(()) if lane.backend.name != REFERENCE]
         if any(
             repeats(lane, self._model, [*schedule.stored, *schedule.samples(_REPEATS)]) for lane in lanes[:1]
@@ -94,7 +95,7 @@ class ModelCheck:
             schedule.gaps.append(f"the recorded outputs were not compared, since {named}, {random}")
         schedule.stored = [replace(case, expected=None) for case in schedule.stored]
         advice = "if an input scales its noise, set that to 0 with --range or --data"
-        if self._whole.operator(site).in_training:
+        if operator.in_training:
             advice = "export the model for inference"
         self._cut_because = f"it was judged only up to {named}, which {random}; {advice}"
 
@@ -111,7 +112,7 @@ class ModelCheck:
     def run(self, advance: Callable[[int], None]) -> ModelResult:
         seen, deadline = self._observe(advance), self._pool.deadline
         started = time.perf_counter()
-        for flaw in filter(None, deadline.collected(map(malformation, [seen], [self._pool]))):
+        if flaw := deadline.best("", map(malformation, [seen], [self._pool])):
             for lane in self._lanes.lanes.values():  # it may have damaged their processes
                 lane.retire()
             return replace(self._facts, verdict=Verdict.ERROR, reason=f"the model is malformed: {flaw}")

@@ -39,9 +39,8 @@ class OtherModel(Check):
     @classmethod
     def detect(cls, seen: Observations, pool: Pool) -> Iterator[Record]:
         compared = [item for item in seen.related(Relation.MODELS) if any(item.compared)]
-        plain = (
-            (*seen.stored, *seen.first[:2]) if seen.stand_in else ()
-        )  # nothing else holds these to a bound
+        # If the other model stands in for the reference, nothing else bounds the cases on which both agree.
+        plain = (*seen.stored, *seen.first[:2]) if seen.stand_in else ()
         # The fault is the model's if the reference sees it, but a runtime makes the better reproducer.
         for record in sorted(compared, key=lambda item: item.pair.candidate.is_reference):
             other, own = seen.records(record.pair)
