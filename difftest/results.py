@@ -84,6 +84,9 @@ class Cause(StrEnum):
     HIDDEN_TENSOR = "hidden-tensor"  # it goes once a tensor inside the failing part is an output
     OVERWRITTEN = "overwritten"  # the wrong values change with the data of an unrelated operator
     LAYOUT = "layout"  # the layout of the import path breaks a plain model with weights too
+    PRECISION = (
+        "precision"  # a plain sum and product in that dtype are as imprecise, and `--precision` accepts it
+    )
 
 
 @dataclass(frozen=True)
@@ -155,6 +158,9 @@ class Comparison:
     notes: tuple[str, ...] = ()
     layers: tuple[LayerLoss, ...] = ()
     refused_cases: int = 0  # that one of the lanes would not run
+    # The smallest relative error of an operator's result that would have been caught, at the worst one.
+    resolution: float | None = None  # of a quantised result, as a fraction of its type's range
+    resolution_steps: int | None = None  # the same in steps, at the worst quantised one
 
     @property
     def lanes(self) -> tuple[str, str]:

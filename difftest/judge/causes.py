@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from ..formats.graph import Graph, Site
 from ..lanes.lane_id import LaneId
@@ -13,6 +14,7 @@ from .blame import fails_on_a_copy
 from .check import Fault, Rank
 from .naming import error_pattern, operator_family
 from .observations import Observations
+from .precision import of_lower_precision
 
 
 def alike(faults: Iterable[Fault], seen: Observations) -> Iterator[list[Fault]]:
@@ -22,14 +24,24 @@ def alike(faults: Iterable[Fault], seen: Observations) -> Iterator[list[Fault]]:
         key = _key(fault, seen)
         groups[key] = _joined(groups[key], fault) if key in groups else fault
     yield (found := list(groups.values()))
-    # A lane that is wrong even on a model that only copies is wrong at every operator for one reason.
     for lane in seen.lanes:
-        own = [item for item in found if item.check.name == "bounds" and item.lanes[0] == lane]
-        if len(own) > 1 and fails_on_a_copy(first := own[0], of_output=True):
-            for other in own[1:]:
-                first = _joined(first, other)
-            first = first.blaming(reason=Reason.ANY_MODEL)
-            yield (found := [first if item is own[0] else item for item in found if item not in own[1:]])
+        for dtype in ("float64", "float32"):
+            yield (found := _as_one(found, of_lower_precision(_of_values(found, lane), dtype)))
+        # A lane that is wrong even on a model that only copies is wrong at every operator for one reason.
+        if len(own := _of_values(found, lane)) > 1 and fails_on_a_copy(own[0], of_output=True):
+            yield (found := _as_one(found, [item.blaming(reason=Reason.ANY_MODEL) for item in own]))
+
+
+def _of_values(faults: Sequence[Fault], lane: LaneId) -> list[Fault]:
+    own = (item for item in faults if item.check.name == "bounds" and item.lanes[0] == lane)
+    return [item for item in own if item.blame.reason is not Reason.ANY_MODEL]
+
+
+def _as_one(faults: Sequence[Fault], same: Sequence[Fault]) -> list[Fault]:
+    """Joins `same`, which are some of the faults with a new blame, in the place of the first."""
+    places = {item.example: at for at, item in enumerate(same)}
+    kept = (item for item in faults if not places.get(item.example))
+    return [reduce(_joined, same) if item.example in places else item for item in kept]
 
 
 def _key(fault: Fault, seen: Observations) -> Hashable:
@@ -135,7 +147,7 @@ def _names(fault: Fault) -> dict[Site, str]:
 
 
 def fingerprints(fault: Fault, graph: Graph, first_paths: Collection[LaneId]) -> tuple[str, ...]:
-    """Returns the fault's fingerprint, and then the one that earlier releases gave it, if that is another.
+    """Returns the fault's fingerprint, and then any others that earlier releases gave it.
 
     Nothing in them depends on the seed, the model's name, an operator's place or a runtime's version.
     """
@@ -143,14 +155,18 @@ def fingerprints(fault: Fault, graph: Graph, first_paths: Collection[LaneId]) ->
     names_path = lane not in first_paths or violation.kind is Kind.PATH_MISMATCH
     subject = f"{lane.plain_backend}:{lane.rpartition(':')[2]}" if names_path else lane.plain_backend
     family = operator_family(graph, blame.last) if blame.last and blame.reason is not Reason.ANY_MODEL else ""
-    earlier = present = (subject, *fault.check.identity(violation.kind, family))
+    own = earlier = present = (subject, *fault.check.identity(violation.kind, family))
     if violation.kind is Kind.CONVERSION and blame.named_as:  # or one broken layer would hide every other
-        earlier = present = (*earlier, blame.named_as.node or str(blame.named_as.index))
+        own = earlier = present = (*earlier, blame.named_as.node or str(blame.named_as.index))
     elif Cause.LAYOUT in blame.causes:  # however it shows, and at whichever operator
         present = (f"{lane.plain_backend}:{lane.path}", Kind.PATH_MISMATCH.value, "")
+    elif Cause.PRECISION in blame.causes:  # it was found at its operator, or on any model
+        present = (subject, Cause.PRECISION.value, blame.remarks[0].partition(",")[0])
+        family = operator_family(graph, blame.last) if blame.last else ""
+        own = (subject, *fault.check.identity(violation.kind, family))
     elif violation.failure and not family:  # only the error tells such failures apart
         present = (*earlier, error_pattern(violation.failure, fault.example.model.graph))
-    texts = ("\n".join(parts).encode(errors="replace") for parts in dict.fromkeys((present, earlier)))
+    texts = ("\n".join(parts).encode(errors="replace") for parts in dict.fromkeys((present, earlier, own)))
     return tuple(hashlib.sha256(text).hexdigest()[:12] for text in texts)
 
 

@@ -182,7 +182,7 @@ class Check:
             Kind.WRONG_SHAPE: f"gives the wrong shape{at}: {violation.detail}",
             Kind.WRONG_DTYPE: f"gives the wrong type{at}: {violation.detail}",
             Kind.BIASED_ROUNDING: f"does not round to nearest{at}: {violation.detail}",
-        }.get(violation.kind, f"is wrong{at}")
+        }.get(violation.kind, f"is wrong{at}: {violation.detail}".removesuffix(": "))
 
     def identity(self, kind: Kind, operator: str) -> tuple[str, ...]:
         """Returns what the fingerprint covers besides the backend. Users store those, so it never changes."""

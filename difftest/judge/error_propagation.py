@@ -14,10 +14,12 @@ from ..formats.graph import Array, Graph, Site
 from ..formats.storage import holds_floats
 from ..ops.arithmetic import OF_DTYPE
 from ..ops.interpreter import Interpreter
+from ..ops.joint_errors import TYPICAL
 from ..ops.rounding import Expectation, is_quantized
 from ..ops.step import Step
 from .bytediff import equal_in_value
 from .fusions import foldable_sites, folded, is_short, recast_sites, requantized, requantizing_sites
+from .resolution import COARSEST, Resolution, resolution_of
 from .tolerance import Tolerance
 from .violation import Violation, find_violation, largest_share
 
@@ -80,9 +82,11 @@ class Spread:
         self.share = 0.0  # the largest error among the outputs that were explained, as a share of the spread
         self._elements = 0
         self.open: OpenResult | None = None  # the first of either kind
-        self._rounds = self._needs_unrounded_run = False
+        self._rounds = self._is_noisy = self._needs_unrounded_run = False
         self.centre = self._run(self._plain)
         self._reach = [[np.zeros(value.shape) for value in outputs] for outputs in self.centre]
+        # The part of the reach that all elements may have together.
+        self._shared = [[np.zeros(value.shape) for value in outputs] for outputs in self.centre]
         self._pushes = 0
         self.undefined = [
             [
@@ -118,9 +122,24 @@ class Spread:
             self.share = max(self.share, share)
         return None
 
+    def resolution(self, actual: Sequence[Array]) -> Resolution | None:
+        """Returns that of the last case, whose outputs these are. The spread of a wrong one would grow."""
+        for pairs in (2, self._usual_pairs) if self._rounds else (0,):
+            while self._pushes < 2 * pairs:
+                self._widen()
+            expectations = self._expectations(len(self.centre) - 1, False)
+            found = resolution_of([_evened(item, 2 if pairs == 2 else 1) for item in expectations], actual)
+            if found is None or found.fraction < COARSEST / 4:
+                break
+        return found
+
+    @property
+    def _usual_pairs(self) -> int:
+        return _PAIRS_IF_COSTLY if self._elements >= _COSTLY_ELEMENTS else _PAIRS
+
     def _pairs_for(self, violation: Violation, place: int) -> int:
         worst, is_costly = violation.evidence, self._elements >= _COSTLY_ELEMENTS
-        usual = _PAIRS_IF_COSTLY if is_costly else _PAIRS
+        usual = self._usual_pairs
         if worst is None or not self._rounds:
             return usual
         reach = self._reach[place][worst.output]
@@ -133,8 +152,10 @@ class Spread:
     def _expectations(self, place: int, tolerant: bool) -> list[Expectation]:
         tensors = self._graph.subgraphs[self._cases[place].subgraph].output_tensors
         found = []
-        for value, reach, undefined, tensor in zip(
-            self.centre[place], self._reach[place], self.undefined[place], tensors, strict=True
+        for value, reach, shared, undefined, tensor in zip(
+            *(item[place] for item in (self.centre, self._reach, self._shared, self.undefined)),
+            tensors,
+            strict=True,
         ):
             in_steps = self._is_short and (is_quantized(tensor) or bool(self._requantizing))
             allowed = (_MARGIN_IN_STEPS if in_steps else _MARGIN) * reach
@@ -146,7 +167,10 @@ class Spread:
                 # The last operator may round an element the other way, though no sampled run has moved it.
                 allowed = np.maximum(allowed, 1.0)
             exact = value.astype(np.float64) if value.dtype.kind not in "Sc" and allowed.any() else value
-            expected = Expectation(value, exact, np.asarray(allowed), np.asarray(undefined))
+            noise = None
+            if holds_floats(value) and not in_steps and allowed.any():
+                noise = np.where(np.isfinite(reach), _MARGIN * reach - shared, 0.0)
+            expected = Expectation(value, exact, np.asarray(allowed), np.asarray(undefined), noise=noise)
             found.append(self._tolerance.tolerant(expected, tensor) if tolerant else expected)
         return found
 
@@ -184,6 +208,7 @@ class Spread:
     def _plain(self, step: Step, expected: Expectation) -> Array:
         self._elements += expected.stored.size
         self._rounds = self._rounds or bool(expected.allowed.any())
+        self._is_noisy |= expected.noise is not None
         self._needs_unrounded_run |= _is_half(expected.stored)
         if (mask := open_elements(step, expected)).any():
             self.open = self.open or open_result(step, expected)
@@ -216,28 +241,35 @@ class Spread:
         """One more run. They come in opposite pairs, so that one pushes an element over a step beside it."""
         pair, is_second = divmod(self._pushes, 2)
         self._pushes += 1
-        # The first pair moves all elements one way, as a biased kernel does.
-        random = np.random.default_rng(pair) if pair else None
-        strength = 1.0 if pair < _PAIRS else _STRENGTHS[pair % len(_STRENGTHS)]
-        self._reach_for(_Push(-1.0 if is_second else 1.0, random, strength))
+        strength = 1.0 if pair < _PAIRS else _STRENGTHS[pair // 2 % len(_STRENGTHS)]
+        push = _Push(-1.0 if is_second else 1.0, pair, strength)
+        self._reach_for(push, is_shared=not (self._is_noisy and push.has_noise))
 
-    def _reach_for(self, choose: Choice) -> None:
+    def _reach_for(self, choose: Choice, is_shared: bool = True) -> None:
         try:
             moved = self._gaps(self._run(choose))
         except UndefinedError:  # an allowed error has led out of the model's domain
             return
-        for reaches, gaps in zip(self._reach, moved, strict=True):
-            reaches[:] = map(np.maximum, reaches, gaps)
+        for known in (self._reach, self._shared) if is_shared else (self._reach,):
+            for reaches, gaps in zip(known, moved, strict=True):
+                reaches[:] = map(np.maximum, reaches, gaps)
 
 
 class _Push:
-    def __init__(self, sign: float, random: np.random.Generator | None, strength: float) -> None:
+    """Moves every result by its error. Odd pairs add the typical noise, and so must have random signs."""
+
+    def __init__(self, sign: float, pair: int, strength: float) -> None:
+        self.has_noise = pair % 2 == 1
         self._strength = strength
         self._sign = sign
-        self._random = random
+        self._pair = pair
+        self._random = np.random.default_rng(pair)
 
-    def _signs(self, shape: tuple[int, ...]) -> Array | float:
-        return self._sign * (1.0 if self._random is None else self._random.choice((-1.0, 1.0), shape))
+    def _signs(self, values: Array) -> Array | float:
+        """Pair 0 moves all elements one way, as a bias does, and pair 2 away from zero, as a gain does."""
+        if self._pair in (0, 2):
+            return np.asarray(self._sign * np.copysign(1.0, values)) if self._pair else self._sign
+        return np.asarray(self._sign * self._random.choice((-1.0, 1.0), values.shape))
 
     def of_rounded(self, value: Array) -> Array:
         """Returns a half-precision input as it may have been before it was rounded, in float32."""
@@ -245,20 +277,23 @@ class _Push:
             return value
         storage, wide = OF_DTYPE[value.dtype.name], value.astype(np.float32)
         error = np.maximum(np.abs(np.nan_to_num(wide)), storage.tiny) * storage.unit
-        return (wide + self._signs(value.shape) * self._strength * error).astype(np.float32)
+        return (wide + self._signs(wide) * self._strength * error).astype(np.float32)
 
     def __call__(self, step: Step, expected: Expectation) -> Array:
         stored, exact = expected.stored, expected.exact
         if exact.dtype.kind != "f":
             return stored
         allowed = np.where(np.isfinite(expected.allowed), expected.allowed, 0.0)
-        signs = self._signs(exact.shape)
+        signs = self._signs(exact)
         if holds_floats(stored):
             storage = OF_DTYPE[stored.dtype.name]
             # A result that needs no rounding gets none from a kernel that only rounds.
             settled = (stored == exact) & (allowed <= np.abs(exact) * storage.unit + storage.tiny)
-            # Twice the bound, so that rounding to the stored type cannot undo the push.
-            pushed = np.where(settled, exact, exact + 2 * self._strength * signs * allowed)
+            if expected.noise is not None:
+                allowed = np.maximum(allowed - expected.noise * (1 - TYPICAL * self.has_noise), 0.0)
+            # One rounding more, so that rounding to the stored type cannot undo the push.
+            allowed = allowed + np.fmin(np.abs(exact) * storage.unit + storage.tiny, allowed)
+            pushed = np.where(settled, exact, exact + self._strength * signs * allowed)
         else:
             pushed = np.where(signs > 0, np.floor(exact + allowed), np.ceil(exact - allowed))
             limits = (
@@ -266,6 +301,27 @@ class _Push:
             )
             pushed = pushed.clip(*limits)
         return np.where(expected.undefined, stored, pushed.astype(stored.dtype))
+
+
+def _evened(expected: Expectation, factor: float) -> Expectation:
+    """An element that the sampled runs have hardly moved must not make the resolution seem fine."""
+    if not holds_floats(expected.stored) or not expected.allowed.any():
+        return expected
+    with np.errstate(all="ignore"):
+        sizes = np.nan_to_num(np.abs(expected.exact), posinf=0.0) * ~expected.undefined
+        is_large = (sizes >= sizes.mean()) & (sizes > 0)
+        if not is_large.any():
+            return expected
+
+        def evened(limits: Array) -> Array:
+            return np.asarray(
+                factor * np.maximum(limits, np.median(limits[is_large] / sizes[is_large]) * sizes)
+            )
+
+        if expected.noise is None:
+            return replace(expected, allowed=evened(expected.allowed))
+        noise = evened(expected.noise)
+        return replace(expected, allowed=evened(expected.allowed - expected.noise) + noise, noise=noise)
 
 
 def _steady_sites(graph: Graph) -> set[Site]:

@@ -95,7 +95,9 @@ def _summary(fault: Fault, operator: OperatorRef | None, overwriter: OperatorRef
         parts.append(f"its result changes with the data of {writer}, which overwrites one of its tensors")
     if Cause.HIDDEN_TENSOR in blame.causes:
         parts.append(_HIDDEN)
-    if blame.reason is Reason.ANY_MODEL or Cause.LAYOUT in blame.causes:
+    if (
+        blame.reason is Reason.ANY_MODEL or Cause.LAYOUT in blame.causes
+    ) and Cause.PRECISION not in blame.causes:
         parts.append("it does so even on a model of one plain operator")
     parts += blame.remarks
     return "; ".join(parts if fault.reproduces else [*parts, "this did not happen again on a fresh load"])

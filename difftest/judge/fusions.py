@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..formats.graph import Array, Graph, Operator, Site, Subgraph
+from ..formats.graph import Array, Graph, Site, Subgraph
 from ..formats.storage import is_float
 from ..ops.arithmetic import OF_DTYPE
 from ..ops.cutting import derived_constants
@@ -60,7 +60,7 @@ class Neighbours:
         readers, traits = self._readers[position], self._traits[position]
         if not readers or len(self._body.operators[position].outputs) != 1 or Trait.QUANTIZES in traits:
             return False
-        if Trait.DEQUANTIZES in traits or self._is_quantized_next(position):
+        if Trait.DEQUANTIZES in traits or self.is_quantized_next(position):
             return True
         if all(self._multiplies[reader] for reader in readers):  # a transposition or a scale
             return (
@@ -82,11 +82,12 @@ class Neighbours:
             for reader in readers
         )
 
-    def _is_quantized_next(self, position: int) -> bool:
+    def is_quantized_next(self, position: int) -> bool:
+        """Whether its result is only clamped or moved, and then quantised."""
         readers = self._readers[position]
         return bool(readers) and all(
             Trait.QUANTIZES in self._traits[reader]
-            or (Trait.CLAMPS in self._traits[reader] and self._is_quantized_next(reader))
+            or (self._traits[reader] & (Trait.CLAMPS | Trait.MOVES) and self.is_quantized_next(reader))
             for reader in readers
         )
 
@@ -189,7 +190,9 @@ def requantizing_sites(graph: Graph) -> set[Site]:
             elif Trait.QUANTIZES in traits:
                 if source in results or source in dequantized:
                     sites.add(Site(number, position))
-            elif source in dequantized or (source in results and Trait.CLAMPS in traits):
+            elif source in dequantized and Trait.MOVES in traits:  # a quantiser may move across these
+                dequantized.update(operator.outputs)
+            elif source in dequantized or (source in results and traits & (Trait.CLAMPS | Trait.MOVES)):
                 results.update(operator.outputs)
     return sites
 
@@ -206,24 +209,13 @@ def requantized(expected: Expectation) -> Expectation:
 
 
 def foldable_sites(graph: Graph) -> set[Site]:
-    """Float sums with a constant that an optimiser may fold into the constant of their reader."""
-    sites = set()
-    for number, body in enumerate(graph.subgraphs):
-        weighted = [operator for operator in body.operators if _has_float_constant(body, operator)]
-        read = {index for operator in weighted for index in operator.operands}
-        for position, operator in enumerate(body.operators):
-            if (
-                Trait.ADDS in traits_of(graph.format, operator)
-                and _has_float_constant(body, operator)
-                and operator.outputs[0] in read
-            ):
-                sites.add(Site(number, position))
-    return sites
-
-
-def _has_float_constant(body: Subgraph, operator: Operator) -> bool:
-    tensors = (body.tensors[index] for index in operator.operands)
-    return any(tensor.constant is not None and is_float(tensor.dtype) for tensor in tensors)
+    """Returns the sums that other operators read. An equal form of the two may have other terms to round."""
+    read = [{index for operator in body.operators for index in operator.operands} for body in graph.subgraphs]
+    return {
+        site
+        for site, operator in graph.operators()
+        if Trait.ADDS in traits_of(graph.format, operator) and operator.outputs[0] in read[site.subgraph]
+    }
 
 
 def folded(expected: Expectation, operands: Sequence[Array | None]) -> Expectation:

@@ -9,6 +9,7 @@ from ..cases.case import Case
 from ..formats.graph import Site
 from ..lanes.lane_id import LaneId
 from .observations import Trial
+from .resolution import Resolution
 from .stretches import Stretch
 from .violation import Counterexample, Violation
 
@@ -48,6 +49,9 @@ class Judgement:
     trials: Mapping[Trial, Coverage] = field(default_factory=dict)
     open_differences: Mapping[LaneId, str] = field(default_factory=dict)  # by the other lane
     is_finished: bool = True
+    resolutions: Mapping[Site, Resolution] = field(
+        default_factory=dict
+    )  # of those whose results are not all 0
 
     @property
     def cases(self) -> int:

@@ -17,13 +17,17 @@ from ..errors import UndefinedError, UnsupportedError
 from ..formats.graph import Array, Site
 from ..lanes.lane import Lane
 from ..lanes.outcome import FailureKind, Outcome
+from ..ops.cutting import Part
 from ..ops.interpreter import Interpreter
 from ..ops.rounding import Expectation
 from ..ops.step import Step
+from ..ops.traits import Trait
 from .bytediff import same_layouts
 from .direction import BiasTally
 from .error_propagation import OpenResult, Watch, open_result
 from .op_runner import CutOperator, OpRunner
+from .probes import needs_probes
+from .resolution import Resolution, finest, is_telling, resolution_of
 from .tolerance import Tolerance, follows_lane
 from .violation import Counterexample, find_violation, has_bound, largest_share, pointwise_operands
 
@@ -52,6 +56,8 @@ class OperatorWalk:
         self.disputes: dict[Site, Counterexample] = {}  # of operators that differ from the peer's
         self.unjudged: dict[Site, str] = {}
         self.shares: dict[Site, float] = {}  # of operators that had a bound: the largest error over it
+        self.resolutions: dict[Site, Resolution | None] = {}
+        self.unresolved: dict[Site, tuple[Part, Case]] = {}  # a case of each operator that had no fine one
         self.open: dict[Site, str] = {}  # why an operator had none in some elements
         self.has_finished = False  # some case
         self._watch = watch
@@ -149,10 +155,16 @@ class OperatorWalk:
         margin = largest_share(expectations, actual) if fits else np.inf
         if margin > 1 or not any(map(_is_open, expectations)) or any(map(has_bound, expectations)):
             self.shares[step.site] = max(margin, self.shares.get(step.site, 0.0))
+            known = self.resolutions.get(step.site)
+            tells = step.traits & (Trait.POINTWISE | Trait.MOVES) or is_telling(alone.history[-1])
+            if np.isfinite(margin) and tells and not (known and known.is_final):
+                self.resolutions[step.site] = known = finest([known, resolution_of(expectations, actual)])
+            if needs_probes(alone.part.graph, known):
+                self.unresolved.setdefault(step.site, (alone.part, alone.history[-1]))
         if margin > 1:
             violation = find_violation(expectations, actual, alone.history, pointwise_operands(step))
-            known = self.wrong.get(step.site)
-            if violation and (known is None or violation.clarity > known.violation.clarity):
+            earlier = self.wrong.get(step.site)
+            if violation and (earlier is None or violation.clarity > earlier.violation.clarity):
                 self.wrong[step.site] = alone.counterexample(violation)
         elif expectations and expectations[0].unbiased and not alone.is_stateful:
             self._tallies.setdefault(alone, BiasTally()).add(alone.history[-1], expectations[0], actual[0])

@@ -15,12 +15,13 @@ import numpy as np
 
 from ..cases.case import Case, Origin
 from ..errors import UndefinedError, UnsupportedError
-from ..formats.graph import Array, Site
+from ..formats.graph import Array, Graph, Site
 from ..formats.model import Model
 from ..lanes import spill
 from ..lanes.lane import Lane
 from ..lanes.lane_id import LaneId
 from ..lanes.pool import Pool
+from ..ops.cost import cost_of
 from ..ops.rounding import Expectation
 from ..ops.step import Step
 from ..ops.table import traits_of
@@ -35,7 +36,8 @@ from .observations import Trial
 from .op_runner import OpRunner
 from .open_results import differences_on_undefined_case, open_differences
 from .per_operator import OperatorWalk
-from .probes import Probe, cost_of, run_probes, sparse_probe
+from .probes import kind_of, needs_probes, probes_for
+from .resolution import Resolution, finest
 from .stretches import Measurement, Stretch, can_be_divided, whole_model
 from .tapped_run import StretchResult, TappedRun
 from .taps import Outputs, Tapper, values_of
@@ -43,6 +45,7 @@ from .tolerance import Tolerance, is_one_operator
 from .violation import Counterexample, Violation
 
 _TOO_LONG = "no tap near it keeps the outputs, and the stretch around it is too long to bound"
+_TOO_COARSE = "rounding may move its result so far that an error of a tenth would not have been caught"
 _LEAST_TRIALS, _TRIALS_FOR_COVERAGE = 4, 16  # generated ones; the second while something is unjudged
 
 
@@ -57,7 +60,7 @@ class RunJudge:
         pool: Pool | None = None,
         peer: Lane | None = None,
     ) -> None:
-        """With a `pool` it adds taps, and probes long sums. A counterexample has its taps already.
+        """With a `pool` it adds taps and probes, and demands a resolution. A counterexample needs none.
 
         An operator that the reference lacks is compared with `peer`.
         """
@@ -171,6 +174,11 @@ class RunJudge:
         if measured.is_bounded or measured.violation:
             share = measured.share if result.is_certain else min(measured.share, 1.0)
             tally.shares.update({site: max(share, tally.shares.get(site, 0.0)) for site in stretch.sites})
+            tally.resolve(dict.fromkeys(stretch.sites, stretch.resolution))
+            if needs_probes(stretch.graph, stretch.resolution):
+                tally.unresolved.setdefault(
+                    tuple(stretch.sites), (stretch.graph, stretch.origin, result.cases[-1])
+                )
         elif measured.open:
             tally.open.update(dict.fromkeys(stretch.sites, measured.open.reason))
         for item in measured.rounded:
@@ -237,6 +245,10 @@ class RunJudge:
         finally:
             for site in (*walk.wrong, *walk.disputes, *walk.biased()):
                 tally.first_seen.setdefault(stretch.origin(site), trial)
+            tally.resolve({stretch.origin(site): item for site, item in walk.resolutions.items()})
+            for site, (part, case) in walk.unresolved.items():
+                place = stretch.origin(site)
+                tally.unresolved.setdefault((place,), (part.graph, {Site(0, 0): place}.__getitem__, case))
         return replace(result, measured=Measurement(open=chain.open))
 
     def _compare_with_peer(self, trial: Trial) -> None:
@@ -253,10 +265,7 @@ class RunJudge:
     def _watch(self, stretch: Stretch) -> Watch:
         def watch(step: Step, outputs: Sequence[Array]) -> None:
             self._lane.deadline.check()
-            tally, site = self._tally, stretch.origin(step.site)
-            tally.work[stretch] = tally.work.get(stretch, 0.0) + cost_of(step, outputs)
-            if self._pool and step.definition.sums and site not in tally.probes:
-                tally.probes[site] = sparse_probe(stretch.graph, step, outputs, site)
+            self._tally.work[stretch] = self._tally.work.get(stretch, 0.0) + cost_of(step, outputs)
 
         return watch
 
@@ -283,14 +292,32 @@ class RunJudge:
         return Coverage(len(cases), max(total - undefined, 0), undefined, reason if undefined else "")
 
     def _probe(self) -> None:
-        tally = self._tally
-        if self._pool and tally.trials:
-            for tapper in filter(None, (tapper for tapper, _ in self._entries.values())):
-                tapper.close()
-            wrong = {site for item, (rank, _) in tally.violations.items() if rank[0] for site in item.sites}
-            probes = [probe for site, probe in tally.probes.items() if probe and site not in wrong]
-            for example in run_probes(probes, self._lane, self._tolerance, self._pool):
-                tally.confirmed.append(Wrong(example, next(iter(tally.trials)), example.part[0]))
+        """Runs each stretch that no case has resolved as a model of its own, on other operands."""
+        tally, kinds = self._tally, dict[object, Judgement]()
+        if not (self._pool and tally.trials):
+            return
+        for tapper in filter(None, (tapper for tapper, _ in self._entries.values())):
+            tapper.close()
+        wrong = {site for item, (rank, _) in tally.violations.items() if rank[0] for site in item.sites}
+        for sites, (graph, origin, case) in tally.unresolved.items():
+            if sites[-1] in wrong or not needs_probes(graph, tally.resolutions.get(sites[-1])):
+                continue
+            if (kind := kind_of(graph, case)) not in kinds:
+                kinds[kind] = self._judge_alone(Model(graph), probes_for(case))
+                for item in kinds[kind].wrong:
+                    site = origin(item.site or Site(0, 0))
+                    tally.confirmed.append(Wrong(item.example.within(origin), next(iter(tally.trials)), site))
+            tally.resolve({origin(site): item for site, item in kinds[kind].resolutions.items()})
+
+    def _judge_alone(self, model: Model, cases: Sequence[Case]) -> Judgement:
+        with self._lane.open(model) as loaded:
+            pairs = zip(cases, loaded.run(cases) if cases else (), strict=True)
+        trials = [
+            Trial((case,), {self._lane.name: [outcome]}) for case, outcome in pairs if not outcome.failure
+        ]
+        with contextlib.closing(RunJudge(model, self._lane, self._tolerance)) as judge:
+            (judgement,) = judge.judge(trials)
+        return judgement
 
     def _examine(self) -> None:
         """Runs the operators of each kind of wrong stretch alone, to find one wrong or to clear them all."""
@@ -344,9 +371,14 @@ class RunJudge:
                 site = stretch.origin(site)
                 wrong.append(Wrong(example.within(stretch.origin), tally.first_seen[site], site))
         wrong += [*tally.confirmed, *(item for (rank, item) in tally.violations.values() if rank[0])]
+        blamed = {site for item in wrong for site in (item.stretch.sites if item.stretch else [item.site])}
+        for site, resolution in tally.resolutions.items() if self._pool else ():
+            if not resolution.is_fine and site not in blamed:
+                unjudged.setdefault(site, _TOO_COARSE)
         for site, _ in self._graph.operators():
             if site not in shares:
                 unjudged.setdefault(site, reasons.get(site, NOT_REACHED))
+        right = shares.keys() - unjudged.keys() - blamed
         return Judgement(
             {site: share for site, share in shares.items() if site not in unjudged},
             unjudged,
@@ -354,6 +386,7 @@ class RunJudge:
             dict(tally.trials),
             dict(tally.open_differences),
             is_finished,
+            {site: tally.resolutions[site] for site in right if site in tally.resolutions},
         )
 
 
@@ -375,10 +408,19 @@ class _Tally:
     directions: dict[Stretch, BiasTally] = field(default_factory=dict)
     walks: dict[Stretch, OperatorWalk] = field(default_factory=dict)
     first_seen: dict[Site, Trial] = field(default_factory=dict)
-    probes: dict[Site, Probe | None] = field(default_factory=dict)
+    resolutions: dict[Site, Resolution] = field(default_factory=dict)
+    # By the operators to which some case gave no fine resolution: their model, its origin, and that case.
+    unresolved: dict[tuple[Site, ...], tuple[Graph, Callable[[Site], Site], Case]] = field(
+        default_factory=dict
+    )
     work: dict[Stretch, float] = field(default_factory=dict)  # each thread adds to its own stretch's
     # By a stretch's own case: the trial and the place of the model's case that it was taken from.
     in_model: WeakKeyDictionary[Case, tuple[Trial, int]] = field(default_factory=WeakKeyDictionary)
+
+    def resolve(self, found: Mapping[Site, Resolution | None]) -> None:
+        for site, resolution in found.items():
+            if best := finest([self.resolutions.get(site), resolution]):
+                self.resolutions[site] = best
 
 
 def _of_model(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..formats.graph import Array
+from ..ops.joint_errors import joint_limits
 from ..ops.rounding import error_shares
 
 Run = tuple[list[Array], bool]  # inputs, and whether they start a sequence
@@ -77,6 +78,9 @@ def require_within_bounds(saved: Saved, operands: Sequence[int] = ()) -> None:
             sys.exit(
                 f"output {at} is {actual.dtype}{list(actual.shape)}, not {right.dtype}{list(right.shape)}"
             )
+        detail = ""
+        if f"noise_{at}" in expected:
+            allowed, detail = joint_limits(actual, exact, allowed, expected[f"noise_{at}"])
         wrong = error_shares(actual, right, exact, allowed) > 1
         for element in map(tuple, np.argwhere(wrong)[:1].tolist()):
             for place in operands:
@@ -87,4 +91,5 @@ def require_within_bounds(saved: Saved, operands: Sequence[int] = ()) -> None:
             sys.exit(
                 f"output {at}{list(element)}: expected {exact[element]}, got {actual[element]},"
                 f" allowed {allowed[element]:.3g} ({np.sum(wrong)} of {wrong.size} elements are wrong)"
+                + (detail and f"; {detail}")
             )

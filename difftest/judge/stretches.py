@@ -24,6 +24,7 @@ from .bytediff import equal_in_value, same_layouts
 from .direction import looks_biased
 from .error_propagation import OpenResult, Spread, Watch, open_elements, open_result
 from .fusions import Neighbours, is_short, requantized, requantizing_sites
+from .resolution import EXACT, Resolution, finest, is_telling, resolution_of
 from .taps import Outputs, Values
 from .tolerance import Tolerance, follows_lane
 from .violation import Violation, find_violation, has_bound, largest_share, pointwise_operands
@@ -49,6 +50,7 @@ class Stretch:
     part: Part
     end: Site  # of the operator whose results are known, in the model
     is_whole: bool = False  # the model itself, which takes its cases as they are
+    resolution: Resolution | None = None  # the finest so far
     _is_exact: bool = True  # whether the lane has given the reference's own result so far
 
     @property
@@ -64,6 +66,15 @@ class Stretch:
     def sites(self) -> list[Site]:
         """Where its operators stand in the model, those of its callees too."""
         return [self.origin(site) for site, _ in self.graph.operators()]
+
+    @property
+    def _is_resolved(self) -> bool:
+        return self.resolution is not None and self.resolution.is_final
+
+    def _may_resolve(self, case: Case) -> bool:
+        """A constant operand tells little only where elements are mixed."""
+        mixes = any(not self._traits[at] & (Trait.POINTWISE | Trait.MOVES) for at in self.working)
+        return not self._is_resolved and (not mixes or is_telling(case))
 
     def origin(self, site: Site) -> Site:
         return site if self.is_whole else self.part.origin(site)
@@ -169,9 +180,9 @@ class Stretch:
                 return measured
         spread = Spread(self.graph, cases, tolerance, watch=watch)
         is_bounded = not spread.open or not all(mask.all() for masks in spread.undefined for mask in masks)
-        return Measurement(
-            spread.unexplained(actual), spread.share, spread.open, is_bounded, measured.rounded
-        )
+        if not (violation := spread.unexplained(actual)) and self._may_resolve(cases[-1]):
+            self.resolution = finest([self.resolution, spread.resolution(actual[-1])])
+        return Measurement(violation, spread.share, spread.open, is_bounded, measured.rounded)
 
     def measure_directly(
         self, tolerance: Tolerance, cases: Sequence[Case], actual: Outputs, watch: Watch = lambda *_: None
@@ -187,6 +198,7 @@ class Stretch:
                 index not in run.expected or has_bound(run.expected[index]) for index in outputs
             )
             if not run.expected and equal_in_value(right, results):
+                self.resolution = self.resolution or EXACT
                 continue
             expectations = [
                 run.expected.get(index) or _exactly(value)
@@ -196,6 +208,8 @@ class Stretch:
             measured.share = max(measured.share, share)
             if share > 1 and not measured.violation:
                 measured.violation = find_violation(expectations, results, cases[: place + 1], run.operands)
+            if np.isfinite(share) and self._may_resolve(case):
+                self.resolution = finest([self.resolution, resolution_of(expectations, results)])
             shows_direction = self._shows_rounding and not self.graph.is_stateful and np.isfinite(share)
             if shows_direction and len(results) == 1 and (expectations[0].unbiased or expectations[0].levels):
                 measured.rounded.append((case, expectations[0], results[0]))
@@ -233,7 +247,8 @@ class _DirectRun:
         ):
             return step.compute()
         is_complete = len(observed) == len(indices)
-        if is_complete and stretch._is_exact and len(stretch.working) == 1 and not step.definition.sums:
+        is_alone = is_complete and len(stretch.working) == 1
+        if is_alone and stretch._is_exact and stretch._is_resolved and not step.definition.sums:
             stretch._is_exact = not follows_lane(step) and step.gives(observed)
             if stretch._is_exact:
                 return observed
@@ -262,6 +277,11 @@ class _DirectRun:
                 # The reference rounded the earlier result once, and the lane need not have.
                 slack = earlier.allowed + np.abs(earlier.exact - earlier.stored)
                 own = replace(own, allowed=own.allowed + np.where(np.isfinite(slack), slack, 0.0))
+                if earlier.noise is not None:
+                    noise = np.where(np.isfinite(slack), earlier.noise, 0.0) + (
+                        0 if own.noise is None else own.noise
+                    )
+                    own = replace(own, noise=np.broadcast_to(noise, own.allowed.shape))
             elif Trait.DEQUANTIZES in step.traits and earlier.unbiased:
                 origin, first = (
                     step.expect(inputs=[np.full_like(earlier.stored, level), *step.inputs[1:]])[0].exact

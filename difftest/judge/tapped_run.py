@@ -14,15 +14,18 @@ from ..formats.graph import Graph
 from ..formats.storage import holds_floats
 from ..lanes.pool import Pool
 from ..ops.rounding import is_quantized
+from ..ops.table import definition_of, traits_of
+from ..ops.traits import Trait
 from ..results import Kind
 from .error_propagation import Spread, Watch
-from .fusions import recast_sites
+from .fusions import Neighbours, recast_sites
 from .stretches import Measurement, Stretch, Stretches
 from .taps import Outputs, Values
 from .tolerance import Tolerance
 from .violation import Violation
 
 _THREADED_ELEMENTS = 20_000  # of the mean tap. NumPy lets other threads run only in calls on large arrays.
+_LONGEST_FUSION = 8  # operators in a row
 _RARE, _TIE_STEPS = 0.01, 4
 
 
@@ -56,6 +59,15 @@ class TappedRun:
         self._watch = watch
         body = graph.subgraphs[entry]
         self._ends = {*body.inputs, *body.outputs}
+        self._graph, self._body, self._neighbours = graph, body, Neighbours(graph, entry)
+        # Results that a runtime may give as taps, while it computes a formula such as GELU in one piece.
+        self._within_formulas = {
+            index
+            for operator in body.operators
+            if not ((sums := definition_of(graph.format, operator).sums) and sums.has_products)
+            and (sums or Trait.POINTWISE in traits_of(graph.format, operator))
+            for index in operator.outputs
+        }
         self._recast = {
             graph.operator(site).outputs[0] for site in recast_sites(graph) if site.subgraph == entry
         }
@@ -80,14 +92,17 @@ class TappedRun:
                         yield StretchResult(stretch, *own[stretch], None, undefined_because=measured)
                         continue
                     violation = measured.violation if measured else None
-                    misleads = bool(violation) and self._misleads(stretch, measured, known, cases, values)
+                    misleads = violation and (
+                        self._quantized_early(stretch, known, cases, values)
+                        or self._misleads(stretch, violation, known, cases, values)
+                    )
                     is_certain = (
                         bool(violation) and not misleads and self._is_certain(stretch, known, cases, values)
                     )
                     is_certain = is_certain and not self._may_come_of_ties(stretch, violation)
                     yield StretchResult(stretch, *own[stretch], measured, is_certain)
                     if misleads:
-                        self._misleading.update(stretch.part.outputs)
+                        self._misleading.update(misleads)
                         break
                     if violation and violation.kind is not Kind.WRONG_VALUE:
                         return  # later operators got what they were not made for
@@ -132,22 +147,43 @@ class TappedRun:
     def _misleads(
         self,
         stretch: Stretch,
-        measured: Measurement | None,
+        violation: Violation,
         known: set[int],
         cases: Sequence[Case],
         values: Sequence[Values],
-    ) -> bool:
-        """Whether only the tap is wrong: its readers' results fit the right value, and not the tap."""
+    ) -> set[int]:
+        """Returns its taps if only they are wrong: their readers' results fit the right values instead."""
         taps = set(stretch.part.outputs)
         readers = [item for item in self.stretches.between(known) if taps & set(item.part.inputs)]
-        if taps & self._ends or not readers or not measured or not measured.violation:
-            return False
-        if measured.violation.kind is Kind.WRONG_VALUE and all(
-            self._passes(item, cases, values) for item in readers
-        ):
-            return False
+        if taps & self._ends or not readers:
+            return set()
+        if violation.kind is Kind.WRONG_VALUE and all(self._passes(item, cases, values) for item in readers):
+            return set()
         longer = (self.stretches.ending_at(item.end.position, known - taps) for item in readers)
-        return all(self._passes(item, cases, values) for item in longer)
+        return taps if all(self._passes(item, cases, values) for item in longer) else set()
+
+    def _quantized_early(
+        self, stretch: Stretch, known: set[int], cases: Sequence[Case], values: Sequence[Values]
+    ) -> set[int]:
+        """Returns the taps on its way to quantisers, if those give right results.
+
+        An optimiser may move a quantiser up across operators that only move data, which then show its steps.
+        """
+        taps, ends = set(stretch.part.outputs), []
+        if not self._neighbours.is_quantized_next(stretch.end.position):
+            return set()
+        for position, operator in enumerate(self._body.operators):
+            traits = traits_of(self._graph.format, operator)
+            if taps.intersection(operator.operands) and Trait.READS_SHAPE not in traits:
+                if Trait.QUANTIZES in traits:
+                    ends.append(position)
+                else:
+                    taps.update(operator.outputs)
+        readers = [
+            item for item in self.stretches.between(known - taps) if set(ends) & set(item.part.positions)
+        ]
+        is_right = readers and all(self._passes(item, cases, values) for item in readers)
+        return taps if is_right and not taps & self._ends else set()
 
     def _may_come_of_ties(self, stretch: Stretch, violation: Violation | None) -> bool:
         """Whether a GPU may only have rounded a quantised tap otherwise than what it passes on."""
@@ -168,16 +204,31 @@ class TappedRun:
 
         Such a tap may be a rounded copy of what a fused kernel passes on, or be computed apart.
         """
-        own, actual = stretch.select(cases, values)
-        floats = {index for index in stretch.part.inputs if holds_floats(values[0][index])}
-        unsure = floats - self._ends - self._recast
-        if not unsure and len(stretch.graph.subgraphs[0].operators) == 1:
+        if not self._unsure(stretch, values[0]) and len(stretch.graph.subgraphs[0].operators) == 1:
             return True
-        longer = self.stretches.ending_at(stretch.end.position, known - unsure)
-        is_whole = longer is stretch or longer.needs_cutting
-        own, actual = (own, actual) if is_whole else longer.select(cases, values)
+        is_rounded, longer = bool(self._unsure(stretch, values[0])), self._longer(stretch, known, values[0])
         with contextlib.suppress(UndefinedError):
-            graph = stretch.graph if is_whole else longer.graph
-            spread = Spread(graph, own, self._tolerance, rounded_inputs=bool(unsure))
-            return spread.unexplained(actual) is not None
+            own, actual = longer.select(cases, values)
+            return bool(
+                Spread(longer.graph, own, self._tolerance, rounded_inputs=is_rounded).unexplained(actual)
+            )
         return True
+
+    def _unsure(self, stretch: Stretch, values: Values) -> set[int]:
+        """Returns its float inputs that are taps, or half-precision outputs of the model."""
+        return {
+            index
+            for index in set(stretch.part.inputs) - self._recast - set(self._body.inputs)
+            if holds_floats(values[index]) and (index not in self._ends or values[index].itemsize == 2)
+        }
+
+    def _longer(self, stretch: Stretch, known: set[int], values: Values) -> Stretch:
+        """Returns the stretch with the operators before it, back to where a fused kernel may have begun."""
+        hidden = self._unsure(stretch, values)
+        for _ in range(_LONGEST_FUSION):
+            longer = self.stretches.ending_at(stretch.end.position, known - hidden)
+            if longer is stretch or longer.needs_cutting:
+                break
+            stretch = longer
+            hidden |= self._unsure(stretch, values) & self._within_formulas
+        return stretch

@@ -113,7 +113,9 @@ def _with_bound(expected: Expectation, bound: float) -> Expectation:
     if expected.exact.dtype.kind not in "fiu":
         return expected
     allowed = np.where(np.isinf(expected.allowed), np.inf, bound)
-    return replace(expected, exact=expected.exact.astype(np.float64), allowed=allowed, unbiased=False)
+    return replace(
+        expected, exact=expected.exact.astype(np.float64), allowed=allowed, unbiased=False, noise=None
+    )
 
 
 def _finite_only(

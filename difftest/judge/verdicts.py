@@ -12,6 +12,7 @@ from ..options import Options
 from ..results import Comparison, Finding, LaneResult, OperatorMargin, Verdict, worst
 from .bytediff import diff_outputs
 from .check import Fault
+from .judgement import Judgement
 from .lane_pairs import Relation
 from .naming import name_unjudged, operator_ref
 from .observations import LaneRecord, Observations, PairRecord
@@ -87,8 +88,14 @@ class Verdicts:
         judged = set.intersection(*map(self.judged, own)) if own and comparison.verdict.compared else set()
         operators = dict(self.seen.model.graph.operators())
         left = [operator.name for site, operator in operators.items() if site not in judged]
+        judgements = filter(None, map(self._judgement_of, own))
+        resolutions = [
+            found for item in judgements for site, found in item.resolutions.items() if site in judged
+        ]
         return replace(
             comparison,
+            resolution=max((item.fraction for item in resolutions), default=None),
+            resolution_steps=max((item.steps for item in resolutions), default=0) or None,
             operators_total=len(operators),
             operators_judged=len(operators) - len(left),
             unjudged_operators=tuple(sorted(set(left))),
@@ -106,6 +113,12 @@ class Verdicts:
                 if lane in self.records.judgements:
                     return set(self.records.judgements[lane].shares)
         return set()
+
+    def _judgement_of(self, name: LaneId) -> Judgement | None:
+        own = (
+            item for lane, item in self.records.judgements.items() if name in self.seen.identical_paths(lane)
+        )
+        return next(own, None)
 
     def is_judged_by_source(self, name: LaneId) -> bool:
         """Whether the model of `--against` has bounded a lane whose own operators the reference lacks."""

@@ -128,12 +128,14 @@ def find_violation(
                 Kind.WRONG_SHAPE, f"output {index} has shape {list(given.shape)}, not {list(right.shape)}"
             )
     for index, (item, given) in enumerate(zip(expectations, actual, strict=True)):
-        excess = np.where(item.undefined, 0.0, item.excess(given))
+        limits, detail = item.limits(given)
+        held = replace(item, allowed=limits, noise=None)
+        excess = np.where(item.undefined, 0.0, held.excess(given))
         if (excess > 1).any():
-            evidence = _evidence(index, item, given, excess, operands)
+            evidence = _evidence(index, held, given, excess, operands)
             if evidence and expected_from != "reference":
                 evidence = replace(evidence, source=expected_from)
-            return violation(Kind.WRONG_VALUE, "", evidence)
+            return violation(Kind.WRONG_VALUE, detail, evidence)
     return None
 
 

@@ -36,6 +36,18 @@ class Arithmetic:
     def largest(self) -> float:
         return (2 - 2.0 ** (1 - self.digits)) * 2.0**self.max_exponent
 
+    @property
+    def longest_sum(self) -> int:
+        """How often in a row a correct kernel rounds a sum to it. Longer sums take blocks or a wider type."""
+        return int(4 ** min(self.digits - 5, 30))
+
+    def approximation(self, units: float) -> float:
+        """The error of a function that libraries give to that many units.
+
+        No processor computes functions in bfloat16, so that type only rounds a few values on the way.
+        """
+        return self.unit * (min(units, 4) if self.digits < FP16.digits else units)
+
     def round(self, values: Array) -> Array:
         """The nearest numbers of this format, as float64."""
         wide = values.astype(np.float64)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -16,6 +17,30 @@ from .arithmetic import Arithmetic
 Bound = Callable[[Arithmetic], Array | float]
 
 MAX_ELEMENTS = 2**28
+
+
+@dataclass(frozen=True)
+class Noisy:
+    """A bound of which a part comes of independent roundings, and so averages out over many elements."""
+
+    largest: Bound
+    noise: Bound
+
+    def __call__(self, arithmetic: Arithmetic) -> Array | float:
+        return self.largest(arithmetic)
+
+
+def noisy(error: Callable[[Arithmetic], tuple[Array | float, Array | float]]) -> Noisy:
+    """`error` gives the bound and its noise."""
+    once = cache(error)
+    return Noisy(lambda arithmetic: once(arithmetic)[0], lambda arithmetic: once(arithmetic)[1])
+
+
+def keeping_noise(inner: Bound | None, bound: Bound, carry: Callable[[Array], Array] = np.asarray) -> Bound:
+    """Returns `bound`, which is made from `inner`, with what `carry` makes of that one's noise."""
+    if not isinstance(inner, Noisy):
+        return bound
+    return Noisy(bound, lambda arithmetic: carry(np.asarray(inner.noise(arithmetic))))
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,7 +30,7 @@ from .step import Step
 T = TypeVar("T")
 
 _SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)  # around vector widths
-_MOST_INPUT_ELEMENTS, _MOST_ELEMENTS = 4096, 2**17
+_MOST_INPUT_ELEMENTS = 4096
 _OPSETS = (21, 18, 13, 11)
 _PROBING_SCALE = 2.0**14  # coarse enough that no result saturates
 
@@ -73,6 +73,8 @@ def like(value: Value) -> Out:
 
 class GraphBuilder:
     """What a generator adds its operator to."""
+
+    most_elements = 2**17  # of a result
 
     def __init__(self, format: str, choices: Choices, least_opset: int = 0) -> None:
         self.format = format
@@ -263,7 +265,7 @@ class GraphBuilder:
             self._calibrate(indices, types)
             samples = self._run()
         for index, sample, out in zip(indices, samples, types, strict=True):
-            if sample.size > _MOST_ELEMENTS:
+            if sample.size > self.most_elements:
                 raise InvalidOperator("its result is too large")
             signature = (-1,) * sample.ndim if out.dynamic else None
             self._retype(index, sample, shape=sample.shape, shape_signature=signature)

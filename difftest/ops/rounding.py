@@ -10,7 +10,8 @@ import numpy as np
 from ..formats.graph import Array, Tensor
 from ..formats.storage import integer_range, is_float, numpy_dtype
 from .arithmetic import FP64, OF_DTYPE, Arithmetic
-from .exact import Exact, Moved, Output
+from .exact import Exact, Moved, Noisy, Output
+from .joint_errors import joint_limits
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class Expectation:
     # Of a dequantised result: what its levels may be, the value of level 0, and that of one step.
     levels: tuple[Expectation, Array, Array] | None = None
     open_because: str = ""  # see `Exact`
+    noise: Array | None = None  # the part of `allowed` that averages out over many elements
 
     def violations(self, actual: Array) -> Array:
         """The elements of `actual`, of the right shape and type, that no correct kernel gives."""
@@ -34,7 +36,14 @@ class Expectation:
 
     def excess(self, actual: Array) -> Array:
         """Each element's error as a share of what is allowed."""
-        return error_shares(actual, self.stored, self.exact, self.allowed)
+        return error_shares(actual, self.stored, self.exact, self.limits(actual)[0])
+
+    def limits(self, actual: Array) -> tuple[Array, str]:
+        """Returns `allowed`, or tighter limits and why, if the errors are too large only together."""
+        if self.noise is None:
+            return self.allowed, ""
+        allowed = np.where(self.undefined, np.inf, self.allowed) if self.undefined.any() else self.allowed
+        return joint_limits(actual, self.exact, allowed, self.noise)
 
 
 def error_shares(actual: Array, stored: Array, exact: Array, allowed: Array) -> Array:
@@ -155,7 +164,10 @@ def _with_rounding(output: Output, tensor: Tensor, arithmetic: Arithmetic) -> Ex
             allowed = np.where(np.isfinite(exact), np.where(np.isnan(allowed), np.inf, allowed), 0.0)
         if output.overflows is not None:
             allowed = np.where(output.overflows(arithmetic), np.inf, allowed)
-        return Expectation(stored, exact, np.asarray(allowed), undefined)
+        noise = None
+        if isinstance(output.bound, Noisy) and np.any(part := output.bound.noise(arithmetic)):
+            noise = np.broadcast_to(np.fmin(part, error), value.shape)
+        return Expectation(stored, exact, np.asarray(allowed), undefined, noise=noise)
     # Integers and booleans are exact, but where the bound is infinite. A finite bound counts in units.
     finite = np.isfinite(error) & (error > 0)
     exact = stored.astype(np.float64) if finite.any() else stored

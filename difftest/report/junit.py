@@ -15,6 +15,7 @@ from .text import (
     model_lines,
     precision_remark,
     printable,
+    resolution_cell,
     unjudged_lines,
 )
 from .wording import line, transition
@@ -109,6 +110,7 @@ def _details(model: ModelResult, backend: str, cell: Cell) -> Iterator[str]:
     for item in model.comparisons_of(backend):
         reason = f": {item.reason}" if item.reason and not cell.findings else ""
         judged = f", {judged_cell(item)} operators judged" if judged_cell(item) else ""
+        judged += f", resolution {resolution_cell(item)}" if resolution_cell(item) else ""
         yield f"{item.candidate} against {item.baseline}: {item.verdict}{judged}{reason}"
     yield from (text for item in model.comparisons_of(backend) for text in layer_lines(item))
     yield from unjudged_lines(model.comparisons_of(backend))

@@ -13,7 +13,15 @@ from ..results import Finding, History, Result, Status
 from . import coverage
 from .bug_report import fenced
 from .overview import Cell, Row, Standing, backends_of, objections, outcome, tally, worst_first
-from .text import count, finding_lines, layer_lines, least_judged, precision_remark, unjudged_lines
+from .text import (
+    count,
+    finding_lines,
+    layer_lines,
+    least_judged,
+    precision_remark,
+    resolution_cell,
+    unjudged_lines,
+)
 from .wording import line, moment, news_first, status_counts, transition
 
 # There are at most 12 lists, which keeps the whole under GitHub's 1 MiB.
@@ -145,16 +153,23 @@ def _matrix(rows: Sequence[Row], backends: Sequence[str]) -> list[str]:
         return []
     shown = backends[:_MOST_BACKENDS]
     head = _table_row(
-        ["Model", "Verdict", *(_cell(line(name, 60)) for name in shown), "Operators judged", "Why"]
+        [
+            "Model",
+            "Verdict",
+            *(_cell(line(name, 60)) for name in shown),
+            "Operators judged",
+            "Resolution",
+            "Why",
+        ]
     )
     lines = []
     for row in rows:
         cells = [_cell_label(row.cells[name]) if name in row.cells else "" for name in shown]
         reasons = [row.reason, *(cell.reason for cell in row.cells.values())]
         why = _cell(next(filter(None, reasons), ""))
-        judged = least_judged(row.model.comparisons)
-        lines.append(_table_row([_cell(row.model.path), _label(row.standing), *cells, judged, why]))
-    table = f"{head}\n{_table_row(['---'] * (len(shown) + 4))}\n{_limited(lines, 'model', _MOST_ROWS)}"
+        judged = least_judged(row.model.comparisons), resolution_cell(*row.model.comparisons)
+        lines.append(_table_row([_cell(row.model.path), _label(row.standing), *cells, *judged, why]))
+    table = f"{head}\n{_table_row(['---'] * (len(shown) + 5))}\n{_limited(lines, 'model', _MOST_ROWS)}"
     hidden = len(backends) - len(shown)
     return [
         *_section("Models, worst first", table),

@@ -10,7 +10,7 @@ from tabulate import tabulate
 from ..results import Comparison, Finding, Result, Verdict, worst
 from .coverage import summary_lines
 from .overview import objections, unchecked
-from .text import count, judged_cell, least_judged, printable
+from .text import count, judged_cell, least_judged, printable, resolution_cell
 
 PASSED, FAILED, NOT_TESTED = "[TEST PASSED]", "[TEST FAILED]", "[TEST INCOMPLETE]"
 _DETAILED_MODELS = 3  # with more models, the table has one row for each
@@ -76,11 +76,12 @@ def _by_comparison(result: Result) -> str:
             item.differing_cases,
             largest_difference(item),
             judged_cell(item),
+            resolution_cell(item),
         )
         for model in result.models
         for place, item in enumerate(model.comparisons)
     ]
-    measures = ("cases", "differ", "largest output difference", "operators judged")
+    measures = ("cases", "differ", "largest output difference", "operators judged", "resolution")
     return table(rows, ("model", "baseline", "candidate", "verdict", *measures))
 
 
@@ -91,5 +92,6 @@ def _by_model(result: Result) -> str:
         cells = [model.comparisons_of(backend) for backend in backends]
         verdicts = [worst(item.verdict for item in items) if items else "" for items in cells]
         cases = max((item.cases for item in model.comparisons), default=0)
-        rows.append((model.path, model.verdict, cases, least_judged(model.comparisons), *verdicts))
-    return table(rows, ("model", "verdict", "cases", "operators judged", *backends))
+        judged = least_judged(model.comparisons), resolution_cell(*model.comparisons)
+        rows.append((model.path, model.verdict, cases, *judged, *verdicts))
+    return table(rows, ("model", "verdict", "cases", "operators judged", "resolution", *backends))

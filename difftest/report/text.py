@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import shlex
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from pathlib import Path
 
 from ..processes.logs import excerpt
@@ -115,6 +116,18 @@ def precision_remark(lane: LaneResult) -> str:
 def judged_cell(comparison: Comparison) -> str:
     has_count = comparison.operators_total and comparison.verdict.compared
     return f"{comparison.operators_judged}/{comparison.operators_total}" if has_count else ""
+
+
+def resolution_cell(*comparisons: Comparison) -> str:
+    """Returns the worst of their resolutions, as in "0.002%" or "0.78% (2 steps)"."""
+    fractions = [item.resolution for item in comparisons if item.resolution is not None]
+    steps = max((item.resolution_steps or 0 for item in comparisons), default=0)
+    if not fractions or not max(fractions):
+        return "exact" if fractions else ""
+    percent = (
+        f"{Decimal(f'{100 * max(fractions):.2g}'):f}%" if max(fractions) > 1e-8 else f"{max(fractions):.1e}"
+    )
+    return f"{percent} ({count(steps, 'step')})" if steps else percent
 
 
 def least_judged(comparisons: Iterable[Comparison]) -> str:

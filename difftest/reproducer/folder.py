@@ -180,4 +180,7 @@ def _expected_arrays(violation: Violation, recorded_is_wrong: bool) -> dict[str,
         exact = [value if value.dtype.kind in "Sc" else value.astype(np.float64) for value in stored]
     else:
         stored, exact = list(violation.expected), [item.exact for item in violation.expectations]
-    return _numbered("output", stored) | _numbered("exact", exact) | _numbered("allowed", allowed)
+    noise = {
+        f"noise_{at}": item.noise for at, item in enumerate(violation.expectations) if item.noise is not None
+    }
+    return _numbered("output", stored) | _numbered("exact", exact) | _numbered("allowed", allowed) | noise

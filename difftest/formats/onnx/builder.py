@@ -120,6 +120,10 @@ def copying_model(format: str, avoided: Collection[str], value: Array, quantizat
 def weighted_model(format: str, avoided: Collection[str], weights: Array) -> Graph:
     model = OnnxBuilder(_OLD_OPSET)
     model.output(
-        model.op("Mul" if "Add" in avoided else "Add", [model.input(weights.shape), weights], weights.shape)
+        model.op(
+            "Mul" if "Add" in avoided else "Add",
+            [model.input(weights.shape, dtype_name(weights)), weights],
+            weights.shape,
+        )
     )
     return model.graph()

@@ -161,7 +161,7 @@ def copying_model(format: str, avoided: Collection[str], value: Array, quantizat
 
 def weighted_model(format: str, avoided: Collection[str], weights: Array) -> Graph:
     program = ProgramBuilder()
-    operands = [program.input(weights.shape), weights]
+    operands = [program.input(weights.shape, weights.dtype.name), weights]
     is_taken = "aten::add" in avoided
     program.output(
         program.op("aten::mul.out", operands) if is_taken else program.op("aten::add.out", [*operands, 1])

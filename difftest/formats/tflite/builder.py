@@ -208,9 +208,13 @@ def copying_model(
 
 
 def weighted_model(format: str, avoided: Collection[str], weights: Array) -> Graph:
-    """Returns a model that adds float32 weights to its input, or multiplies it by them."""
+    """Returns a model that adds weights to its input, or multiplies it by them."""
     model = ModelBuilder(format)
     model.output(
-        model.op("MUL" if "ADD" in avoided else "ADD", [model.input(weights.shape), weights], weights.shape)
+        model.op(
+            "MUL" if "ADD" in avoided else "ADD",
+            [model.input(weights.shape, weights.dtype.name), weights],
+            weights.shape,
+        )
     )
     return model.graph()

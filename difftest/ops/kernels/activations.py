@@ -71,7 +71,7 @@ def gelu(x: Array, approximate: bool) -> Exact:
         gate = erf_values(x / math.sqrt(2))
     return Exact(
         x / 2 * (1 + gate),
-        lambda arithmetic: 16 * arithmetic.unit * np.abs(x),
+        lambda arithmetic: arithmetic.approximation(16) * np.abs(x),
         undefined=np.isneginf(x),
         overflows=lambda arithmetic: np.isfinite(x) & (2 * x > arithmetic.largest),
     )
@@ -87,7 +87,7 @@ def hard_sigmoid(x: Array, slope: float, offset: float) -> Exact:
 def softplus(x: Array) -> Exact:
     """An exponential's 3 ULP, a sum and a logarithm's 3 ULP. Adding 1 makes the error absolute."""
     value = np.logaddexp(x, 0)
-    return Exact(value, lambda arithmetic: 16 * arithmetic.unit * np.maximum(value, 1))
+    return Exact(value, lambda arithmetic: arithmetic.approximation(16) * np.maximum(value, 1))
 
 
 def softsign(x: Array) -> Exact:
@@ -114,5 +114,7 @@ def mish(x: Array) -> Exact:
 def _gated(x: Array, gate: Array, units: int) -> Exact:
     value = x * gate
     return Exact(
-        value, lambda arithmetic: units * arithmetic.unit * np.abs(x), undefined=np.isinf(x) & np.isnan(value)
+        value,
+        lambda arithmetic: arithmetic.approximation(units) * np.abs(x),
+        undefined=np.isinf(x) & np.isnan(value),
     )

@@ -11,10 +11,13 @@ from ...errors import UndefinedError
 from ...formats.graph import Array
 from ..arithmetic import Arithmetic
 from ..exact import OPERANDS_MUST_FIT
-from .softmax import softmax
+from .softmax import denominator_error, softmax
+from .summation import SHARED, Error, Terms, regularity, root_of_squares
 from .tracking import Estimate, Tracker, joined
 
 _SCALING_ROUNDINGS = 6  # the scale's root is taken and rounded, and applied to both factors
+_MANY_FEATURES = 32
+_MOST_LOST = 0.02  # of the denominator, which an attention kernel sums in blocks of keys or in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,13 +76,14 @@ def attend(tracker: Tracker, query: Estimate, key: Estimate, value: Estimate, sc
         inner = tracker.curve(np.tanh, tracker.multiply(scores, Estimate(np.asarray(1 / scoring.softcap))))
         capped = tracker.multiply(inner, Estimate(np.asarray(scoring.softcap)))
     biased = _biased(tracker, capped, scoring.biases)
-    logits = biased
+    logits, keys = biased, shapes[1][2]
     if scoring.sink is not None:
         with OPERANDS_MUST_FIT:
             sink = np.broadcast_to(scoring.sink.reshape(-1, 1, 1), (*shapes[0][:3], 1))
         logits = joined([biased, Estimate(sink)], -1)
-    weights = _softmax(tracker, logits, scoring.coarsest).moved(lambda part: part[..., : shapes[1][2]])
-    return Attended(scores, capped, biased, weights, tracker.matmul(weights, value, extra=2))
+        value = joined([value, Estimate(np.zeros((*value.value.shape[:2], 1, value.value.shape[3])))], 2)
+    weights, output = _weighted(tracker, logits, value, scoring.coarsest)
+    return Attended(scores, capped, biased, weights.moved(lambda part: part[..., :keys]), output)
 
 
 def _biased(tracker: Tracker, scores: Estimate, biases: tuple[Array, ...]) -> Estimate:
@@ -91,27 +95,64 @@ def _biased(tracker: Tracker, scores: Estimate, biases: tuple[Array, ...]) -> Es
         value, sizes = value + bias, sizes + np.abs(bias)
     if tracker.arithmetic is None or not biases:
         return Estimate(value, scores.error)
-    rounding = np.where(np.isneginf(value), 0.0, len(biases) * tracker.arithmetic.unit * sizes)
+    additions = sum(bool((np.isfinite(bias) & (bias != 0)).any()) for bias in biases)  # others round nothing
+    rounding = np.where(np.isneginf(value), 0.0, additions * tracker.arithmetic.unit * sizes)
     return Estimate(value, scores.error + rounding)
 
 
-def _softmax(tracker: Tracker, x: Estimate, coarsest: Arithmetic | None) -> Estimate:
-    is_blind = np.isneginf(x.value).all(axis=-1, keepdims=True)
-    logits = np.where(is_blind, 0.0, x.value)
-    result = softmax(logits)
-    value = np.where(is_blind, 0.0, result.value)
+def _weighted(
+    tracker: Tracker, scores: Estimate, value: Estimate, coarsest: Arithmetic | None
+) -> tuple[Estimate, Estimate]:
+    """Returns the softmax of the scores, and its product with the values."""
+    is_blind = np.isneginf(scores.value).all(axis=-1, keepdims=True)
+    logits = np.where(is_blind, 0.0, scores.value)
+    weights = np.where(is_blind, 0.0, softmax(logits).value)
+    output = tracker.matmul(Estimate(weights), value, extra=2)
     if tracker.arithmetic is None:
-        return Estimate(value)
-    assert result.bound is not None
+        return Estimate(weights), output
     arithmetic = min(tracker.arithmetic, coarsest or tracker.arithmetic, key=lambda item: item.digits)
-    slack = x.error + np.where(np.isfinite(logits), arithmetic.unit * np.abs(logits), 0.0) * bool(coarsest)
-    high, low = logits + slack, logits - slack
-    most = np.exp(np.minimum(high - np.logaddexp.reduce(low, axis=-1, keepdims=True, initial=-np.inf), 0))
-    least = np.exp(low - np.logaddexp.reduce(high, axis=-1, keepdims=True, initial=-np.inf))
-    # Twice its own error, since a kernel that works in blocks rescales its sums by more exponentials.
-    error = np.maximum(most - value, value - least) + 2 * result.bound(arithmetic) + arithmetic.unit * value
-    overflows = ~(np.abs(low.max(axis=-1, keepdims=True, initial=-np.inf)) <= arithmetic.largest)
-    return Estimate(value, np.where(is_blind, 0.0, np.where(overflows, np.inf, error)))
+    peak = logits.max(axis=-1, keepdims=True, initial=-np.inf)
+    shifted = logits - peak
+    # An exponential's argument is rounded when it is shifted, scaled and reduced.
+    units = 3 * np.abs(shifted) + np.abs(logits) * bool(coarsest)
+    slack = scores.error + arithmetic.unit * units + arithmetic.approximation(8)
+    slack = np.where(np.isneginf(shifted), 0.0, slack)
+    least = np.exp(shifted - slack).sum(axis=-1, keepdims=True)
+    # What each key's weight may gain or lose, apart from what all do together when they are normalised.
+    moved = np.fmin(np.exp(shifted + slack - np.log(least)) * -np.expm1(-slack), 1.0) * ~is_blind
+    terms = np.exp(shifted)
+    total, lost = terms.sum(axis=-1, keepdims=True), denominator_error(terms, arithmetic)
+    gain = np.minimum(lost / (total - lost), _MOST_LOST) + 2 * arithmetic.unit
+    flushed = np.where(weights < arithmetic.tiny, weights, 0.0)
+    error = _reweighted(weights, moved, value.value, output.value)
+    error = error.beside(Error(np.asarray(output.error), np.asarray(output.noise)))
+    # Each feature of the values has sums of its own, so little of their noise is shared.
+    apart = 1 + SHARED * (value.value.shape[-1] >= _MANY_FEATURES)
+    error = Error(error.largest, np.minimum(error.noise * apart, error.largest))
+    largest = error.largest + np.abs(output.value) * gain + np.abs(flushed @ value.value)
+    overflows = ~(np.abs((logits - slack).max(axis=-1, keepdims=True, initial=-np.inf)) <= arithmetic.largest)
+    of_weights = moved + flushed + weights * (moved.sum(axis=-1, keepdims=True) + gain)
+    of_weights, largest = (np.where(overflows, np.inf, item) for item in (of_weights, largest))
+    return Estimate(weights, of_weights), Estimate(output.value, largest, error.noise)
+
+
+def _reweighted(weights: Array, moved: Array, values: Array, output: Array) -> Error:
+    """A weight that moves shifts the output by as much of its value's distance from the output."""
+    sizes, squares = np.abs(values), np.square(moved)
+    worst = moved @ sizes + np.abs(output) * moved.sum(axis=-1, keepdims=True)
+    energy = squares @ np.square(values) + np.square(output) * squares.sum(axis=-1, keepdims=True)
+    root = root_of_squares(np.maximum(energy - 2 * output * (squares @ values), 2**-40 * energy), worst)
+    # Keys that repeat have the same error. That matters only if their values repeat too.
+    centred = values - values.mean(axis=-2, keepdims=True) if values.size else values
+    number = 1 / np.square(weights).sum(axis=-1, keepdims=True)  # of keys that count
+    total = weights @ np.abs(centred)
+    lean = np.maximum(
+        Terms(number, weights @ centred, total, total).lean, regularity(centred.swapaxes(-1, -2))
+    )
+    # The scores' errors are limits that lie many deviations out already.
+    shared = lean * worst + SHARED * root
+    largest = np.minimum(worst, shared + (1 - SHARED) * root)
+    return Error(largest, np.fmax(largest - shared, 0))
 
 
 def rotate(tracker: Tracker, x: Estimate, cos: Array, sin: Array, interleaved: bool) -> Estimate:

@@ -139,7 +139,7 @@ def power(base: Array, exponent: Array) -> Exact:
 
     def bound(arithmetic: Arithmetic) -> Array:
         magnification = np.fmin(np.abs(np.log(np.abs(value))), 1e3)
-        return np.asarray((32 + 8 * magnification) * arithmetic.unit * np.abs(value))
+        return np.asarray(arithmetic.approximation(32) * (1 + magnification / 4) * np.abs(value))
 
     return Exact(value, bound)
 

@@ -9,7 +9,7 @@ import numpy as np
 from ...formats.graph import Array
 from ...formats.storage import PACKED_BITS, integer_range, is_float, numpy_dtype
 from ..arithmetic import FP32, Arithmetic
-from ..exact import Exact
+from ..exact import Exact, Noisy, noisy
 
 
 def cast(x: Array, dtype: str) -> Exact:
@@ -76,12 +76,13 @@ def computed_in(result: Exact, coarse: Arithmetic) -> Exact:
     """A float result that is computed in `coarse`, although its output is finer."""
     inner, magnitude = result.bound, np.abs(result.value)
 
-    def bound(arithmetic: Arithmetic) -> Array:
+    def error(arithmetic: Arithmetic) -> tuple[Array, Array | float]:
         used = min(arithmetic, coarse, key=lambda item: item.digits)
-        return np.asarray((inner(used) if inner else 0.0) + used.unit * magnitude + used.tiny)
+        noise = inner.noise(used) if isinstance(inner, Noisy) else 0.0
+        return np.asarray((inner(used) if inner else 0.0) + used.unit * magnitude + used.tiny), noise
 
     return replace(
-        result, bound=bound, overflows=lambda _: np.isfinite(magnitude) & (magnitude > coarse.largest)
+        result, bound=noisy(error), overflows=lambda _: np.isfinite(magnitude) & (magnitude > coarse.largest)
     )
 
 

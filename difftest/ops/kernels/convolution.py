@@ -1,20 +1,25 @@
 """Convolutions of [batch, *spatial, channels] with weights [outputs, *size, inputs per group].
 
-Their bound is that of any sum of products. A `hybrid` kernel quantises each batch entry to 8 bits.
+Their bound is that of any sum of products, plus what transforming tiles may lose.
+A `hybrid` kernel quantises each batch entry to 8 bits.
 """
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ...errors import UndefinedError
 from ...formats.graph import Array
-from ..exact import OPERANDS_MUST_FIT, Exact, check_size
+from ..arithmetic import Arithmetic
+from ..exact import OPERANDS_MUST_FIT, Exact, Noisy, check_size, noisy
 from .products import BLOCK, Product, Weights, sum_of_products
+from .summation import Error
 from .windows import Window
+from .winograd import may_use_tiles, tile_error
 
 
 def convolution(
@@ -26,7 +31,18 @@ def convolution(
     product = partial(_dense, window)
     if groups > 1:
         product = partial(_depthwise, window) if weights.shape[-1] == 1 else partial(_grouped, product)
-    return sum_of_products(product, x, weights, 0 if groups == 1 else None, bias, _scale_axes(x, hybrid))
+    depth, axis = math.prod(weights.shape[1:]), 0 if groups == 1 else None
+    result = sum_of_products(product, x, weights, axis, bias, _scale_axes(x, hybrid), depth)
+    direct = result.bound
+    if hybrid or not result.value.size or not may_use_tiles(window):
+        return result
+
+    def error(arithmetic: Arithmetic) -> Error:
+        assert isinstance(direct, Noisy)
+        tiled = tile_error(window, x, weights, arithmetic)
+        return Error(direct(arithmetic) + tiled, direct.noise(arithmetic) + tiled)
+
+    return replace(result, bound=noisy(error))
 
 
 def transposed_convolution(
@@ -42,7 +58,10 @@ def transposed_convolution(
     product, is_whole = partial(_scattered, window, extents), _groups(x, weights) == 1
     if not is_whole:
         product = partial(_grouped, product)
-    return sum_of_products(product, x, weights, 0 if is_whole else None, bias, _scale_axes(x, hybrid))
+    axes = zip(window.size, window.strides, window.dilations, strict=True)
+    taps = (size if dilation > 1 else -(-size // stride) for size, stride, dilation in axes)
+    depth = math.prod(taps) * weights.shape[-1]
+    return sum_of_products(product, x, weights, 0 if is_whole else None, bias, _scale_axes(x, hybrid), depth)
 
 
 def transposed_filters(stored: Array, groups: int) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...formats.graph import Array
 from ..arithmetic import Arithmetic
-from ..exact import Bound, Exact
+from ..exact import Bound, Exact, keeping_noise
 
 Function = Callable[[Array], Exact]
 
@@ -20,7 +20,7 @@ def widened(result: Exact, extra: Bound) -> Exact:
     inner = result.bound
     if inner is None:
         return replace(result, bound=extra)
-    return replace(result, bound=lambda arithmetic: inner(arithmetic) + extra(arithmetic))
+    return replace(result, bound=keeping_noise(inner, lambda item: inner(item) + extra(item)))
 
 
 def sensitivity(function: Function, x: Array, shift: Array | float) -> Array:

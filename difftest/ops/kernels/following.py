@@ -9,7 +9,7 @@ import numpy as np
 
 from ...formats.graph import Array
 from ..arithmetic import Arithmetic, in_shader
-from ..exact import Exact
+from ..exact import Exact, keeping_noise
 
 
 def clamped(result: Exact, low: float | None, high: float | None) -> Exact:
@@ -25,7 +25,8 @@ def clamped(result: Exact, low: float | None, high: float | None) -> Exact:
         return np.where(np.isinf(error), np.inf, np.where(np.isinf(inner), 0.0, carried))
 
     # A clamp made of min and max instructions may turn NaN into either limit.
-    return replace(result, value=value, bound=bound, undefined=result.undefined | np.isnan(inner))
+    undefined = result.undefined | np.isnan(inner)
+    return replace(result, value=value, bound=keeping_noise(inner_bound, bound), undefined=undefined)
 
 
 def tanh_of(result: Exact) -> Exact:
@@ -34,10 +35,10 @@ def tanh_of(result: Exact) -> Exact:
 
     def bound(arithmetic: Arithmetic) -> Array | float:
         return (0.0 if inner_bound is None else inner_bound(arithmetic)) + max(
-            16 * arithmetic.unit, in_shader(arithmetic, 1e-5, 0)
+            arithmetic.approximation(16), in_shader(arithmetic, 1e-5, 0)
         )
 
-    return replace(result, value=np.tanh(result.value), bound=bound)
+    return replace(result, value=np.tanh(result.value), bound=keeping_noise(inner_bound, bound))
 
 
 def followed(result: Exact, function: Callable[[Array], Exact], slope: Array | float) -> Exact:
@@ -51,5 +52,7 @@ def followed(result: Exact, function: Callable[[Array], Exact], slope: Array | f
         return np.where(size + inner <= arithmetic.largest, error, np.inf)
 
     return replace(
-        outer, bound=bound, undefined=outer.undefined | result.undefined | ~np.isfinite(result.value)
+        outer,
+        bound=keeping_noise(result.bound, bound, lambda noise: slope * noise),
+        undefined=outer.undefined | result.undefined | ~np.isfinite(result.value),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -10,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ...formats.graph import Array
 from ..arithmetic import Arithmetic
 from ..exact import OPERANDS_MUST_FIT, Exact
+from .summation import one_signed_error, sum_error, terms_of
 
 _ROOT_UNITS = 8  # a reciprocal root, often a refined estimate, and the multiplication by it
 
@@ -21,22 +23,23 @@ def l2_normalize(x: Array, epsilon: float) -> Exact:
     value = x / np.sqrt(floored)
 
     def bound(arithmetic: Arithmetic) -> Array:
-        error = _squares_error(squares, np.count_nonzero(x, axis=-1, keepdims=True), arithmetic)
-        return _scaled_error(x, floored, error, 0.5, arithmetic)
+        return _scaled_error(x, floored, _squares_error(x, (-1,), arithmetic), 0.5, arithmetic)
 
     return Exact(value, bound, _unbounded(squares, value))
 
 
-def rms_normalize(x: Array, gamma: Array, beta: Array | None, epsilon: float) -> Exact:
-    """Over the last axis."""
+def rms_normalize(
+    x: Array, gamma: Array, beta: Array | None, epsilon: float, stash: Arithmetic | None = None
+) -> Exact:
+    """Over the last axis. `stash` is the type of the moments, if the model states one."""
     squares = np.square(x).sum(axis=-1, keepdims=True)
     base = squares / x.shape[-1] + epsilon
     with OPERANDS_MUST_FIT:
         value = x / np.sqrt(base) * gamma
 
     def bound(arithmetic: Arithmetic) -> Array:
-        error = _squares_error(squares, np.count_nonzero(x, axis=-1, keepdims=True), arithmetic) / x.shape[-1]
-        error += 3 * arithmetic.unit * base + arithmetic.tiny
+        inner = _stashed(arithmetic, stash)
+        error = _squares_error(x, (-1,), inner) / x.shape[-1] + 3 * inner.unit * base + inner.tiny
         return np.asarray(
             _scaled_error(x, base, error, 0.5, arithmetic) * np.abs(gamma) + 2 * arithmetic.tiny
         )
@@ -63,7 +66,9 @@ def local_response_normalize(
 
     def bound(arithmetic: Arithmetic) -> Array:
         counts = nearby(x != 0)
-        error = _squares_error(squares, counts + 1, arithmetic) * abs(alpha) + counts * arithmetic.tiny
+        error = (counts + 2) * (arithmetic.unit * squares + arithmetic.tiny)
+        error = np.where(squares + error > arithmetic.largest, np.inf, error * abs(alpha))
+        error += counts * arithmetic.tiny
         error += (counts + 1) * arithmetic.unit * abs(bias)
         # The window may slide as a running sum, which keeps the roundings of all the windows before it.
         error += 2 * arithmetic.unit * abs(alpha) * np.cumsum(squares, axis=-1)
@@ -75,30 +80,37 @@ def local_response_normalize(
 
 
 class Moments:
-    """By two passes or Welford's update. Mean square less squared mean, in working precision, is a fault.
+    """By two passes, by Welford's update, or as the mean square less the squared mean.
 
-    `by_squares` admits that too, for an operator whose definition says so.
+    That last form is a fault where it cancels so much that it costs over an eighth of the variance plus
+    `epsilon`. `by_squares` admits it even there, for an operator whose definition says so.
     """
 
-    def __init__(self, x: Array, axes: tuple[int, ...], by_squares: bool = False) -> None:
-        self._x, self._axes, self._by_squares = x, axes, by_squares
+    def __init__(
+        self, x: Array, axes: tuple[int, ...], epsilon: float = 0.0, by_squares: bool = False
+    ) -> None:
+        self._x, self._axes = x, axes
         self.count = math.prod(x.shape[axis] for axis in axes)
-        self.mean = self._average(x)
-        self.variance = self._average(np.square(x - self.mean))
+        self.mean = self._total(x) / self.count
+        self.variance = self._total(np.square(x - self.mean)) / self.count
+        self._most_cancelled = np.inf if by_squares else (self.variance + epsilon) / 8
+        self.mean_error = cache(self._mean_error)
+        self.variance_error = cache(self._variance_error)
 
-    def _average(self, terms: Array) -> Array:
-        return np.asarray(terms.sum(axis=self._axes, keepdims=True) / self.count)
+    def _total(self, terms: Array) -> Array:
+        return np.asarray(terms.sum(axis=self._axes, keepdims=True))
 
-    def mean_error(self, arithmetic: Arithmetic) -> Array:
-        size = self._average(np.abs(self._x))
-        error = (self.count + 2) * arithmetic.unit * size + arithmetic.tiny
-        return np.where(size * self.count > arithmetic.largest, np.inf, error)
+    def _mean_error(self, arithmetic: Arithmetic) -> Array:
+        error = sum_error(terms_of(self._total, self._x), arithmetic, extra=2).largest
+        return np.asarray(error / self.count + arithmetic.unit * np.abs(self.mean) + arithmetic.tiny)
 
-    def variance_error(self, arithmetic: Arithmetic) -> Array:
+    def _variance_error(self, arithmetic: Arithmetic) -> Array:
         drift = self.mean_error(arithmetic)
-        square = self.variance + np.square(self.mean) if self._by_squares else self.variance
-        error = _squares_error(square * self.count, self.count + 4, arithmetic) / self.count
-        return np.asarray(error + drift * (2 * np.sqrt(square) + drift))
+        centred = _squares_error(self._x - self.mean, self._axes, arithmetic, extra=5) / self.count
+        centred += drift * (2 * np.sqrt(self.variance) + drift)
+        cancelled = _squares_error(self._x, self._axes, arithmetic, extra=5) / self.count
+        cancelled += drift * (2 * np.abs(self.mean) + drift)
+        return np.asarray(np.maximum(centred, np.fmin(cancelled, self._most_cancelled)) + arithmetic.tiny)
 
 
 def variance(x: Array, axes: tuple[int, ...], correction: float) -> Exact:
@@ -116,7 +128,7 @@ def variance(x: Array, axes: tuple[int, ...], correction: float) -> Exact:
 
 def statistics(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Exact, Exact]:
     """The mean and the reciprocal deviation that `standardize` works with. The axes are kept."""
-    moments = Moments(x, axes)
+    moments = Moments(x, axes, epsilon)
     base = moments.variance + epsilon
     inverse = 1 / np.sqrt(base)
 
@@ -154,10 +166,16 @@ def batch_normalize(x: Array, mean: Array, spread: Array, gamma: Array, beta: Ar
 
 
 def standardize(
-    x: Array, axes: tuple[int, ...], gamma: Array, beta: Array, epsilon: float, by_squares: bool = False
+    x: Array,
+    axes: tuple[int, ...],
+    gamma: Array,
+    beta: Array,
+    epsilon: float,
+    by_squares: bool = False,
+    stash: Arithmetic | None = None,
 ) -> Exact:
     """(x - mean) / sqrt(variance + epsilon) * gamma + beta, with the moments taken over `axes`."""
-    moments = Moments(x, axes, by_squares)
+    moments = Moments(x, axes, epsilon, by_squares)
     mean, variance = moments.mean, moments.variance
     centred = x - mean
     base = variance + epsilon
@@ -165,8 +183,8 @@ def standardize(
         value = centred / np.sqrt(base) * gamma + beta
 
     def bound(arithmetic: Arithmetic) -> Array:
-        unit, drift = arithmetic.unit, moments.mean_error(arithmetic)
-        error = moments.variance_error(arithmetic) + unit * base
+        unit, inner = arithmetic.unit, _stashed(arithmetic, stash)
+        drift, error = moments.mean_error(inner), moments.variance_error(inner) + unit * base
         # The shift may be folded into x * a + b, whose terms are rounded before they cancel.
         shift = drift + 4 * unit * (np.abs(x) + np.abs(mean))
         scaled = _scaled_error(np.abs(centred) + shift, base, error, 0.5, arithmetic) + shift / np.sqrt(base)
@@ -175,7 +193,8 @@ def standardize(
     def overflows(arithmetic: Arithmetic) -> Array:
         """The moments or the terms of the folded form may overflow, and then give NaN."""
         sizes = np.maximum(np.abs(x) + np.abs(mean), 1) / np.sqrt(base) * np.abs(gamma) + np.abs(beta)
-        return np.asarray(~(sizes <= arithmetic.largest) | ~np.isfinite(moments.variance_error(arithmetic)))
+        error = moments.variance_error(_stashed(arithmetic, stash))
+        return np.asarray(~(sizes <= arithmetic.largest) | ~np.isfinite(error))
 
     return Exact(value, bound, _unbounded(variance, value), overflows=overflows)
 
@@ -185,14 +204,17 @@ def _unbounded(squares: Array, value: Array) -> Array:
     return np.asarray(~np.isfinite(squares) | np.isnan(value))
 
 
-def _squares_error(squares: Array, count: Array | int, arithmetic: Arithmetic) -> Array:
-    error = (count + 1) * (arithmetic.unit * squares + arithmetic.tiny)
-    return np.where(squares + error > arithmetic.largest, np.inf, error)
+def _stashed(arithmetic: Arithmetic, stash: Arithmetic | None) -> Arithmetic:
+    return stash if stash and stash.digits > arithmetic.digits else arithmetic
+
+
+def _squares_error(x: Array, axes: tuple[int, ...], arithmetic: Arithmetic, extra: int = 2) -> Array:
+    return one_signed_error(lambda terms: terms.sum(axes, keepdims=True), np.square(x), arithmetic, extra)
 
 
 def _scaled_error(x: Array, base: Array, error: Array, power: float, arithmetic: Arithmetic) -> Array:
     """The error of x / base ** power, given that of the base."""
     factor = base**-power
-    relative = np.expm1(-abs(power) * np.log1p(-error / base)) + _ROOT_UNITS * arithmetic.unit
+    relative = np.expm1(-abs(power) * np.log1p(-error / base)) + arithmetic.approximation(_ROOT_UNITS)
     flushed = arithmetic.tiny * (factor + np.abs(x))
     return np.where(error < base, np.abs(x) * factor * relative + flushed, np.inf)

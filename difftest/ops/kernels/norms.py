@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,8 +12,7 @@ from ..arithmetic import Arithmetic
 from ..exact import Exact
 from .integers import checked, is_integer
 from .reductions import summed
-
-Adder = Callable[[Array], Array]
+from .summation import Adder, one_signed_error
 
 
 def _power_units(result: Array) -> Array:
@@ -100,7 +98,8 @@ def log_sum_exp(x: Array, axes: tuple[int, ...], keep: bool) -> Exact:
 
     def bound(arithmetic: Arithmetic) -> Array:
         drift = np.where(terms > 0, terms * (3 * np.abs(x - peak) + 8), 0.0)
-        units = np.sum(drift, axes, keepdims=keep) / total + np.sum(terms > 0, axes, keepdims=keep)
-        return np.asarray(arithmetic.unit * (units + 6 * np.maximum(np.log(total), 1)))
+        units = np.sum(drift, axes, keepdims=keep) / total + 6 * np.maximum(np.log(total), 1)
+        lost = one_signed_error(lambda part: np.sum(part, axes, keepdims=True), terms, arithmetic)
+        return np.asarray(arithmetic.unit * units - np.log1p(-lost.reshape(np.shape(total)) / total))
 
     return Exact(value, bound, np.isnan(value))

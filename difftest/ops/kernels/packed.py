@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...formats.graph import Array
-from ..arithmetic import Arithmetic
-from ..exact import Exact
-from .products import Weights, matmul, quantisation_error
+from ..arithmetic import FP32, Arithmetic
+from ..exact import Exact, Noisy, noisy
+from .products import Weights, matmul
+from .summation import Error, Terms, regularity, root_of_squares, sum_error
 
 
 @cache
@@ -48,33 +49,26 @@ class BlockWeights(Weights):
         return block.reshape(len(block), -1)[:, : self.depth]
 
 
-def block_matmul(x: Array, weights: BlockWeights, bias: Array | None, rounded_over: int = 0) -> Exact:
-    """[rows, K] times the weights. Each run of `rounded_over` activations may be rounded to 8 bits."""
-    value = matmul(x, weights, bias).value
+def block_matmul(x: Array, weights: BlockWeights, bias: Array | None, is_hybrid: bool = False) -> Exact:
+    """[rows, K] times the weights. A hybrid kernel rounds the rows to 8 bits, whole or in blocks."""
+    result = matmul(x, weights, bias, is_hybrid, extra=3)  # each weight is rounded when it is scaled
+    inner = result.bound
+    assert isinstance(inner, Noisy)
 
-    def bound(arithmetic: Arithmetic) -> Array:
-        """As for any sum of products, in one pass over the weights. Each is rounded when it is scaled."""
+    def error(arithmetic: Arithmetic) -> Error:
+        """The zero point's share may be taken out of each block's sum, or out of the finished one."""
         assert weights.scale is not None
-        sizes, roundings = np.abs(x), np.count_nonzero(x, axis=-1, keepdims=True) + 5
-        slack = roundings * arithmetic.unit * sizes
-        if rounded_over:
-            runs = _in_runs(sizes, rounded_over)
-            slack += quantisation_error(runs, (-1,), arithmetic).reshape(len(x), -1)[:, : weights.depth]
-        rows = np.concatenate([sizes, slack]).astype(np.float32)
-        parts = [rows @ np.abs(block, out=block).T for block in weights.blocks(0, np.float32)]
-        total, error = np.split(np.concatenate(parts, -1).astype(np.float64), 2)
-        # The zero point's share may be taken out of a finished sum.
-        blocks, length = weights.stored.shape[1], weights.stored.shape[2] * 8 // weights.bits
-        offsets = _in_runs(sizes, length).sum(axis=-1) @ np.abs(weights.scale[..., 0]).T * 2**weights.bits
-        offset = 0.0 if bias is None else np.abs(bias)
-        error += (
-            arithmetic.unit * ((blocks + 4) * offsets + roundings * offset) + 2 * roundings * arithmetic.tiny
+        length = weights.stored.shape[2] * 8 // weights.bits
+        runs = np.pad(x, [(0, 0), (0, -x.shape[1] % length)]).reshape(len(x), weights.stored.shape[1], length)
+        sums, offsets = (
+            runs.sum(axis=-1),
+            weights.scale[..., 0].T.astype(np.float64) * 2 ** (weights.bits - 1),
         )
-        return np.where(total + offset + error <= arithmetic.largest, error, np.inf)
+        total = np.abs(runs).sum(axis=-1) @ np.abs(offsets)
+        size = root_of_squares(np.square(runs).sum(axis=-1) @ np.square(offsets), total)
+        # That would cancel too much in a half, so kernels that do it sum in float32.
+        wide = max(arithmetic, FP32, key=lambda item: item.digits)
+        offset = sum_error(Terms(x.shape[1], sums @ offsets, total, size, regularity(x)), wide, extra=3)
+        return offset.plus(Error(np.asarray(inner(arithmetic)), np.asarray(inner.noise(arithmetic))))
 
-    return Exact(value, bound, overflows=lambda _: ~np.isfinite(value))
-
-
-def _in_runs(rows: Array, length: int) -> Array:
-    padded = np.pad(rows, [(0, 0), (0, -rows.shape[1] % length)])
-    return padded.reshape(len(rows), padded.shape[1] // length, length)
+    return Exact(result.value, noisy(error), overflows=lambda _: ~np.isfinite(result.value))

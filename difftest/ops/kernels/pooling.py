@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ...formats.graph import Array
 from ..arithmetic import Arithmetic
 from ..exact import Exact, check_size
+from .reductions import averaged
+from .summation import Adder
 from .windows import Window
 
 
@@ -63,20 +66,8 @@ def adaptive_average_pool(x: Array, sizes: Sequence[int]) -> Exact:
     return _averaged(adder, x, adder(np.ones((1, *x.shape[1:-1], 1))))
 
 
-def _averaged(adder: Callable[[Array], Array], x: Array, counts: Array) -> Exact:
-    value = adder(x) / counts
-
-    def bound(arithmetic: Arithmetic) -> Array:
-        """A sum of the non-zero terms, times a rounded reciprocal, perhaps corrected for the padding."""
-        total = adder(np.abs(x))
-        roundings = adder((x != 0).astype(np.float64)) + 3
-        error = roundings * (arithmetic.unit * total / np.abs(counts) + arithmetic.tiny)
-        return np.where(total > arithmetic.largest, np.inf, error)
-
-    def overflows(arithmetic: Arithmetic) -> Array:
-        return adder(np.where(np.isfinite(x), np.abs(x), 0)) > arithmetic.largest
-
-    return Exact(value, bound, unbiased=True, overflows=overflows)
+def _averaged(adder: Adder, x: Array, counts: Array) -> Exact:
+    return replace(averaged(adder, x, counts), unbiased=True)
 
 
 def l2_pool(x: Array, window: Window) -> Exact:

@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike
 
 from ...formats.graph import Array
 from ..arithmetic import FP32, FP64, Arithmetic
-from ..exact import OPERANDS_MUST_FIT, Exact, check_size
+from ..exact import OPERANDS_MUST_FIT, Exact, check_size, keeping_noise, noisy
+from .summation import Error, Terms, carried_error, regularity, root_of_squares, sum_error
 
 _LARGEST_BYTE_PRODUCT = 255 * 128
 BLOCK = 2**19  # elements of a temporary array, so that it stays in the cache
@@ -49,6 +50,10 @@ class Weights:
             block *= cut(self.scale)
         return block
 
+    def first_rows(self, axis: int | None) -> Array:
+        """Returns the weights of a few channels, as a sample."""
+        return self.stored if axis is None else self.real((*[slice(None)] * axis, slice(0, 8)))
+
     def blocks(self, axis: int | None, dtype: DTypeLike = np.float64) -> Iterator[Array]:
         if axis is None or math.prod(self.shape) <= BLOCK:
             yield self.real((), dtype)
@@ -58,32 +63,39 @@ class Weights:
             yield self.real((*[slice(None)] * axis, slice(start, start + count)), dtype)
 
 
-def matmul(x: Array, weights: Weights, bias: Array | None = None, hybrid: bool = False) -> Exact:
+def matmul(
+    x: Array, weights: Weights, bias: Array | None = None, hybrid: bool = False, extra: int = 1
+) -> Exact:
     """[..., rows, K] times [..., columns, K]. A `hybrid` kernel quantises each row of `x` to 8 bits."""
     with OPERANDS_MUST_FIT:
         batches = np.broadcast_shapes(x.shape[:-2], weights.shape[:-2])
     check_size((*batches, x.shape[-2], weights.shape[-2]))
-    return sum_of_products(_rows_by_rows, x, weights, len(weights.shape) - 2, bias, (-1,) if hybrid else None)
+    axes = (-1,) if hybrid else None
+    return sum_of_products(_rows_by_rows, x, weights, len(weights.shape) - 2, bias, axes, extra=extra)
 
 
 def scaled_matmul(x: Array, weights: Weights, alpha: float, bias: Array | None, beta: float) -> Exact:
     """alpha * the product + beta * bias. Alpha may be applied to an operand, to each term or to the sum."""
     offset = None if bias is None else bias * beta
-    early = matmul(x * alpha, weights, offset)
     if alpha == 1 and beta == 1:
-        return early
+        return matmul(x, weights, offset)
+    early = matmul(x * alpha, weights, offset, extra=3)
 
     def bound(arithmetic: Arithmetic) -> Array:
         late = matmul(x, weights)
         assert early.bound is not None and late.bound is not None
-        magnitudes = Weights(np.abs(weights.real()))
         # Each scale is rounded, and so is its product, which may also be flushed.
-        moved = 2 * arithmetic.unit * np.abs(x * alpha) + arithmetic.tiny * (x != 0)
-        scaling = matmul(moved, magnitudes, None if offset is None else 2 * arithmetic.unit * np.abs(offset))
+        scaling = (
+            2 * arithmetic.unit * (np.abs(late.value * alpha) + (0 if offset is None else np.abs(offset)))
+        )
+        scaled, magnitudes = np.abs(x * alpha), Weights(np.abs(weights.real()))
+        flushed = matmul(np.where(scaled < arithmetic.tiny, scaled, 0), magnitudes).value
         summing = np.maximum(early.bound(arithmetic), abs(alpha) * late.bound(arithmetic))
-        return np.asarray(summing + scaling.value + 2 * arithmetic.tiny)
+        return np.asarray(summing + scaling + flushed + 2 * arithmetic.tiny)
 
-    return Exact(early.value, bound, overflows=lambda _: ~np.isfinite(early.value))
+    return Exact(
+        early.value, keeping_noise(early.bound, bound), overflows=lambda _: ~np.isfinite(early.value)
+    )
 
 
 def _rows_by_rows(x: Array, weights: Array) -> Array:
@@ -99,9 +111,13 @@ def sum_of_products(
     channel_axis: int | None,
     bias: Array | None,
     quantised_over: tuple[int, ...] | None,
+    depth: int = 0,
+    extra: int = 1,
 ) -> Exact:
     """The weights may be split along `channel_axis`. `quantised_over`: axes of `x` that share a scale.
 
+    `depth` is the number of products in each sum, if the sums do not run along the last axis of `x`.
+    Each product takes `extra` roundings.
     It computes in the type of `x`, which may be float32 where that is exact.
     """
 
@@ -113,31 +129,26 @@ def sum_of_products(
     if bias is not None:
         along_rows(np.add, value, bias)
 
-    def bound(arithmetic: Arithmetic) -> Array:
-        """Each non-zero product is rounded once and added once, in any order; zeros add no error."""
+    def error(arithmetic: Arithmetic) -> Error:
         # A sum of magnitudes has no cancellation, so float32 gives it to more digits than a bound needs.
         is_large = value.size * weights.shape[-1] > BLOCK and arithmetic is not FP64
-        sizes = np.abs(x, dtype=np.float32 if is_large and quantised_over is None else None)
-        total = against(sizes, np.abs).astype(x.dtype, copy=False)
-        if bias is not None:
-            along_rows(np.add, total, np.abs(bias))
-        nonzero = (x != 0).astype(np.float32)
-        if is_large and channel_axis is not None and weights.zero is None and weights.stored.all():
-            one_channel = [1 if axis == channel_axis else size for axis, size in enumerate(weights.shape)]
-            roundings = product(nonzero, np.ones(one_channel, np.float32))
-        else:
-            roundings = against(nonzero, lambda block: (block != 0).astype(np.float32))
-        roundings += 1 if quantised_over is None else 5  # the bias; then two scales, each rounded and applied
-        error: Array = total * arithmetic.unit
-        error += 2 * arithmetic.tiny
-        error *= roundings
-        if quantised_over is not None:
-            error += against(quantisation_error(sizes, quantised_over, arithmetic), np.abs)
-            # The product of the two scales may be subnormal and be flushed, with all that it multiplies.
-            error += np.minimum(total, roundings * (_LARGEST_BYTE_PRODUCT * FP32.tiny))
-        total += error
-        error[~(total <= arithmetic.largest)] = np.inf  # a partial sum may overflow
-        return error
+        sizes = np.abs(x, dtype=np.float32 if is_large else np.float64)
+        total = against(sizes, np.abs)
+        size = root_of_squares(against(np.square(sizes), np.square), total)
+        regular = regularity(x) and regularity(x) * regularity(weights.first_rows(channel_axis))
+        number = depth or np.count_nonzero(x, axis=-1, keepdims=x.ndim > 1)
+        terms = Terms(number, value if bias is None else value - bias, total, size, regular)
+        # A hybrid kernel also has two scales, each rounded and applied.
+        found = sum_error(terms, arithmetic, extra if quantised_over is None else extra + 4, bias)
+        if quantised_over is None:
+            return found
+        slack = quantisation_error(np.abs(x), quantised_over, arithmetic)
+        worst = against(slack, np.abs)
+        root = root_of_squares(against(np.square(slack), np.square), worst)
+        rounded = carried_error(worst, root, against(slack, np.asarray), np.maximum(terms.lean, regular))
+        # The product of the two scales may be subnormal and be flushed, with all that it multiplies.
+        flushed = np.minimum(total, (terms.number + 5) * (_LARGEST_BYTE_PRODUCT * FP32.tiny))
+        return found.beside(Error(rounded.largest + flushed, rounded.noise))
 
     def overflows(arithmetic: Arithmetic) -> Array:
         """An infinity may become NaN if finite terms overflow, and NaN may vanish if a zero is skipped."""
@@ -149,7 +160,7 @@ def sum_of_products(
         skippable = against((~finite).astype(np.float32), lambda block: (block == 0).astype(np.float32)) > 0
         return np.asarray(odd & (too_large | skippable))
 
-    return Exact(value, bound, overflows=overflows)
+    return Exact(value, noisy(error), overflows=overflows)
 
 
 def along_rows(function: np.ufunc, values: Array, per_channel: Array) -> None:
@@ -165,11 +176,11 @@ def quantisation_error(sizes: Array, axes: tuple[int, ...], arithmetic: Arithmet
     """What rounding to 8 bits on the fly costs each element, given its magnitude.
 
     Symmetric or not, a step is at most 1/127 of the largest magnitude, and zero is exact. The zero point
-    may be taken out again in floats. A scale too small to invert turns everything into zero. The sum
+    may be taken out again in float32. A scale too small to invert turns everything into zero. The sum
     of stored products may overflow float32 under the data's scale, before the weights' scale brings it back.
     """
     peak = sizes.max(axis=axes, keepdims=True, initial=0)
     half_step = np.where(peak < 256 * arithmetic.tiny, peak, peak / 254)
     terms = sizes.size / max(peak.size, 1)
     fits = peak <= np.finfo(np.float32).max / max(256 * terms, 1)
-    return np.where(fits, np.minimum(sizes, half_step) + 8 * arithmetic.unit * peak, np.inf)
+    return np.where(fits, np.minimum(sizes, half_step) + 8 * min(arithmetic.unit, FP32.unit) * peak, np.inf)

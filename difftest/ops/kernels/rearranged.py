@@ -9,7 +9,7 @@ import numpy as np
 
 from ...formats.graph import Array
 from ..arithmetic import Arithmetic
-from ..exact import Bound, Exact
+from ..exact import Bound, Exact, keeping_noise
 
 
 def rearranged(result: Exact, move: Callable[[Array], Array]) -> Exact:
@@ -19,10 +19,11 @@ def rearranged(result: Exact, move: Callable[[Array], Array]) -> Exact:
     def lazily(function: Bound | None) -> Callable[[Arithmetic], Array] | None:
         return None if function is None else lambda arithmetic: moved(function(arithmetic))
 
+    bound = lazily(result.bound)
     return replace(
         result,
         value=move(result.value),
-        bound=lazily(result.bound),
+        bound=bound and keeping_noise(result.bound, bound, moved),
         undefined=moved(result.undefined),
         overflows=lazily(result.overflows),
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,25 +10,38 @@ import numpy as np
 from ...errors import UndefinedError
 from ...formats.graph import Array
 from ..arithmetic import Arithmetic
-from ..exact import OPERANDS_MUST_FIT, Exact, Moved
+from ..exact import OPERANDS_MUST_FIT, Exact, Moved, keeping_noise, noisy
 from .integers import checked, is_integer, truncated_quotient
+from .summation import Adder, Error, sum_error, terms_of
 
 Axes = tuple[int, ...]
 
 
-def summed(adder: Callable[[Array], Array], terms: Array) -> Exact:
-    """Any operator that only adds its terms, in any order. Adding a zero rounds nothing."""
+def summed(adder: Adder, terms: Array, extra: int = 0) -> Exact:
+    """Any operator that only adds its terms, in any order. Each may be rounded `extra` times first."""
     if is_integer(terms):
         return checked(adder, terms)
 
     def magnitude() -> Array:
         return adder(np.where(np.isfinite(terms), np.abs(terms), 0.0))
 
-    def bound(arithmetic: Arithmetic) -> Array:
-        additions = np.maximum(adder((terms != 0).astype(np.float64)) - 1, 0)
-        return np.asarray(additions * (arithmetic.unit * magnitude() + arithmetic.tiny))
+    def error(arithmetic: Arithmetic) -> Error:
+        return sum_error(terms_of(adder, np.where(np.isfinite(terms), terms, 0.0)), arithmetic, extra)
 
-    return Exact(adder(terms), bound, overflows=lambda arithmetic: magnitude() > arithmetic.largest)
+    return Exact(adder(terms), noisy(error), overflows=lambda arithmetic: magnitude() > arithmetic.largest)
+
+
+def averaged(adder: Adder, terms: Array, counts: Array | int) -> Exact:
+    """The division may be a product with a rounded reciprocal, before the sum or after."""
+    sums, shares = summed(adder, terms, extra=2), np.abs(1 / np.asarray(counts, np.float64))
+    value = np.asarray(sums.value / counts)
+
+    def bound(arithmetic: Arithmetic) -> Array:
+        assert sums.bound is not None
+        flushed = np.abs(adder(np.where(np.abs(terms) * shares.min(initial=1) < arithmetic.tiny, terms, 0.0)))
+        return np.asarray((sums.bound(arithmetic) + flushed) * shares + 2 * arithmetic.unit * np.abs(value))
+
+    return replace(sums, value=value, bound=keeping_noise(sums.bound, bound, lambda noise: noise * shares))
 
 
 def total(x: Array, axes: Axes, keep: bool) -> Exact:
@@ -37,20 +49,13 @@ def total(x: Array, axes: Axes, keep: bool) -> Exact:
 
 
 def mean(x: Array, axes: Axes, keep: bool) -> Exact:
-    """The division may be a product with the reciprocal, before the sum or after. Integers truncate."""
+    """Integers truncate."""
     count = math.prod(x.shape[axis] for axis in axes)
-    sums = total(x, axes, keep)
-    undefined = sums.undefined | (count == 0)
     if is_integer(x):
         wide = np.asarray(np.sum(x, axes, np.int64, keepdims=keep))
+        undefined = total(x, axes, keep).undefined | (count == 0)
         return Exact(truncated_quotient(wide, np.array(count)), undefined=undefined)
-
-    def bound(arithmetic: Arithmetic) -> Array:
-        assert sums.bound is not None
-        scaling = 3 * arithmetic.unit * np.sum(np.abs(x), axes, keepdims=keep)
-        return np.asarray((sums.bound(arithmetic) + scaling) / count + count * arithmetic.tiny)
-
-    return replace(sums, value=sums.value / count, bound=bound, undefined=undefined)
+    return replace(averaged(lambda terms: np.sum(terms, axes, keepdims=keep), x, count), undefined=count == 0)
 
 
 def cumulative_sum(x: Array, axis: int, exclusive: bool = False, reverse: bool = False) -> Exact:

@@ -9,6 +9,7 @@ import numpy as np
 from ...formats.graph import Array
 from ..arithmetic import Arithmetic
 from ..exact import Exact
+from .summation import one_signed_error
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,15 @@ def log_softmax(x: Array, fixed: FixedPoint | None = None) -> Exact:
     return Exact(value, bound, np.isnan(value))
 
 
+def denominator_error(terms: Array, arithmetic: Arithmetic) -> Array:
+    """A kernel that loses more than a third of the sum, and so is half too large, needs a wider one."""
+
+    def adder(part: Array) -> Array:
+        return np.asarray(part.sum(axis=-1, keepdims=True))
+
+    return np.asarray(np.minimum(one_signed_error(adder, terms, arithmetic), adder(terms) / 3))
+
+
 def _exponentials(x: Array, beta: float) -> tuple[Array, Array, Array, Array]:
     logits = x * beta
     shifted = logits - logits.max(axis=-1, keepdims=True, initial=-np.inf)
@@ -74,16 +84,15 @@ def _errors(
 ) -> tuple[Array, Array]:
     """The absolute errors of each exponential, and of their sum."""
     # The argument is rounded when shifted, scaled and reduced; exp itself is good to 4 ULP.
-    drift = 3 * np.abs(shifted) + 8
+    drift = 3 * np.abs(shifted) + arithmetic.approximation(8) / arithmetic.unit
     if beta != 1:  # it may be applied before the shift
         drift += np.abs(logits) + np.abs(logits - shifted)
     highest = np.exp(np.minimum(shifted + arithmetic.unit * drift, 8 * arithmetic.unit))
     each = np.where(
         np.isfinite(shifted), np.maximum(highest - terms, -terms * np.expm1(-arithmetic.unit * drift)), 0
     )
-    each += 2 * arithmetic.tiny
+    each += np.where(terms < 2 * arithmetic.tiny, np.minimum(terms + each, 2 * arithmetic.tiny), 0.0)
     if fixed:
         each += terms * fixed.relative + fixed.absolute
-    # An addition errs by no more than one rounding, nor than the term that it adds.
-    overall = (each + np.minimum(terms, arithmetic.unit * total)).sum(axis=-1, keepdims=True)
+    overall = each.sum(axis=-1, keepdims=True) + denominator_error(terms, arithmetic)
     return each, np.where(total >= (fixed.largest_sum if fixed else arithmetic.largest), np.inf, overall)

@@ -9,17 +9,20 @@ from functools import cache
 import numpy as np
 
 from ...formats.graph import Array
-from ..arithmetic import Arithmetic
-from ..exact import OPERANDS_MUST_FIT, Exact
+from ..arithmetic import FP16, Arithmetic
+from ..exact import OPERANDS_MUST_FIT, Exact, noisy
 from .products import Weights, quantisation_error
+from .summation import Terms, carried_error, regularity, root_of_squares, sum_error, terms_of
 
 Rising = Callable[[Array], Array]  # never decreases
+_SHORT_SUM = 64  # terms. Up to here the worst case is tight enough, and costs less.
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
     value: Array
     error: Array | float = 0.0  # how far a correct kernel's own value may be from it
+    noise: Array | float = 0.0  # the part of that which averages out, where it is a result
 
     @property
     def reach(self) -> Array:
@@ -28,8 +31,11 @@ class Estimate:
     def moved(self, move: Callable[[Array], Array]) -> Estimate:
         """`move` only rearranges elements."""
         with OPERANDS_MUST_FIT:
-            error = move(np.broadcast_to(self.error, self.value.shape)) if np.ndim(self.error) else self.error
-            return Estimate(move(self.value), error)
+            error, noise = (
+                move(np.broadcast_to(part, self.value.shape)) if np.ndim(part) else part
+                for part in (self.error, self.noise)
+            )
+            return Estimate(move(self.value), error, noise)
 
 
 def joined(parts: Sequence[Estimate], axis: int) -> Estimate:
@@ -82,16 +88,30 @@ class Tracker:
         )
         if self.arithmetic is None:
             return Estimate(value)
-        totals, count = np.zeros((2, *value.shape)), np.ones((), int)
+        # A hybrid kernel has two scales for each matrix, each rounded and applied.
+        extra = 1 + 4 * self.hybrid * len(terms)
+        is_long = not self.fixed and sum(weights.shape[-1] for _, weights in terms) > _SHORT_SUM
+        sums, squares = np.zeros((2, 2, *value.shape))
+        one_way, count, regular = np.zeros(value.shape), np.zeros((), int), 0.0
         for x, weights in terms:
             sizes, is_matrix = x.reach, len(weights.shape) == 2
             slack = x.error + np.where(sizes < self.arithmetic.tiny, sizes, 0.0)
             if self.hybrid and is_matrix:
                 slack += quantisation_error(sizes, (-1,), self.arithmetic)
-            totals += _times(np.stack([sizes, slack]), weights, absolute=True)
+            both = np.stack([sizes, slack])
+            sums += _times(both, weights, np.abs)
             count = count + (np.count_nonzero(sizes, axis=-1, keepdims=True) if is_matrix else 1)
-            count = count + 4 * self.hybrid  # two scales, each rounded and applied
-        return self._rounded(value, totals[1], totals[0] + (0 if bias is None else np.abs(bias)), count)
+            if is_long:
+                squares += _times(np.square(both), weights, np.square)
+                one_way += np.abs(_times(slack, weights))
+                regular = max(regular, regularity(x.value) and regularity(weights.first_rows(0)))
+        if not is_long:
+            size = sums[0] + (0 if bias is None else np.abs(bias))
+            return self._rounded(value, sums[1], size, count + extra)
+        sizes = root_of_squares(squares, sums)
+        products = Terms(count, value if bias is None else value - bias, sums[0], sizes[0], regular)
+        carried = carried_error(sums[1], sizes[1], one_way, np.maximum(products.lean, regular))
+        return Estimate(value, carried.plus(sum_error(products, self.arithmetic, extra, bias)).largest)
 
     def of(self, result: Exact) -> Estimate:
         """Takes another kernel's result, rounded, as the start of a chain."""
@@ -101,16 +121,28 @@ class Tracker:
         return self._rounded(result.value, error, np.abs(result.value))
 
     def matmul(self, left: Estimate, right: Estimate, extra: int = 0) -> Estimate:
-        """Both factors may be in error. Each term may be rounded `extra` times more."""
+        """Both factors may be in error. Each term may be rounded `extra` times more.
+
+        It is part of a fused kernel, and those sum bfloat16 in float32.
+        """
         with OPERANDS_MUST_FIT:
             value = left.value @ right.value
         if self.arithmetic is None:
             return Estimate(value)
-        size = left.reach @ right.reach
-        errors = [np.broadcast_to(item.error, item.value.shape) for item in (left, right)]
-        carried = errors[0] @ right.reach + np.abs(left.value) @ errors[1]
-        count = np.count_nonzero(left.reach, axis=-1, keepdims=True) + extra
-        return self._rounded(value, carried, size, count)
+        total = left.reach @ right.reach
+        size = root_of_squares(np.square(left.reach) @ np.square(right.reach), total)
+        regular = regularity(left.value) * regularity(right.value.swapaxes(-1, -2))
+        terms = Terms(np.count_nonzero(left.reach, axis=-1, keepdims=True), value, total, size, regular)
+        error = sum_error(
+            terms, self.arithmetic, 1 + extra, longest=4 * (self.arithmetic.digits < FP16.digits)
+        )
+        limits = [np.broadcast_to(item.error, item.value.shape) for item in (left, right)]
+        for item, first, second in ((left, limits[0], right.reach), (right, np.abs(left.value), limits[1])):
+            if np.any(item.error):
+                worst = first @ second
+                root = root_of_squares(np.square(first) @ np.square(second), worst)
+                error = error.plus(carried_error(worst, root, np.zeros(()), np.maximum(terms.lean, regular)))
+        return Estimate(value, *error)
 
     def add(self, first: Estimate, second: Estimate) -> Estimate:
         with OPERANDS_MUST_FIT:
@@ -125,8 +157,10 @@ class Tracker:
         if self.arithmetic is None:
             return Estimate(value)
         error = np.broadcast_to(x.error, x.value.shape).sum(axis=axes)
-        size = x.reach.sum(axis=axes) + np.abs(offset)
-        return self._rounded(value, error, size, np.count_nonzero(x.value, axis=axes) + 1)
+        if self.fixed:
+            return self._rounded(value, error, x.reach.sum(axis=axes) + np.abs(offset))
+        terms = terms_of(lambda part: np.asarray(part.sum(axis=axes)), x.value)
+        return Estimate(value, error + sum_error(terms, self.arithmetic, 1, bias).largest)
 
     def multiply(self, first: Estimate, second: Estimate) -> Estimate:
         with OPERANDS_MUST_FIT:
@@ -160,7 +194,7 @@ class Tracker:
         """Sigmoid and tanh err by some units of 1, in floats and in 16-bit fixed point alike."""
         if function not in (sigmoid, np.tanh) or self.arithmetic is None:
             return self.through(function, x)
-        return self.through(function, x, 16 * (2.0**-15 if self.fixed else self.arithmetic.unit))
+        return self.through(function, x, 16 * 2.0**-15 if self.fixed else self.arithmetic.approximation(16))
 
     def clip(self, x: Estimate, limit: float) -> Estimate:
         """A limit that is not positive means none."""
@@ -203,12 +237,12 @@ class Tracker:
         return Estimate(value, np.where(overflows, np.inf, furthest + rounding))
 
 
-def _times(x: Array, weights: Weights, absolute: bool = False) -> Array:
+def _times(x: Array, weights: Weights, prepare: Callable[[Array], Array] = np.asarray) -> Array:
     if len(weights.shape) == 1:
         with OPERANDS_MUST_FIT:
-            return np.asarray(x * (np.abs(weights.real()) if absolute else weights.real()))
+            return np.asarray(x * prepare(weights.real()))
     with OPERANDS_MUST_FIT:
-        parts = [x @ (np.abs(block, out=block) if absolute else block).T for block in weights.blocks(0)]
+        parts = [x @ prepare(block).T for block in weights.blocks(0)]
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
 
@@ -217,10 +251,11 @@ def tracked(run: Callable[[Arithmetic | None], Sequence[Estimate]]) -> list[Exac
     with_errors = cache(run)
 
     def result(position: int, value: Array) -> Exact:
-        def bound(arithmetic: Arithmetic) -> Array:
-            return np.broadcast_to(with_errors(arithmetic)[position].error, value.shape)
+        def error(arithmetic: Arithmetic) -> tuple[Array, Array | float]:
+            estimate = with_errors(arithmetic)[position]
+            return np.broadcast_to(estimate.error, value.shape), estimate.noise
 
         # The errors already hold every requantisation. Gates differ in what they make of an infinity.
-        return Exact(value, bound, ~np.isfinite(value), steps=0.0)
+        return Exact(value, noisy(error), ~np.isfinite(value), steps=0.0)
 
     return [result(position, estimate.value) for position, estimate in enumerate(run(None))]

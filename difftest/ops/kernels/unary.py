@@ -186,7 +186,7 @@ def hyperbolic(x: Array, value: Array) -> Exact:
 def erf(x: Array) -> Exact:
     """OpenCL's 16 ULP. The common Abramowitz and Stegun form subtracts from 1, so the error is absolute."""
     value = erf_values(x)
-    return Exact(value, lambda arithmetic: arithmetic.unit * np.maximum(32 * np.abs(value), 16))
+    return Exact(value, lambda arithmetic: arithmetic.approximation(32) * np.maximum(np.abs(value), 0.5))
 
 
 @cache

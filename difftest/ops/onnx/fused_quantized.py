@@ -77,7 +77,7 @@ def _matmul_n_bits(call: Call) -> Exact:
             zero = given[:, :blocks].reshape(scale.shape)
     level = call.option("accuracy_level")
     weights = BlockWeights(stored, scale, zero, bits, depth)
-    result = block_matmul(x.reshape(-1, depth), weights, call.optional(5), length * (level == _INT8_LEVEL))
+    result = block_matmul(x.reshape(-1, depth), weights, call.optional(5), level == _INT8_LEVEL)
     if coarse := {2: FP16, 3: BF16}.get(level):
         result = computed_in(result, coarse)
     return rearranged(result, lambda part: part.reshape(*x.shape[:-1], channels))

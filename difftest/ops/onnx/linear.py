@@ -13,7 +13,7 @@ from ...errors import UndefinedError, UnsupportedError
 from ...formats.graph import Array, Operator
 from ..arithmetic import Arithmetic
 from ..call import Call
-from ..exact import OPERANDS_MUST_FIT, Exact, check_size
+from ..exact import OPERANDS_MUST_FIT, Exact, check_size, noisy
 from ..graph_builder import GraphBuilder, Value
 from ..inputs import values
 from ..inputs.use import Shape
@@ -21,6 +21,7 @@ from ..kernels.convolution import convolution, transposed_convolution, transpose
 from ..kernels.integers import checked, is_integer
 from ..kernels.products import Weights, matmul, scaled_matmul
 from ..kernels.rearranged import rearranged
+from ..kernels.summation import Error, Terms, regularity_along_any_axis, root_of_squares, sum_error
 from ..traits import Sums, Trait, matrix_product, weighted_sum
 from . import OPERATORS
 from .generating import FLOATS, WIDE, image, narrowed, stated, window
@@ -152,17 +153,19 @@ def _einsum(call: Call) -> Exact:
     if is_integer(operands[0]):
         return checked(contract, *operands)
 
-    def bound(arithmetic: Arithmetic) -> Array:
+    def error(arithmetic: Arithmetic) -> Error:
         sizes = [np.abs(operand) for operand in operands]
-        roundings = contract(*(np.sign(size) for size in sizes)) + len(operands) - 1
+        total, number = contract(*sizes), contract(*map(np.sign, sizes))
+        size = root_of_squares(contract(*map(np.square, sizes)), total)
+        regular = math.prod(map(regularity_along_any_axis, operands))
+        found = sum_error(Terms(number, value, total, size, regular), arithmetic, len(operands) - 1)
         # A kernel contracts two operands at a time, so the others magnify what it flushes or overflows.
         reach = contract(*(np.where(size > 0, np.maximum(size, 1.0), 0.0) for size in sizes))
-        flushed = 2 * arithmetic.tiny * (reach if len(operands) > 2 else 1.0)
-        error = roundings * (arithmetic.unit * contract(*sizes) + flushed)
-        return np.where(reach <= arithmetic.largest, error, np.inf)
+        flushed = 2 * arithmetic.tiny * (number + len(operands)) * reach if len(operands) > 2 else 0.0
+        return Error(np.where(reach <= arithmetic.largest, found.largest + flushed, np.inf), found.noise)
 
     value = contract(*operands)
-    return Exact(value, bound, overflows=lambda _: ~np.isfinite(value))
+    return Exact(value, noisy(error), overflows=lambda _: ~np.isfinite(value))
 
 
 @OPERATORS.generator("Einsum", schemes=(*FLOATS, *WIDE), least_opset=12)

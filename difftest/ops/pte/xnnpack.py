@@ -314,7 +314,7 @@ def _fully_connected(call: Call) -> Exact:
             raise UnsupportedError(
                 "the reference interpreter lacks weights of 4 bits under one scale for many rows"
             )
-        result = block_matmul(x.reshape(-1, x.shape[-1]), weights, _bias(call), x.shape[-1] * len(axes))
+        result = block_matmul(x.reshape(-1, x.shape[-1]), weights, _bias(call), bool(axes))
         return _limited(call, rearranged(result, lambda part: part.reshape(*x.shape[:-1], len(stored))))
     check_size((*x.shape[:-1], weights.shape[0]))
     return _summed(

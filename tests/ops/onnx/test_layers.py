@@ -232,14 +232,15 @@ def test_onnx_runtime_is_within_a_tight_bound(name, tmp_path):
                 assert expected.violations(spoilt).any() or not theirs.any(), where
 
 
-def test_only_group_normalization_may_lose_its_variance_to_cancellation():
-    x, affine = (100 + Draw(0).scales(1, 2, 8) * 10).astype("f4"), [np.ones(2, "f4"), np.zeros(2, "f4")]
+@pytest.mark.parametrize(("offset", "is_fault"), [(10, False), (3000, True)])
+def test_only_group_normalization_may_lose_much_of_its_variance_to_cancellation(offset, is_fault):
+    x, affine = (offset + Draw(0).scales(1, 2, 8) * 10).astype("f4"), [np.ones(2, "f4"), np.zeros(2, "f4")]
     mean = x.mean(-1, keepdims=True)
     by_squares = (x - mean) / np.sqrt(np.square(x).mean(-1, keepdims=True) - mean * mean + np.float32(1e-5))
     (group,) = expectations(single("GroupNormalization", [x, *affine], num_groups=2).graph(), x)
     (instance,) = expectations(single("InstanceNormalization", [x, *affine]).graph(), x)
     assert not group.violations(by_squares).any()
-    assert instance.violations(by_squares).any()
+    assert instance.violations(by_squares).any() == is_fault
 
 
 def test_a_scale_counts_even_where_the_shape_stays():
