@@ -26,12 +26,13 @@ from .inputs.use import Shape
 from .interpreter import Interpreter
 from .schemes import HYBRID, QUANTISED, dtype_of, scheme_of, spanning, stored
 from .step import Step
+from .table import USUAL_OPSET
 
 T = TypeVar("T")
 
 _SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)  # around vector widths
 _MOST_INPUT_ELEMENTS, _MOST_ELEMENTS = 4096, 2**17
-_OPSETS = (21, 18, 13, 11)
+_OPSETS = (21, 18, 13, 11, 10, 9, 7)
 _PROBING_SCALE = 2.0**14  # coarse enough that no result saturates
 
 
@@ -74,15 +75,12 @@ def like(value: Value) -> Out:
 class GraphBuilder:
     """What a generator adds its operator to."""
 
-    def __init__(self, format: str, choices: Choices, least_opset: int = 0) -> None:
+    def __init__(self, format: str, choices: Choices, least_opset: int = USUAL_OPSET, most_opset: int | None = None) -> None:
         self.format = format
         self.choices = choices
         self.generator = self.scheme = ""  # at work now
-        self.opset = (
-            choices.pick([item for item in _OPSETS if item >= least_opset] or [least_opset])
-            if format == "onnx"
-            else 0
-        )
+        opsets = [item for item in _OPSETS if least_opset <= item <= (most_opset or item)]
+        self.opset = choices.pick(opsets or [least_opset]) if format == "onnx" else 0
         self.model: Any = FORMATS[format].module("builder").new_builder(format, self.opset)
         self.made: list[tuple[str, str]] = []  # each operator's name and scheme
         self.values: dict[int, Value] = {}

@@ -18,6 +18,8 @@ from .traits import ResultScale, Sums, Trait
 if TYPE_CHECKING:
     from .graph_builder import GraphBuilder
 
+USUAL_OPSET = 11  # the oldest ONNX opset that a generator writes, unless it names another
+
 Kernel = Callable[[Call], Output | Sequence[Output]]
 # Says why a use of an operator has no meaning to the reference, or gives None.
 Objection = Callable[[Subgraph, Operator], str | None]
@@ -30,7 +32,8 @@ class Generator:
 
     make: Callable[[GraphBuilder, str], object]
     only_format: str = ""
-    least_opset: int = 0
+    least_opset: int = USUAL_OPSET
+    most_opset: int | None = None  # for an operator that a later opset has dropped
 
 
 @dataclass
@@ -105,7 +108,7 @@ class Table(dict[str, Definition]):
         return register
 
     def generator(
-        self, *names: str, schemes: Sequence[str], only_format: str = "", least_opset: int = 0
+        self, *names: str, schemes: Sequence[str], only_format: str = "", least_opset: int = USUAL_OPSET, most_opset: int | None = None
     ) -> Callable[[Maker], Maker]:
         """Registers `function(graph, name)`, which is called with `graph.scheme` set to one of `schemes`."""
 
@@ -113,7 +116,7 @@ class Table(dict[str, Definition]):
             for name in names:
                 known = self.setdefault(name, Definition()).generators
                 assert not known.keys() & set(schemes), f"{name} has two generators for one scheme"
-                known.update(dict.fromkeys(schemes, Generator(make, only_format, least_opset)))
+                known.update(dict.fromkeys(schemes, Generator(make, only_format, least_opset, most_opset)))
             return make
 
         return register

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -50,7 +50,7 @@ class Sampling:
             and 4 * self.count * arithmetic.unit < 1
         ):
             return np.zeros(self.count)  # a power of two scales exactly
-        return np.asarray(4 * arithmetic.unit * (indices * self.scale + abs(self.after) + self.cancelled))
+        return np.asarray(4 * arithmetic.unit * (indices * abs(self.scale) + abs(self.after) + self.cancelled))
 
 
 def resize_linear(x: Array, samplings: Sequence[Sampling], fraction_bits: int | None = None) -> Exact:
@@ -111,6 +111,31 @@ def resize_nearest(x: Array, samplings: Sequence[Sampling]) -> Exact:
         slacks = [sampling.slack(FP32) for sampling in samplings]
         undefined = ~np.isfinite(value) & (_largest_nearby(np.isfinite(x), samplings, slacks) > 0)
     return Exact(value, bound, undefined, steps=0.5)
+
+
+def filled_outside(result: Exact, extents: Sequence[int], samplings: Sequence[Sampling], filler: float) -> Exact:
+    """Puts `filler` where a coordinate lies outside its axis. Within rounding of an end, either is right."""
+    inner = result.value
+
+    def outside(margins: Sequence[Array | float]) -> Array:
+        found = np.zeros(inner.shape, bool)
+        for sampling, margin in zip(samplings, margins, strict=True):
+            at = sampling.coordinates()
+            found |= _along((at < -margin) | (at > extents[sampling.axis] - 1 + margin), sampling.axis, inner.ndim)
+        return found
+
+    def bound(arithmetic: Arithmetic) -> Array:
+        # The first coordinate is a single product, whose rounding cannot change its sign.
+        slacks = [
+            np.where((np.arange(item.count) == 0) & (item.after == 0), 0.0, item.slack(arithmetic))
+            for item in samplings
+        ]
+        gap = np.abs(inner - float(filler)) * (1 + arithmetic.unit)
+        own = result.bound(arithmetic) if result.bound else 0.0
+        return np.where(outside(slacks), 0.0, own + np.where(outside([-slack for slack in slacks]), gap, 0.0))
+
+    value = np.where(outside([0.0] * len(samplings)), np.asarray(filler).astype(inner.dtype), inner)
+    return replace(result, value=value, bound=bound, undefined=result.undefined | ~np.isfinite(inner))
 
 
 def _along(values: Array, axis: int, rank: int) -> Array:

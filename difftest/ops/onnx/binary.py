@@ -60,7 +60,6 @@ def _exact(call: Call) -> Exact:
     return Exact(_EXACT[call.operator.name](*_operands(call)))
 
 
-OPERATORS.declare("Equal", "Greater", "Less", since=7)
 
 
 def _pair(graph: GraphBuilder) -> list[Value]:
@@ -147,7 +146,7 @@ def _truncated_power(base: Array, exponent: Array) -> Exact:
     return replace(result, bound=bound)
 
 
-@OPERATORS.define("PRelu", since=7)
+@OPERATORS.define("PRelu")
 def _parametric_relu(call: Call) -> Exact:
     x, slope = _operands(call)
     slope = np.broadcast_to(slope, x.shape)
@@ -190,12 +189,10 @@ def _over_operands(reduce: Callable[[Array, tuple[int, ...], bool], Exact], call
 
 
 OPERATORS.define("Sum")(partial(_over_operands, reductions.total))
-OPERATORS.declare("Sum", since=6)
 OPERATORS.define("Mean")(partial(_over_operands, reductions.mean))
-OPERATORS.declare("Mean", since=6)
 
 
-@OPERATORS.define("Max", "Min", since=6)
+@OPERATORS.define("Max", "Min")
 def _extreme(call: Call) -> Exact:
     choose = binary.maximum if call.operator.name == "Max" else binary.minimum
     first, *others = _operands(call)

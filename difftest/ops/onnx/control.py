@@ -22,7 +22,7 @@ def _operands(call: Call, start: int) -> list[Array]:
     return [call.stored(position) for position in range(start, len(call.inputs))]
 
 
-@OPERATORS.define("If", traits=Trait.STRUCTURAL, inputs=flows.calling(1), since=1)
+@OPERATORS.define("If", traits=Trait.STRUCTURAL, inputs=flows.calling(1))
 def _if(call: Call) -> list[Moved]:
     branch = call.option(("then_branch" if call.stored(0).item() else "else_branch") + SUBGRAPH)
     return [Moved(value) for value in call.machine.invoke(branch, _operands(call, 1))]
@@ -37,7 +37,6 @@ def _ends_loop(use: Use) -> Needs:
     "Loop",
     traits=Trait.STRUCTURAL,
     inputs=flows.calling(gives_outputs=False) | ValidInputs((_ends_loop,)),
-    since=1,
 )
 def _loop(call: Call) -> list[Moved]:
     number = call.option("body" + SUBGRAPH)

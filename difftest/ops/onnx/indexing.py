@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ...errors import UndefinedError, UnsupportedError
 from ...formats.graph import Array
 from ..call import Call
-from ..exact import Exact, Moved, Output, check_size
+from ..exact import OPERANDS_MUST_FIT, Exact, Moved, Output, check_size
 from ..graph_builder import GraphBuilder, Out, Value
 from ..inputs import flows, sizes
 from ..inputs.domain import Domain
@@ -36,7 +36,7 @@ def _valid_indices(use: Use) -> dict[int, Domain]:
     is_table = (
         use.operator.name == "Gather" and axis == 0 and not use.is_computed(0) and len(use.shape(0)) == 2
     )
-    return {1: sizes.index_into(use.shape(0), axis, wraps=not is_table)}
+    return {1: sizes.index_into(use.shape(0), axis, wraps=not is_table and use.operator.version >= 11)}
 
 
 _OVERWRITES = flows.moves(0, 2).flowing_if(
@@ -44,7 +44,7 @@ _OVERWRITES = flows.moves(0, 2).flowing_if(
 )
 
 
-@OPERATORS.define("Gather", inputs=flows.TRACED | _valid_indices, since=1)
+@OPERATORS.define("Gather", inputs=flows.TRACED | _valid_indices)
 def _gather(call: Call) -> Moved:
     x = call.stored(0)
     axis = normalize_axis_index(call.option("axis"), x.ndim)
@@ -139,7 +139,7 @@ def _scattered(call: Call, positions: Array) -> Output:
     return Exact(value, undefined=np.isnan(value))
 
 
-@OPERATORS.define("ScatterElements", traits=Trait.CHOOSES, inputs=_OVERWRITES | _valid_indices)
+@OPERATORS.define("ScatterElements", "Scatter", traits=Trait.CHOOSES, inputs=_OVERWRITES | _valid_indices)
 def _scatter_elements(call: Call) -> Output:
     return _scattered(call, _element_positions(call))
 
@@ -156,13 +156,15 @@ def _distinct(graph: GraphBuilder, shape: Shape, axis: int, count: int) -> Array
 
 
 @OPERATORS.generator("ScatterElements", schemes=ANY_TYPE)
+@OPERATORS.generator("Scatter", schemes=ANY_TYPE, least_opset=9, most_opset=10)
 def _generate_scatter_elements(graph: GraphBuilder, name: str) -> None:
     value, options = graph.take(), _reduction(graph)
-    axis = graph.axis(value.rank)
+    axis = graph.axis(value.rank, negative=graph.opset >= 11)
     extent = value.shape[axis]
     places = _distinct(graph, value.shape, axis, graph.choices.between(1, extent))
     if options.get("reduction", "none") == "none":
-        indices = graph.given(places - extent * graph.flag("negative indices"), constant=True)
+        wraps = graph.opset >= 11 and graph.flag("negative indices")
+        indices = graph.given(places - extent * wraps, constant=True)
     else:
         indices = _indices(graph, places.shape, extent)
     graph.op(name, [value, indices, graph.operand(places.shape)], axis=axis, **options)
@@ -199,7 +201,12 @@ def _one_hot(call: Call) -> Moved:
         raise UndefinedError("it needs a positive depth, two values and indices that int64 holds")
     indices = real.astype(np.int64)
     counted = np.where(indices < 0, indices + depth, indices)
-    return indexing.one_hot(counted, depth, values[1:], values[:1], call.option("axis", -1))
+    axis = call.option("axis", -1)
+    result = indexing.one_hot(counted, depth, values[1:], values[:1], axis)
+    if call.operator.version >= 11:
+        return result
+    # Before, a negative index was forbidden. Its row is all off in ONNX's text, and wraps in ONNX Runtime.
+    return Moved(result.value, np.expand_dims(indices < 0, axis))
 
 
 @OPERATORS.generator("OneHot", schemes=(*FLOATS, *WIDE))
@@ -223,16 +230,21 @@ def _generate_non_zero(graph: GraphBuilder, name: str) -> None:
     graph.op(name, [graph.take()], Out("int64", dynamic=True))
 
 
-@OPERATORS.define("Hardmax", since=13)
+@OPERATORS.define("Hardmax")
 def _hardmax(call: Call) -> Exact:
-    x = call.real(0)
-    axis = normalize_axis_index(call.option("axis", -1), x.ndim)
+    """Before opset 13, the axes from `axis` on count as one."""
+    x, is_flattened = call.real(0), call.operator.version < 13
+    with OPERANDS_MUST_FIT:
+        shape, axis = x.shape, normalize_axis_index(call.option("axis", 1 if is_flattened else -1), x.ndim)
+    if is_flattened:
+        x = x.reshape(*shape[:axis], math.prod(shape[axis:]))
     is_peak = x == x.max(axis=axis, keepdims=True, initial=-np.inf)
     undefined = np.broadcast_to(np.isnan(x).any(axis=axis, keepdims=True), x.shape)
-    return Exact((is_peak & (is_peak.cumsum(axis=axis) == 1)).astype(np.float64), undefined=undefined)
+    is_first = is_peak & (is_peak.cumsum(axis=axis) == 1)
+    return Exact(is_first.astype(np.float64).reshape(shape), undefined=undefined.reshape(shape))
 
 
-@OPERATORS.generator("Hardmax", schemes=FLOATS, least_opset=13)
+@OPERATORS.generator("Hardmax", schemes=FLOATS)
 def _generate_hardmax(graph: GraphBuilder, name: str) -> None:
     value = graph.take()
     graph.op(name, [value], axis=graph.axis(value.rank))

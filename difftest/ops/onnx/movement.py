@@ -17,7 +17,7 @@ from ..inputs import flows, sizes, values
 from ..kernels import movement
 from ..traits import Trait
 from . import OPERATORS
-from .generating import ANY_TYPE, int64, permutation, some_axes, stated, with_axes
+from .generating import ANY_TYPE, BYTES, FLOATS, WIDE, int64, permutation, some_axes, stated, with_axes
 
 _PADDERS: dict[str, Callable[[Array, movement.Margins], Moved]] = {
     "reflect": partial(movement.mirror_pad, repeat_edge=False),
@@ -81,7 +81,7 @@ def _generate_reshape(graph: GraphBuilder, name: str) -> None:
     graph.op(name, [value, int64(shape)])
 
 
-@OPERATORS.define("Flatten", inputs=flows.IN_ORDER, since=1)
+@OPERATORS.define("Flatten", inputs=flows.IN_ORDER)
 def _flatten(call: Call) -> Moved:
     x, axis = call.stored(0), call.option("axis", 1)
     if abs(axis) > x.ndim:
@@ -95,7 +95,7 @@ def _generate_flatten(graph: GraphBuilder, name: str) -> None:
     graph.op(name, [value], axis=value.rank if graph.flag("past the end") else graph.axis(value.rank))
 
 
-@OPERATORS.define("Squeeze", inputs=flows.IN_ORDER | sizes.screened(1), since=1)
+@OPERATORS.define("Squeeze", inputs=flows.IN_ORDER | sizes.screened(1))
 def _squeeze(call: Call) -> Moved:
     x, axes = call.stored(0), _listed(call, "axes", 1)
     if axes == [] and 1 in x.shape:
@@ -116,7 +116,7 @@ def _generate_squeeze(graph: GraphBuilder, name: str) -> None:
     with_axes(graph, name, value, axes, 13)
 
 
-@OPERATORS.define("Unsqueeze", inputs=flows.IN_ORDER | sizes.new_axes, since=1)
+@OPERATORS.define("Unsqueeze", inputs=flows.IN_ORDER | sizes.new_axes)
 def _unsqueeze(call: Call) -> Moved:
     with OPERANDS_MUST_FIT:
         return Moved(np.expand_dims(call.stored(0), _listed(call, "axes", 1) or []))
@@ -146,7 +146,7 @@ def _generate_transpose(graph: GraphBuilder, name: str) -> None:
     transpose(graph, graph.take(range(1, 7)))
 
 
-@OPERATORS.define("Concat", inputs=flows.JOINS, since=4)
+@OPERATORS.define("Concat", inputs=flows.JOINS)
 def _concat(call: Call) -> Moved:
     with OPERANDS_MUST_FIT:
         return Moved(
@@ -166,7 +166,7 @@ def _generate_concat(graph: GraphBuilder, name: str) -> None:
     graph.op(name, operands, axis=axis)
 
 
-@OPERATORS.define("Split", inputs=flows.TRACED | sizes.screened(1), since=2)
+@OPERATORS.define("Split", inputs=flows.TRACED | sizes.screened(1))
 def _split(call: Call) -> list[Moved]:
     x, axis, sizes = call.stored(0), call.option("axis"), _listed(call, "split", 1)
     if not sizes:
@@ -201,12 +201,13 @@ def _generate_split(graph: GraphBuilder, name: str) -> None:
 @OPERATORS.define(
     "Slice",
     inputs=flows.TRACED | sizes.screened(1, 2, 3, 4) | values.within(sizes.between(1, 2), 4),
-    since=10,
 )
 def _slice(call: Call) -> Moved:
-    x, starts, ends = call.stored(0), call.integers(1), call.integers(2)
-    axes = _axes(call.integers(3) if call.has(3) else range(len(starts)), x.ndim)
+    x, starts, ends = call.stored(0), _listed(call, "starts", 1) or [], _listed(call, "ends", 2) or []
+    axes = _axes(_listed(call, "axes", 3) or range(len(starts)), x.ndim)
     steps = call.integers(4) if call.has(4) else [1] * len(starts)
+    if not len(starts) == len(ends) == len(axes) == len(steps):
+        raise UndefinedError("its starts, ends, axes and steps differ in length")
     window = [slice(None)] * x.ndim
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         # Unlike in Python, a start before the first element still takes it when stepping backwards.
@@ -218,17 +219,23 @@ def _slice(call: Call) -> Moved:
 _FAR = 2**63 - 1
 
 
-@OPERATORS.generator("Slice", schemes=ANY_TYPE)
+@OPERATORS.generator("Slice", schemes=ANY_TYPE, least_opset=7)
 def _generate_slice(graph: GraphBuilder, name: str) -> None:
     value, windows = graph.take(range(1, 6)), []
     for axis in some_axes(graph, value.rank):
-        size, step = value.shape[axis], graph.option("step", (1, 2, 3, -1, -2))
+        size, step = value.shape[axis], graph.option("step", (1, 2, 3, -1, -2)) if graph.opset >= 10 else 1
         start, last = sorted((graph.choices.below(size), graph.choices.below(size)), reverse=step < 0)
         end = last + 1 if step > 0 else last - 1 - size
         far = _FAR if step > 0 else -_FAR
         start = graph.option("start", (start, start - size, -far))
         windows.append((start, graph.option("end", (end, end, far, start)), axis, step))
-    graph.op(name, [value, *map(int64, zip(*windows, strict=True))])
+    starts, ends, axes, steps = zip(*windows, strict=True)
+    if graph.opset < 11:  # which is the first to count axes from the end
+        axes = tuple(axis % value.rank for axis in axes)
+    if graph.opset < 10:
+        graph.op(name, [value], starts=starts, ends=ends, axes=axes)
+    else:
+        graph.op(name, [value, *map(int64, (starts, ends, axes, steps))])
 
 
 @OPERATORS.define("Expand", inputs=flows.TRACED | sizes.broadcast_shape)
@@ -259,8 +266,10 @@ def _generate_tile(graph: GraphBuilder, name: str) -> None:
 
 @OPERATORS.define("Pad", inputs=flows.MOVES | sizes.screened(1, 3) | values.within(sizes.between(0, 2), 1))
 def _pad(call: Call) -> Moved:
-    x, widths, mode = call.stored(0), call.integers(1), call.option("mode", "constant")
+    x, widths, mode = call.stored(0), _listed(call, "pads", 1) or [], call.option("mode", "constant")
     axes = _axes(call.integers(3) if call.has(3) else range(x.ndim), x.ndim)
+    if len(widths) != 2 * len(axes):
+        raise UndefinedError(f"it has {len(widths)} pads for {len(axes)} axes")
     margins = [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, widths[: len(axes)], widths[len(axes) :], strict=True):
         margins[axis] = before, after
@@ -268,6 +277,8 @@ def _pad(call: Call) -> Moved:
         return Moved(x)
     if mode == "constant":
         filler = call.stored(2).reshape(()) if call.has(2) else np.zeros((), x.dtype)
+        if "value" in call.operator.options:
+            filler = np.asarray(call.option("value")).astype(x.dtype)
         return movement.pad_or_crop(partial(movement.pad, filler=filler), x, margins)
     padder = _PADDERS[mode]
     result = movement.pad_or_crop(padder, x, margins)
@@ -283,10 +294,8 @@ def _pad(call: Call) -> Moved:
     return Moved(result.value, cropped_first != movement.pad_or_crop(padder, places, margins).value)
 
 
-_PADDED = tuple(dtype for dtype in ANY_TYPE if dtype != "bool")
-
-
-@OPERATORS.generator("Pad", schemes=_PADDED)
+@OPERATORS.generator("Pad", schemes=FLOATS, least_opset=7)
+@OPERATORS.generator("Pad", schemes=(*WIDE, *BYTES))
 @OPERATORS.generator("Pad", schemes=("bool",), least_opset=13)
 def _generate_pad(graph: GraphBuilder, name: str) -> None:
     value = graph.take(range(1, 6))
@@ -298,6 +307,9 @@ def _generate_pad(graph: GraphBuilder, name: str) -> None:
         graph.choices.between(0, min(3, size - 1) if mode == "reflect" else 3) - (crops and size > 2)
         for size in sizes
     ]
+    if graph.opset < 11:
+        graph.op(name, [value], mode=mode, pads=widths, **stated(graph, value=(1.5, -0.1)))
+        return
     filler = graph.operand(()) if mode == "constant" and graph.flag("filler") else None
     graph.op(name, [value, int64(widths), filler, *[int64(axes)] * is_listed], mode=mode)
 
@@ -309,7 +321,6 @@ def _move_blocks(call: Call) -> Moved:
     return Moved(np.moveaxis(moved.value, -1, 1))
 
 
-OPERATORS.declare("DepthToSpace", since=1)
 
 
 @OPERATORS.generator("DepthToSpace", "SpaceToDepth", schemes=ANY_TYPE)

@@ -82,6 +82,8 @@ def _trains(subgraph: Subgraph, operator: Operator) -> str | None:
 def _batch_norm(call: Call) -> Exact:
     x = call.real(0)
     shape = (x.shape[1] if x.ndim > 1 else 1, *[1] * (x.ndim - 2))
+    if not call.option("spatial", 1):  # in opsets 7 and 8, each element may have statistics of its own
+        shape = x.shape[1:]
     with OPERANDS_MUST_FIT:
         gamma, beta, mean, variance = (call.real(at).reshape(shape) for at in range(1, 5))
     return normalization.batch_normalize(x, mean, variance, gamma, beta, _epsilon(call))

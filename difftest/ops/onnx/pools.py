@@ -45,7 +45,7 @@ def _windows(call: Call) -> tuple[Window, Window]:
     return padded, window
 
 
-@OPERATORS.define("MaxPool", inputs=flows.RANKS, since=1)
+@OPERATORS.define("MaxPool", inputs=flows.RANKS)
 def _max_pool(call: Call) -> list[Exact]:
     x, (_, window) = channels_last(call.stored(0).astype(np.float64)), _windows(call)
     extents = x.shape[1:-1]
@@ -62,7 +62,7 @@ def _max_pool(call: Call) -> list[Exact]:
     return list(map(channels_first, results))
 
 
-@OPERATORS.define("AveragePool", sums=Sums(), since=7)
+@OPERATORS.define("AveragePool", sums=Sums())
 def _average_pool(call: Call) -> Exact:
     x, (padded, window) = channels_last(call.real(0)), _windows(call)
     extents, counted = list(x.shape[1:-1]), window

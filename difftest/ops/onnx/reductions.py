@@ -39,7 +39,7 @@ def _axes(call: Call) -> tuple[tuple[int, ...], bool]:
 _PLAIN = {"ReduceSum": reductions.total, "ReduceMean": reductions.mean, "ReduceProd": reductions.product}
 
 
-@OPERATORS.define(*_PLAIN, inputs=_AXES, since=1)
+@OPERATORS.define(*_PLAIN, inputs=_AXES)
 def _plain(call: Call) -> Exact:
     return _PLAIN[call.operator.name](call.real(0), *_axes(call))
 
@@ -49,7 +49,7 @@ OPERATORS.declare("ReduceMean", sums=Sums())
 OPERATORS.declare("ReduceProd", inputs=values.PARTIAL)
 
 
-@OPERATORS.define("ReduceMax", "ReduceMin", inputs=flows.MOVES | _AXES, since=1)
+@OPERATORS.define("ReduceMax", "ReduceMin", inputs=flows.MOVES | _AXES)
 def _extreme(call: Call) -> Exact:
     x, (axes, keep), largest = call.real(0), _axes(call), call.operator.name == "ReduceMax"
     result = reductions.extreme(x, axes, keep, largest)
@@ -97,7 +97,7 @@ def _generate_reduce(graph: GraphBuilder, name: str) -> None:
     with_axes(graph, name, value, axes, since, **options)
 
 
-@OPERATORS.define("ArgMax", "ArgMin", inputs=flows.INDICES, since=1)
+@OPERATORS.define("ArgMax", "ArgMin", inputs=flows.INDICES)
 def _extreme_index(call: Call) -> Exact:
     x, is_last = call.real(0), call.option("select_last_index")
     axis = normalize_axis_index(call.option("axis"), x.ndim)
@@ -137,7 +137,8 @@ def _generate_cumulative_sum(graph: GraphBuilder, name: str) -> None:
 @OPERATORS.define("TopK", traits=Trait.CHOOSES, inputs=flows.RANKS | sizes.top_k)
 def _top_k(call: Call) -> list[Moved]:
     """Of equal elements the first is taken. Without `sorted`, they may come in any order."""
-    (k,), axis, largest = call.integers(1), call.option("axis", -1), bool(call.option("largest", 1))
+    (k,) = call.integers(1) if call.operator.version >= 10 else [call.option("k")]
+    axis, largest = call.option("axis", -1), bool(call.option("largest", 1))
     rows = np.moveaxis(call.real(0), axis, -1)
     indices = reductions.ranking(rows, k, largest)
     undefined: Array = np.asarray(np.isnan(rows).any(-1, keepdims=True))
@@ -149,9 +150,13 @@ def _top_k(call: Call) -> list[Moved]:
     return [Moved(np.take_along_axis(call.stored(0), indices, axis), undefined), Moved(indices, undefined)]
 
 
-@OPERATORS.generator("TopK", schemes=(*FLOATS, *WIDE, *BYTES))
+@OPERATORS.generator("TopK", schemes=FLOATS, least_opset=7)
+@OPERATORS.generator("TopK", schemes=(*WIDE, *BYTES))
 def _generate_top_k(graph: GraphBuilder, name: str) -> None:
     value = graph.take()
-    axis = graph.axis(value.rank)
-    count = int64([graph.choices.between(1, value.shape[axis])])
-    graph.emit(name, [value, count], ["", "int64"], axis=axis, **stated(graph, largest=(0,)))
+    axis = graph.axis(value.rank, negative=graph.opset >= 11)
+    count, options = graph.choices.between(1, value.shape[axis]), stated(graph, largest=(0,) * (graph.opset >= 11))
+    if graph.opset < 10:
+        graph.emit(name, [value], ["", "int64"], axis=axis, k=count)
+    else:
+        graph.emit(name, [value, int64([count])], ["", "int64"], axis=axis, **options)

@@ -107,7 +107,7 @@ def _valid_regions(use: Use) -> dict[int, Domain]:
     return {1: Domain(low, high, structural=True), 2: sizes.index_into(use.shape(0), 0)}
 
 
-@OPERATORS.define("RoiAlign", inputs=_valid_regions, since=10)
+@OPERATORS.define("RoiAlign", inputs=_valid_regions)
 def _roi_align(call: Call) -> Exact:
     x, regions, images = call.real(0), call.real(1), call.stored(2)
     if call.option("mode", "avg") != "avg":
@@ -189,7 +189,6 @@ def _generate_roi_align(graph: GraphBuilder, name: str) -> None:
 @OPERATORS.define(
     "NonMaxSuppression",
     inputs=values.within(Domain(0, 1), 3) | values.within(sizes.between(1, 8), 2),
-    since=10,
 )
 def _non_max_suppression(call: Call) -> Exact:
     boxes, scores = call.real(0), call.real(1)

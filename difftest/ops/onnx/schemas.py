@@ -10,9 +10,8 @@ from ...formats.graph import ABSENT, Operator, Subgraph
 from ...formats.onnx.terms import CAPTURES, SUBGRAPH, is_of_onnxruntime, package
 from ..table import Definition, Objection
 
-# An older opset is also understood where the operator is defined as in OLDEST_OPSET, or where its record's
-# `since` says that later definitions only added types, negative axes or attributes with harmless defaults.
-OLDEST_OPSET, NEWEST_OPSET = 11, 29
+# An older opset is also understood where the operator is defined as in OLDEST_OPSET.
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
 _SCHEMA_TYPES = {"float32": "float", "float64": "double"}
 
@@ -20,10 +19,10 @@ _SCHEMA_TYPES = {"float32": "float", "float64": "double"}
 def objection(record: Definition, subgraph: Subgraph, operator: Operator) -> str | None:
     if is_of_onnxruntime(operator.name, operator.version):  # their records say what they take
         return None
-    return next(_objections(record.since or OLDEST_OPSET, subgraph, operator), None)
+    return next(_objections(subgraph, operator), None)
 
 
-def _objections(oldest: int, subgraph: Subgraph, operator: Operator) -> Iterator[str]:
+def _objections(subgraph: Subgraph, operator: Operator) -> Iterator[str]:
     name, opset = operator.name, operator.version
     if opset > package().defs.onnx_opset_version():
         yield f"opset {opset} is newer than the installed onnx package"
@@ -32,7 +31,7 @@ def _objections(oldest: int, subgraph: Subgraph, operator: Operator) -> Iterator
         yield f"opset {opset} has no such operator"
     if schema.since_version > NEWEST_OPSET:
         yield f"opset {schema.since_version} changed it, and the reference knows those up to {NEWEST_OPSET}"
-    if opset < oldest and _redefined_later(schema):
+    if opset < OLDEST_OPSET and _redefined_later(schema):
         yield f"it was defined otherwise in opset {opset}; convert the model to {OLDEST_OPSET} or later"
     yield from _attribute_objections(schema, operator)
     yield from _type_objections(schema, subgraph, operator)

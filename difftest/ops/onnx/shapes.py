@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...errors import UndefinedError
+from ...errors import UndefinedError, UnsupportedError
 from ...formats.graph import Operator, Subgraph, Tensor
-from ...formats.storage import constant_value
+from ...formats.onnx.terms import DTYPES, TYPE_CODES
+from ...formats.storage import constant_value, numpy_dtype
 from ..call import Call
-from ..exact import Exact, Moved
+from ..exact import Exact, Moved, check_size
 from ..graph_builder import GraphBuilder
 from ..inputs import sizes
 from ..kernels import indexing, movement
@@ -54,8 +55,11 @@ def _unreadable_value(subgraph: Subgraph, operator: Operator) -> str | None:
 @OPERATORS.define("Range", inputs=sizes.range_limits)
 def _range(call: Call) -> Exact:
     operands = [call.stored(position).reshape(()) for position in range(3)]
-    if operands[0].itemsize == 2 and call.real(0).dtype.kind == "f":  # halves count in float32
-        operands = [operand.astype(np.float32) for operand in operands]
+    if operands[0].itemsize == 2 and call.real(0).dtype.kind == "f":  # halves count in a wider type
+        stash = DTYPES.get(call.option("stash_type", 1))
+        if stash not in ("float32", "float64"):
+            raise UnsupportedError(f"the reference interpreter lacks the stash_type {stash}")
+        operands = [operand.astype(stash) for operand in operands]
     start, limit, delta = operands
     if delta == 0:
         raise UndefinedError("the step is 0")
@@ -76,3 +80,20 @@ def _generate_range(graph: GraphBuilder, name: str) -> None:
     step = graph.option("step", (1, 3, -2, *(0.25, -0.5) * (graph.scheme in FLOATS)))
     limit = start + step * value.shape[-1] - (step // 2 if abs(step) > 1 and graph.flag("short") else 0)
     graph.op("Add", [value, graph.op("Range", [number(graph, item) for item in (start, limit, step)])])
+
+
+@OPERATORS.define("EyeLike", traits=Trait.READS_SHAPE)
+def _eye(call: Call) -> Moved:
+    shape = call.stored(0).shape
+    if len(shape) != 2:
+        raise UndefinedError(f"{list(shape)} is no matrix")
+    check_size(shape)
+    is_one = np.arange(shape[1]) - np.arange(shape[0])[:, None] == call.option("k")
+    return Moved(is_one.astype(numpy_dtype(call.output().dtype)))
+
+
+@OPERATORS.generator("EyeLike", schemes=(*FLOATS, *WIDE), least_opset=9)
+def _generate_eye(graph: GraphBuilder, name: str) -> None:
+    dtype = graph.option("dtype", ("", *FLOATS, *WIDE))
+    options = stated(graph, k=(1, -2, 70)) | ({"dtype": TYPE_CODES[dtype]} if dtype else {})
+    graph.op(name, [graph.take(2)], dtype, **options)

@@ -83,8 +83,10 @@ def _generate_dft(graph: GraphBuilder, name: str) -> None:
 
 @OPERATORS.define("STFT", inputs=sizes.screened(1, 3))
 def _stft(call: Call) -> Exact:
-    x, (step, *_), window = _complex(call.real(0)), call.integers(1) or [0], call.optional(2)
-    length = call.integers(3)[0] if call.has(3) else 0 if window is None else window.size
+    """PyTorch exports a real signal without its last axis, and runtimes accept that."""
+    signal, (step, *_), window = call.real(0), call.integers(1) or [0], call.optional(2)
+    x = signal if signal.ndim == 2 else _complex(signal)
+    (length, *_) = (call.integers(3) or [0]) if call.has(3) else [x.shape[-1] if window is None else window.size]
     if (
         x.ndim != 2
         or step < 1

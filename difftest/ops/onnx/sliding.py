@@ -41,6 +41,8 @@ def auto_pad(call: Call) -> str:
 
 def halved(call: Call, total: int) -> tuple[int, int]:
     """Padding before and after."""
+    if total % 2 and call.operator.name == "ConvTranspose" and call.operator.version < 11:
+        raise UnsupportedError("before opset 11, ONNX and its runtimes put odd padding at opposite ends")
     less, more = total // 2, total - total // 2
     return (less, more) if auto_pad(call) == "SAME_UPPER" else (more, less)
 

@@ -129,10 +129,15 @@ def _generate_inverse(graph: GraphBuilder, name: str) -> None:
 
 @OPERATORS.define("Clip", traits=Trait.CLAMPS | Trait.POINTWISE)
 def _clip(call: Call) -> Exact:
-    """The upper limit wins over the lower. Those left out are the type's largest finite values."""
+    """The upper limit wins over the lower. Those left out are the type's largest finite values.
+
+    Before opset 11 they are attributes, whose type is float32.
+    """
     x = call.real(0)
-    if is_integer(x):
-        widest: tuple[float, float] = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    if call.operator.version < 11:
+        widest: tuple[float, float] = call.option("min", -FP32.largest), call.option("max", FP32.largest)
+    elif is_integer(x):
+        widest = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
     else:
         largest = OF_DTYPE[call.output().dtype].largest
         widest = -largest, largest
@@ -227,17 +232,19 @@ def activate(graph: GraphBuilder, name: str, value: Value) -> Value:
         return graph.op(name, [value], value.tensor.dtype, **stated(graph, **_ATTRIBUTES.get(name, {})))
     limits = [(0, 6), (1, None), (None, 1), (None, None), (2, 2), (3, 1)]
     limits += [(-1, 1), (-3, -1)] * (value.tensor.dtype != "uint8")
-    ends = [
-        None if end is None else graph.given(np.asarray(end, value.tensor.dtype))
-        for end in graph.option("limits", limits)
-    ]
+    chosen = graph.option("limits", limits)
+    if graph.opset < 11:
+        given = {key: float(end) for key, end in zip(("min", "max"), chosen, strict=True) if end is not None}
+        return graph.op(name, [value], value.tensor.dtype, **given)
+    ends = [None if end is None else graph.given(np.asarray(end, value.tensor.dtype)) for end in chosen]
     return graph.op(name, [value, *ends], value.tensor.dtype)
 
 
 @OPERATORS.generator(
     "Atan", "Ceil", "Cos", "Elu", "Erf", "Exp", "Floor", "HardSigmoid", "LeakyRelu", schemes=FLOATS
 )
-@OPERATORS.generator("Clip", "Relu", "Round", "Selu", "Sigmoid", "Sin", "Softplus", "Tanh", schemes=FLOATS)
+@OPERATORS.generator("Clip", schemes=FLOATS, least_opset=7)
+@OPERATORS.generator("Relu", "Round", "Selu", "Sigmoid", "Sin", "Softplus", "Tanh", schemes=FLOATS)
 @OPERATORS.generator("Abs", "Sign", schemes=NUMBERS)
 @OPERATORS.generator("Neg", schemes=(*FLOATS, *SIGNED))
 @OPERATORS.generator("Not", schemes=("bool",))
@@ -281,7 +288,7 @@ def _cast(call: Call) -> Exact:
     return result
 
 
-OPERATORS.declare("Cast", traits=Trait.UNPACKS | Trait.POINTWISE, since=6)
+OPERATORS.declare("Cast", traits=Trait.UNPACKS | Trait.POINTWISE)
 
 
 @OPERATORS.generator("Cast", schemes=(*NUMBERS, "bool"))
@@ -306,7 +313,7 @@ def _generate_cast_like(graph: GraphBuilder, name: str) -> None:
     graph.op(name, [graph.take(RANKS), graph.operand((1,), dtype)], dtype)
 
 
-@OPERATORS.define("Dropout", inputs=flows.IN_ORDER, since=7)
+@OPERATORS.define("Dropout", inputs=flows.IN_ORDER)
 def _dropout(call: Call) -> list[Moved]:
     """Before opset 12, the mask has no meaning in inference."""
     x = call.stored(0)
@@ -323,7 +330,10 @@ OPERATORS.declare("Log1p", inputs=values.ABOVE_MINUS_ONE)
 OPERATORS.declare("Expm1", inputs=values.EXPONENT)
 
 
-@OPERATORS.generator("Dropout", schemes=FLOATS, least_opset=12)
+@OPERATORS.generator("Dropout", schemes=FLOATS, least_opset=7)
 def _generate_dropout(graph: GraphBuilder, name: str) -> None:
+    if graph.opset < 12:
+        graph.op(name, [graph.take(RANKS)], **stated(graph, ratio=(0.25,)))
+        return
     settings = [np.array(0.25, np.float32), np.array(False)][: graph.option("settings", (0, 1, 2))]
     graph.emit(name, [graph.take(RANKS), *settings], ["", "bool"][: 1 + graph.flag("mask")])
