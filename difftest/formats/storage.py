@@ -26,12 +26,24 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
         return np.dtype(np.uint8 if dtype.startswith("u") else np.int8)
     if dtype == "string":
         return np.dtype("S")
+    if is_container(dtype):
+        return np.dtype(object)
     if dtype == "bfloat16":
         import ml_dtypes
 
         bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
         return bfloat16
     raise UnsupportedError(f"tensors of type {dtype} are not supported")
+
+
+def is_container(dtype: str) -> bool:
+    """Whether it is a type such as sequence(float32), whose values hold tensors and stay inside a model."""
+    return dtype.startswith(("sequence(", "optional("))
+
+
+def is_handle(dtype: str) -> bool:
+    """Whether such a value can be neither an input nor an output of a model that a lane runs."""
+    return dtype == "resource" or is_container(dtype)
 
 
 def dtype_name(array: Array) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from hypothesis import strategies as st
@@ -13,7 +13,7 @@ from ..formats.table import WRITABLE
 from ..ops.choices import Choices
 from ..ops.graph_builder import GraphBuilder, InvalidOperator
 from ..ops.schemes import HYBRID
-from ..ops.table import generators_for
+from ..ops.table import Generator, generators_for
 
 Target = tuple[str, str]  # a generator's name and scheme
 
@@ -35,7 +35,8 @@ def generate(format: str, targets: Sequence[Target], choices: Choices) -> Genera
     Raises InvalidOperator if none is valid.
     """
     generators, made = generators_for(format), []
-    graph = GraphBuilder(format, choices, max(generators[target].least_opset for target in targets))
+    targets, least, most = _of_one_opset(generators, targets)
+    graph = GraphBuilder(format, choices, least, most)
     invalid = InvalidOperator("nothing was asked for")
     for target in targets:
         graph.generator, graph.scheme = target
@@ -51,6 +52,20 @@ def generate(format: str, targets: Sequence[Target], choices: Choices) -> Genera
     if not made:
         raise invalid
     return Generated(graph.finish(), tuple(graph.made), tuple(made), tuple(choices.numbers))
+
+
+def _of_one_opset(
+    generators: Mapping[Target, Generator], targets: Sequence[Target]
+) -> tuple[list[Target], int, int | None]:
+    """Returns the targets that share an ONNX opset with those before them, and the first and last of these."""
+    kept, least, most = [], 0, None
+    for target in targets:
+        first = max(least, generators[target].least_opset)
+        last = min(filter(None, (most, generators[target].most_opset)), default=None)
+        if last is None or first <= last:
+            kept.append(target)
+            least, most = first, last
+    return kept, least, most
 
 
 def targets_for(format: str, operators: Collection[str] = ()) -> list[Target]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..formats.graph import ABSENT, Array, Graph, Operator, Site, Subgraph, Tensor
-from ..formats.storage import as_constant
+from ..formats.storage import as_constant, is_handle
 from ..formats.subgraphs import with_callees
 from .table import traits_of
 from .traits import Trait
@@ -63,7 +63,7 @@ def cut(
     incoming, unread = _ends(operators)
     if outputs is None:
         outputs = [index for index in dict.fromkeys(written) if index in body.outputs or index in unread]
-        outputs = [index for index in outputs if body.tensors[index].dtype != "resource"]
+        outputs = [index for index in outputs if not is_handle(body.tensors[index].dtype)]
     state = {
         index
         for operator in operators
@@ -192,11 +192,9 @@ def _needs_feeding(graph: Graph, tensor: Tensor) -> bool:
 
 
 def _with_handles(body: Subgraph, positions: set[int]) -> tuple[int, ...]:
-    """A resource cannot be an input, so the operators that make its handle come along."""
+    """A resource or a sequence cannot be an input, so the operators that make it come along."""
     for position in reversed(range(max(positions, default=0))):
-        made = [
-            index for index in body.operators[position].outputs if body.tensors[index].dtype == "resource"
-        ]
+        made = [index for index in body.operators[position].outputs if is_handle(body.tensors[index].dtype)]
         if made and any(index in body.operators[later].inputs for later in positions for index in made):
             positions.add(position)
     return tuple(sorted(positions))

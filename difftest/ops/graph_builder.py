@@ -17,7 +17,7 @@ import numpy as np
 from ..errors import DifftestError
 from ..formats.graph import Array, Graph, Quantization, Tensor
 from ..formats.pte.xnnpack_schema import NODES
-from ..formats.storage import as_constant, dtype_name, is_float
+from ..formats.storage import as_constant, dtype_name, is_float, is_handle
 from ..formats.table import FORMATS
 from ..formats.tflite.builder import quantized
 from .choices import Choices
@@ -75,7 +75,9 @@ def like(value: Value) -> Out:
 class GraphBuilder:
     """What a generator adds its operator to."""
 
-    def __init__(self, format: str, choices: Choices, least_opset: int = USUAL_OPSET, most_opset: int | None = None) -> None:
+    def __init__(
+        self, format: str, choices: Choices, least_opset: int = USUAL_OPSET, most_opset: int | None = None
+    ) -> None:
         self.format = format
         self.choices = choices
         self.generator = self.scheme = ""  # at work now
@@ -328,7 +330,7 @@ class GraphBuilder:
 
     def finish(self) -> Graph:
         """Its outputs are the results that nothing reads, and now and then an inner one."""
-        outputs = [index for index in self._unread if self.values[index].tensor.dtype != "resource"]
+        outputs = [index for index in self._unread if not is_handle(self.values[index].tensor.dtype)]
         inner = [value.index for value in self._computed(self.scheme) if value.index not in outputs]
         if inner and self.choices.chance(15):
             outputs.append(self.choices.pick(inner))

@@ -108,7 +108,12 @@ class Table(dict[str, Definition]):
         return register
 
     def generator(
-        self, *names: str, schemes: Sequence[str], only_format: str = "", least_opset: int = USUAL_OPSET, most_opset: int | None = None
+        self,
+        *names: str,
+        schemes: Sequence[str],
+        only_format: str = "",
+        least_opset: int = USUAL_OPSET,
+        most_opset: int | None = None,
     ) -> Callable[[Maker], Maker]:
         """Registers `function(graph, name)`, which is called with `graph.scheme` set to one of `schemes`."""
 

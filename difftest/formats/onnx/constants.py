@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..files import mapped
 from ..graph import Companion, Constant, Tensor
 from ..storage import PACKED_BITS, as_constant, dense_bytes
 from ..validation import check_tensor
-from .terms import DTYPES, package
+from .terms import DTYPES, PROTO, package, type_name
 
 
 class Constants:
@@ -32,9 +33,9 @@ class Constants:
                 raise ModelError(f"its shape {list(bare.shape)} has a negative size")
             if proto.data_location == proto.EXTERNAL:
                 stored = self._external({entry.key: entry.value for entry in proto.external_data}, bare)
-            tensor = Tensor(
-                name, dtype, bare.shape, constant=stored or _inline(proto, bare), opaque=bare.opaque
-            )
+            tensor = replace(bare, constant=stored or _inline(proto, bare))
+            if bare.opaque and not stored and not proto.HasField("raw_data"):  # its data is in a typed field
+                tensor = replace(tensor, extras={PROTO: proto})
             check_tensor(tensor)
         except ModelError as error:
             raise ModelError(f'tensor "{name}": {error}') from None
@@ -71,6 +72,14 @@ class Constants:
             raise ModelError(f"its external data {location}: {error}") from None
         self.companions[location] = Companion(path, location)
         return data
+
+
+def sparse_tensor(proto: Any, name: str) -> Tensor:
+    """Only a runtime reads it. Its message is kept, so that the rest of the model can still be rewritten."""
+    dtype, nothing = type_name(proto.values.data_type), Constant(np.zeros(0, np.uint8))
+    return Tensor(
+        name, dtype, tuple(proto.dims), constant=nothing, opaque="sparse storage", extras={PROTO: proto}
+    )
 
 
 def _inline(proto: Any, tensor: Tensor) -> Constant:

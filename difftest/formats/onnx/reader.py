@@ -13,13 +13,24 @@ import numpy as np
 
 from ...errors import ModelError
 from ..graph import ABSENT, RANDOM_OPTIONS, Constant, Graph, Operator, Subgraph, Tensor
-from ..storage import as_constant, dtype_name
+from ..storage import as_constant, dtype_name, is_container
 from ..validation import MAX_NESTING
 from . import wire
-from .constants import Constants
+from .constants import Constants, sparse_tensor
 from .inference import release, with_types
 from .rules import broken_rule
-from .terms import CAPTURES, DTYPES, MICROSOFT, OBJECTIONS, STANDARD, SUBGRAPH, UNKNOWN, is_reserved, package
+from .terms import (
+    CAPTURES,
+    MICROSOFT,
+    OBJECTIONS,
+    STANDARD,
+    SUBGRAPH,
+    UNKNOWN,
+    contained,
+    is_reserved,
+    package,
+    type_name,
+)
 
 LEFT_IN_PLACE = 256  # bytes. Shape inference reads smaller constants, such as shapes and axes.
 _LARGE = 2**24  # bytes of a file. Such a model is read once, and needs the memory.
@@ -166,6 +177,7 @@ class _Scope:
         self.captured: list[str] = []
         self._reader, self._graph, self._outer = reader, graph, outer
         self._types = {item.name: item for item in (*graph.value_info, *graph.output, *graph.input)}
+        self._ports = {item.name for item in (*graph.input, *graph.output) if outer is None}
         self._tensors: list[Tensor] = []
         self._indices: dict[str, int] = {}
         for proto in graph.initializer:
@@ -173,9 +185,7 @@ class _Scope:
                 proto.name, reader.constants.tensor(proto, _text(proto.name), stored.get(proto.name))
             )
         for sparse in graph.sparse_initializer:
-            self._define(
-                sparse.values.name, Tensor(_text(sparse.values.name), UNKNOWN, (), opaque="sparse storage")
-            )
+            self._define(sparse.values.name, sparse_tensor(sparse, _text(sparse.values.name)))
         # An input that has an initialiser need not be given, and is not.
         self._inputs = [self._declare(item.name) for item in graph.input if item.name not in self._indices]
         self._results = {name for node in graph.node for name in node.output}
@@ -196,7 +206,10 @@ class _Scope:
         return self._indices[name]
 
     def _declare(self, name: str) -> int:
-        return self._define(name, _declared(_text(name), self._types.get(name)))
+        tensor = _declared(_text(name), self._types.get(name))
+        if name in self._ports:
+            tensor = replace(tensor, dtype=contained(tensor.dtype)[0])
+        return self._define(name, tensor)
 
     def _capture(self, name: str) -> int:
         if name in self.captured:
@@ -225,6 +238,8 @@ class _Scope:
         name = ".".join(filter(None, (domain, _text(node.op_type))))
         if name == "Constant" and (constant := self._constant(node)):
             self._define(node.output[0], constant)
+            return None
+        if name == "Identity" and self._renames_container(node):
             return None
         options: dict[str, Any] = {}
         scopes = {}
@@ -255,10 +270,22 @@ class _Scope:
         )
         return replace(operator, in_training=True) if _is_training(operator, self._tensors) else operator
 
+    def _renames_container(self, node: Any) -> bool:
+        """No lane can run the Identity of a sequence alone, so its result becomes another name for that."""
+        if len(node.input) != 1 or len(node.output) != 1 or not node.input[0]:
+            return False
+        index, name = self.find(node.input[0]), node.output[0]
+        if not is_container(self._tensors[index].dtype) or name in self._ports or name in self._indices:
+            return False
+        self._indices[name] = index
+        return True
+
     def _constant(self, node: Any) -> Tensor | None:
         if len(node.attribute) != 1 or len(node.output) != 1:
             return None
         attribute, name = node.attribute[0], _text(node.output[0])
+        if attribute.type == attribute.SPARSE_TENSOR:
+            return sparse_tensor(attribute.sparse_tensor, name)
         value = self._attribute(attribute)
         if isinstance(value, Tensor):
             return replace(value, name=name)
@@ -305,14 +332,19 @@ def _is_training(operator: Operator, tensors: Sequence[Tensor]) -> bool:
     return ratio is not None and not is_zero(ratio, False) and not is_zero(ratio + 1, True)
 
 
+def _type_of(proto: Any) -> str:
+    kind: str = (proto.WhichOneof("value") or UNKNOWN).removesuffix("_type")
+    if kind in ("sequence", "optional"):
+        return f"{kind}({_type_of(getattr(proto, kind + '_type').elem_type)})"
+    return type_name(proto.tensor_type.elem_type) if kind == "tensor" else kind
+
+
 def _declared(name: str, info: Any) -> Tensor:
     kind = info.type.WhichOneof("value") if info is not None else None
     if kind != "tensor_type":
-        return Tensor(name, kind.removesuffix("_type") if kind else UNKNOWN, (), is_ranked=False)
+        return Tensor(name, _type_of(info.type) if kind else UNKNOWN, (), is_ranked=False)
     declared = info.type.tensor_type
-    dtype = DTYPES.get(
-        declared.elem_type, f"data type {declared.elem_type}" if declared.elem_type else UNKNOWN
-    )
+    dtype = type_name(declared.elem_type)
     dims = declared.shape.dim
     signature = tuple(
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else -1 for dim in dims

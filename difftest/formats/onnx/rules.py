@@ -32,6 +32,9 @@ _VECTORS: dict[str, dict[str, int]] = {
     "ConstantOfShape": {"input": 0},
     "Compress": {"condition": 1},
     "Conv": {"B": 2},
+    "DeformConv": {"B": 3},
+    "Col2Im": {"image_shape": 1, "block_shape": 2},
+    "Upsample": {"scales": 1},
     **{f"Reduce{name}": {"axes": 1} for name in _REDUCTIONS},
 }
 # Likewise those that must have one element.
@@ -44,6 +47,9 @@ _SINGLES: dict[str, dict[str, int]] = {
     "TopK": {"K": 1},
     "OneHot": {"depth": 1},
     "If": {"cond": 0},
+    "SequenceAt": {"position": 1},
+    "SequenceErase": {"position": 1},
+    "SequenceInsert": {"position": 2},
 }
 # By operator and attribute: the values that any opset allows.
 _CHOICES: dict[str, dict[str, tuple[object, ...]]] = {
@@ -65,6 +71,11 @@ _CHOICES: dict[str, dict[str, tuple[object, ...]]] = {
         "mode": ("linear", "bilinear", "nearest", "cubic", "bicubic"),
         "padding_mode": ("zeros", "border", "reflection"),
     },
+    "RoiAlign": {
+        "mode": ("avg", "max"),
+        "coordinate_transformation_mode": ("half_pixel", "output_half_pixel"),
+    },
+    "ConcatFromSequence": {"new_axis": (0, 1)},
     "LpNormalization": {"p": (1, 2)},
     **{name: {"direction": ("forward", "reverse", "bidirectional")} for name in ("RNN", "GRU", "LSTM")},
     **{
@@ -185,7 +196,9 @@ def _slice(node: _Node) -> Iterator[str]:
         yield "its starts, ends, axes and steps differ in length"
     if 0 in node.values(4):
         yield "a step is 0"
-    yield from _distinct_axes(node.values(3), node.shape(0))
+    if len({len(node.integers(name)) for name in ("starts", "ends", "axes")} - {0}) > 1:
+        yield "its starts, ends and axes differ in length"
+    yield from _distinct_axes(node.values(3) or node.integers("axes"), node.shape(0))
 
 
 def _distinct_axes(axes: Sequence[int], shape: Sequence[int] | None) -> Iterator[str]:
@@ -234,11 +247,12 @@ def _split(node: _Node) -> Iterator[str]:
 def _pad(node: _Node) -> Iterator[str]:
     shape = node.shape(0)
     axes = node.count(3) if node.tensor(3) else shape and len(shape)
-    if axes and node.count(1) not in (None, 2 * axes):
-        yield f"it has {node.count(1)} pads for {axes} axes"
+    count = len(node.integers("pads")) or node.count(1)
+    if axes and count not in (None, 2 * axes):
+        yield f"it has {count} pads for {axes} axes"
 
 
-@_rule("Gather", "GatherElements", "ScatterElements")
+@_rule("Gather", "GatherElements", "Scatter", "ScatterElements")
 def _indices(node: _Node) -> Iterator[str]:
     if extent := node.size(0, node.option("axis", 0)):
         for index in node.values(1):
@@ -249,7 +263,7 @@ def _indices(node: _Node) -> Iterator[str]:
 @_rule("TopK")
 def _top_k(node: _Node) -> Iterator[str]:
     extent = node.size(0, node.option("axis", -1))
-    for count in node.values(1):
+    for count in node.values(1) or [node.option("k", 0)]:
         if count < 0 or (extent is not None and count > extent):
             yield f"its K, {count}, is negative or more than the axis holds"
 
@@ -270,18 +284,42 @@ def _one_hot(node: _Node) -> Iterator[str]:
 def _resize(node: _Node) -> Iterator[str]:
     if node.count(2) and node.count(3):
         yield "it may have scales or sizes, but not both"
-    if min(node.values(2), default=1) <= 0:
+    if min(node.values(2 if node.operator.version >= 11 else 1), default=1) <= 0:
         yield "its scales must be positive"
+    if node.option("coordinate_transformation_mode", "") == "tf_crop_and_resize" and not node.tensor(1):
+        yield "tf_crop_and_resize needs a roi"
 
 
-@_rule(*_WINDOWED)
+@_rule("Upsample")
+def _upsample(node: _Node) -> Iterator[str]:
+    scales = node.values(1) or node.option("scales", tuple[Any, ...]())
+    if any(isinstance(scale, float) and scale < 1 for scale in scales):
+        yield "its scales must be at least 1"
+    if scales and (shape := node.shape(0)) and len(scales) != len(shape):
+        yield f"it has {len(scales)} scales for {len(shape)} axes"
+
+
+@_rule("EyeLike")
+def _eye(node: _Node) -> Iterator[str]:
+    if (shape := node.shape(0)) is not None and len(shape) != 2:
+        yield f"its operand must have rank 2, not {len(shape)}"
+
+
+@_rule("Det")
+def _determinant(node: _Node) -> Iterator[str]:
+    shape = node.shape(0)
+    if shape is not None and (len(shape) < 2 or len({*shape[-2:]} - {-1}) > 1):
+        yield "its operand must end in a square matrix"
+
+
+@_rule(*_WINDOWED, "Col2Im", "DeformConv")
 def _window(node: _Node) -> Iterator[str]:
     for name in ("strides", "dilations", "kernel_shape"):
         if min(node.integers(name), default=1) < 1:
             yield f"its {name} must be positive"
 
 
-@_rule("Conv")
+@_rule("Conv", "DeformConv")
 def _convolution(node: _Node) -> Iterator[str]:
     groups, pads = node.option("group", 1), node.integers("pads")
     channels, filters, depth = node.size(0, 1), node.size(1, 0), node.size(1, 1)
@@ -293,8 +331,9 @@ def _convolution(node: _Node) -> Iterator[str]:
         yield f"its filters cannot be divided into {groups} groups"
     if channels and depth and channels != depth * groups:
         yield f"its operand has {channels} channels, and its weights are for {depth * groups}"
-    if filters and node.count(2) not in (None, filters):
-        yield f"it has {filters} filters, and {node.count(2)} biases"
+    biases = node.count(_VECTORS[node.operator.name]["B"])
+    if filters and biases not in (None, filters):
+        yield f"it has {filters} filters, and {biases} biases"
 
 
 @_rule("BatchNormalization", "InstanceNormalization")

@@ -5,6 +5,8 @@ A node is an operator, named by its type, with its domain in front unless that i
 A graph attribute NAME becomes the option NAME_subgraph_index. The outer tensors that such graphs use are
 the operator's last inputs and also each subgraph's last inputs; `options[CAPTURES]` counts them.
 A tensor's `extras["symbols"]` has a name for each of its dimensions, "" for those without.
+A sequence or an optional has a type such as optional(sequence(float32)). As an input or output of the model
+it has the bare type "sequence" or "optional", which no lane takes.
 """
 
 from __future__ import annotations
@@ -19,6 +21,7 @@ SUBGRAPH = "_subgraph_index"
 UNKNOWN = "unknown"  # the dtype of what shape inference did not reach
 FROM_ORT = "from_ort"  # set in the extras of a graph that was read from an .ort file
 OBJECTIONS = "objections"  # in a graph's extras: what ONNX's checker says of its file
+PROTO = "proto"  # in the extras of a constant that only a runtime can read: the file's own message
 EXTRA = "pip install 'model-difftest[onnx]'"
 
 # By TensorProto.DataType.
@@ -52,6 +55,16 @@ def is_of_onnxruntime(name: str, opset: int) -> bool:
     """Two of ONNX Runtime's own operators stand in the standard domain."""
     is_early = name == "LayerNormalization" and opset < 17
     return is_early or name == "SimplifiedLayerNormalization" or name.startswith(f"{MICROSOFT}.")
+
+
+def type_name(code: int) -> str:
+    return DTYPES.get(code, f"data type {code}" if code else UNKNOWN)
+
+
+def contained(dtype: str) -> tuple[str, str]:
+    """Splits sequence(float32) into its two words. Any other type holds nothing."""
+    kind, _, rest = dtype.partition("(")
+    return kind, rest.removesuffix(")")
 
 
 def is_reserved(attribute: str) -> bool:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...errors import UnsupportedError
 from ..graph import ABSENT, Constant, Graph, Operator, Subgraph, Tensor
-from ..storage import constant_value, dense_bytes
+from ..storage import constant_value, dense_bytes, is_container
 from . import wire
-from .terms import CAPTURES, SUBGRAPH, TYPE_CODES, UNKNOWN, is_reserved, package
+from .terms import CAPTURES, PROTO, SUBGRAPH, TYPE_CODES, UNKNOWN, contained, is_reserved, package
 
 DEFAULT_OPSET = 21
 _INLINE_LIMIT = 2**31 - 2**26  # protobuf ends at 2 GiB
@@ -107,7 +108,11 @@ class _Writer:
         info = self._onnx.ValueInfoProto(name=name)
         if tensor.dtype == UNKNOWN and not is_input:
             return info
-        info.type.tensor_type.elem_type = _type_code(tensor)
+        declared, dtype = info.type, tensor.dtype
+        while is_container(dtype):
+            kind, dtype = contained(dtype)
+            declared = getattr(declared, f"{kind}_type").elem_type
+        declared.tensor_type.elem_type = _type_code(replace(tensor, dtype=dtype))
         if tensor.is_ranked:
             info.type.tensor_type.shape.SetInParent()
             symbols = tensor.extras.get("symbols", ())
@@ -122,6 +127,10 @@ class _Writer:
     def _initializer(self, graph: Any, tensor: Tensor, name: str, is_main: bool) -> None:
         constant = tensor.constant
         assert constant is not None
+        if isinstance(sparse := tensor.extras.get(PROTO), self._onnx.SparseTensorProto):
+            node = graph.node.add(op_type="Constant", output=[name])
+            node.attribute.append(self._onnx.helper.make_attribute("sparse_value", sparse))
+            return
         size = dense_bytes(tensor.dtype, tensor.size)
         if size is None or (size < _LEAST_ALIGNED and not constant.external) or not is_main:
             graph.initializer.append(self._tensor(tensor, name))
@@ -145,7 +154,10 @@ class _Writer:
     def _tensor(self, tensor: Tensor, name: str) -> Any:
         proto = self._onnx.TensorProto(name=name, data_type=_type_code(tensor), dims=tensor.shape)
         assert tensor.constant is not None
-        if tensor.dtype == "string":
+        if PROTO in tensor.extras:
+            proto.CopyFrom(tensor.extras[PROTO])
+            proto.name = name
+        elif tensor.dtype == "string":
             proto.string_data.extend(constant_value(tensor).reshape(-1).tolist())
         else:
             proto.raw_data = tensor.constant.raw[: dense_bytes(tensor.dtype, tensor.size)].tobytes()
@@ -188,6 +200,8 @@ class _Writer:
 
 
 def _type_code(tensor: Tensor) -> int:
+    if (code := tensor.dtype.removeprefix("data type ")).isdecimal():  # such as an 8-bit float
+        return int(code)
     if tensor.dtype not in TYPE_CODES:
         raise UnsupportedError(
             f'tensor "{tensor.name}" is of the type {tensor.dtype}, which cannot be rewritten'

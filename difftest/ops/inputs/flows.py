@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...errors import UndefinedError, UnsupportedError
+from ...errors import InternalError, UndefinedError, UnsupportedError
 from ...formats.graph import ABSENT, Array, Subgraph, Tensor
 from ...formats.storage import is_float
 from .domain import Domain
@@ -172,7 +172,7 @@ def _trace(use: Use, data: tuple[int, ...], output: int, domain: Domain) -> dict
     ]
     try:
         origins = use.walk.run(body, numbers)[output].reshape(-1)
-    except (UndefinedError, UnsupportedError):
+    except (UndefinedError, UnsupportedError, InternalError):  # a shape that the file leaves open is a guess
         return None
     low, high = np.full(starts[-1], -np.inf), np.full(starts[-1], np.inf)
     np.maximum.at(low, origins, domain.low)

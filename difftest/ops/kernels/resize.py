@@ -50,7 +50,9 @@ class Sampling:
             and 4 * self.count * arithmetic.unit < 1
         ):
             return np.zeros(self.count)  # a power of two scales exactly
-        return np.asarray(4 * arithmetic.unit * (indices * abs(self.scale) + abs(self.after) + self.cancelled))
+        return np.asarray(
+            4 * arithmetic.unit * (indices * abs(self.scale) + abs(self.after) + self.cancelled)
+        )
 
 
 def resize_linear(x: Array, samplings: Sequence[Sampling], fraction_bits: int | None = None) -> Exact:
@@ -113,7 +115,9 @@ def resize_nearest(x: Array, samplings: Sequence[Sampling]) -> Exact:
     return Exact(value, bound, undefined, steps=0.5)
 
 
-def filled_outside(result: Exact, extents: Sequence[int], samplings: Sequence[Sampling], filler: float) -> Exact:
+def filled_outside(
+    result: Exact, extents: Sequence[int], samplings: Sequence[Sampling], filler: float
+) -> Exact:
     """Puts `filler` where a coordinate lies outside its axis. Within rounding of an end, either is right."""
     inner = result.value
 
@@ -121,7 +125,9 @@ def filled_outside(result: Exact, extents: Sequence[int], samplings: Sequence[Sa
         found = np.zeros(inner.shape, bool)
         for sampling, margin in zip(samplings, margins, strict=True):
             at = sampling.coordinates()
-            found |= _along((at < -margin) | (at > extents[sampling.axis] - 1 + margin), sampling.axis, inner.ndim)
+            found |= _along(
+                (at < -margin) | (at > extents[sampling.axis] - 1 + margin), sampling.axis, inner.ndim
+            )
         return found
 
     def bound(arithmetic: Arithmetic) -> Array:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -75,16 +76,22 @@ def interpolated(
 
     Without a `shape`, the nearest element. `place` turns a tap into an index, or into -1 for a zero.
     """
+    return reduce(np.add, weighted_taps(x, at, shape, place))
+
+
+def weighted_taps(
+    x: Array, at: Sequence[Array], shape: Filter | None, place: Callable[[Array, int], Array]
+) -> Iterator[Array]:
+    """Yields the terms of `interpolated`."""
     offsets = (0,) if shape is None else (0, 1) if shape is tent else (-1, 0, 1, 2)
-    total, batch = np.zeros((*at[0].shape, x.shape[1])), np.arange(len(x))[:, None]
+    batch = np.arange(len(x))[:, None]
     for corner in itertools.product(offsets, repeat=len(at)):
         weight, indices = np.ones(at[0].shape), []
         for own, offset, extent in zip(at, corner, x.shape[2:], strict=True):
             tap = (np.floor(own) if shape else np.rint(own)) + offset
             indices.append(place(tap, extent).astype(np.intp))
             weight = weight * (shape(tap - own) if shape else 1.0) * (indices[-1] >= 0)
-        total += weight[..., None] * np.moveaxis(x, 1, -1)[batch, *indices]
-    return total.swapaxes(1, 2)
+        yield (weight[..., None] * np.moveaxis(x, 1, -1)[batch, *indices]).swapaxes(1, 2)
 
 
 def with_moved_coordinates(

@@ -60,8 +60,6 @@ def _exact(call: Call) -> Exact:
     return Exact(_EXACT[call.operator.name](*_operands(call)))
 
 
-
-
 def _pair(graph: GraphBuilder) -> list[Value]:
     first = graph.take(RANKS)
     return either_order(graph, first, graph.partner(first))

@@ -25,7 +25,9 @@ def _around(call: Call, middle: float, reach: float) -> Exact:
     if not (math.isfinite(middle) and 0 <= reach < math.inf):
         raise UndefinedError("its attributes describe no distribution")
     # A standard draw is scaled and shifted, by attributes that may be rounded too.
-    return Exact(np.full(shape, middle), lambda arithmetic: reach + 4 * arithmetic.unit * (abs(middle) + reach))
+    return Exact(
+        np.full(shape, middle), lambda arithmetic: reach + 4 * arithmetic.unit * (abs(middle) + reach)
+    )
 
 
 @OPERATORS.define(*_NORMAL)

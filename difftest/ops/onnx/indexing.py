@@ -47,7 +47,8 @@ _OVERWRITES = flows.moves(0, 2).flowing_if(
 @OPERATORS.define("Gather", inputs=flows.TRACED | _valid_indices)
 def _gather(call: Call) -> Moved:
     x = call.stored(0)
-    axis = normalize_axis_index(call.option("axis"), x.ndim)
+    with OPERANDS_MUST_FIT:
+        axis = normalize_axis_index(call.option("axis"), x.ndim)
     return Moved(indexing.gather(x, _wrapped(call.stored(1), x.shape[axis]), axis).value)
 
 
@@ -66,7 +67,8 @@ def _generate_gather(graph: GraphBuilder, name: str) -> None:
 
 def _element_positions(call: Call) -> Array:
     x, indices = call.stored(0), call.stored(1)
-    axis = normalize_axis_index(call.option("axis"), x.ndim)
+    with OPERANDS_MUST_FIT:
+        axis = normalize_axis_index(call.option("axis"), x.ndim)
     return indexing.positions_along(x.shape, _wrapped(indices, x.shape[axis]), axis)
 
 

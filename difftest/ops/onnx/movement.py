@@ -321,8 +321,6 @@ def _move_blocks(call: Call) -> Moved:
     return Moved(np.moveaxis(moved.value, -1, 1))
 
 
-
-
 @OPERATORS.generator("DepthToSpace", "SpaceToDepth", schemes=ANY_TYPE)
 def _generate_blocks(graph: GraphBuilder, name: str) -> None:
     block = graph.option("block", (2, 1, 3))

@@ -155,7 +155,10 @@ def _top_k(call: Call) -> list[Moved]:
 def _generate_top_k(graph: GraphBuilder, name: str) -> None:
     value = graph.take()
     axis = graph.axis(value.rank, negative=graph.opset >= 11)
-    count, options = graph.choices.between(1, value.shape[axis]), stated(graph, largest=(0,) * (graph.opset >= 11))
+    count, options = (
+        graph.choices.between(1, value.shape[axis]),
+        stated(graph, largest=(0,) * (graph.opset >= 11)),
+    )
     if graph.opset < 10:
         graph.emit(name, [value], ["", "int64"], axis=axis, k=count)
     else:

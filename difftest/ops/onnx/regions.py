@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from ...errors import UndefinedError, UnsupportedError
-from ...formats.graph import Array
+from ...formats.graph import Array, Operator, Subgraph
 from ..arithmetic import FP32, Arithmetic
 from ..call import Call
 from ..exact import Exact, check_size
@@ -19,8 +19,10 @@ from ..inputs.domain import Domain
 from ..inputs.use import Use
 from ..kernels import sampling
 from ..kernels.boxes import suppress
+from ..kernels.conversion import either
 from ..kernels.indexing import check_indices
 from ..kernels.rearranged import rearranged
+from ..traits import Trait
 from . import OPERATORS
 from .generating import int64, stated
 
@@ -29,6 +31,7 @@ _FILTERS: dict[str, sampling.Filter | None] = {
     "linear": sampling.tent,
     "cubic": partial(sampling.cubic, -0.75),
 }
+_TRANSFORMATION = "coordinate_transformation_mode"
 _FURTHEST = 2.0**24  # pixels. Beyond, a kernel's conversion of a coordinate to an integer may overflow.
 
 
@@ -107,11 +110,33 @@ def _valid_regions(use: Use) -> dict[int, Domain]:
     return {1: Domain(low, high, structural=True), 2: sizes.index_into(use.shape(0), 0)}
 
 
-@OPERATORS.define("RoiAlign", inputs=_valid_regions)
+@OPERATORS.objects_to("RoiAlign")
+def _unknown_mode(_: Subgraph, operator: Operator) -> str | None:
+    for name, known in (("mode", ("avg", "max")), (_TRANSFORMATION, ("half_pixel", "output_half_pixel"))):
+        if operator.options.get(name, known[0]) not in known:
+            return f'it has the unknown {name} "{operator.options[name]}"'
+    return None
+
+
+@OPERATORS.define("RoiAlign", traits=Trait.CHOOSES, inputs=_valid_regions)
 def _roi_align(call: Call) -> Exact:
+    """The mode max has two meanings, and a lane is held to the one that its whole result is nearer to.
+
+    ONNX's example takes the largest of the four weighted corners of any point. The paper that ONNX cites
+    takes the largest point.
+    """
+    if call.option("mode", "avg") == "avg":
+        return _aligned(call, np.add, is_mean=True)
+    meanings = [_aligned(call, blend, is_mean=False) for blend in (np.maximum, np.add)]
+    seen = call.seen(0, meanings[0].value.shape)
+    if seen is None:
+        return either(*meanings)
+    return min(meanings, key=lambda item: np.nansum(np.abs(item.value - seen.astype(np.float64))))
+
+
+def _aligned(call: Call, blend: np.ufunc, is_mean: bool) -> Exact:
+    """`blend` makes a point from its weighted corners. A cell is the mean of its points, or the largest."""
     x, regions, images = call.real(0), call.real(1), call.stored(2)
-    if call.option("mode", "avg") != "avg":
-        raise UnsupportedError("runtimes disagree on what its mode max takes the maximum of")
     cells = call.option("output_height", 1), call.option("output_width", 1)
     if x.ndim != 4 or regions.shape != (images.size, 4) or min(cells) < 1 or not x.size:
         raise UndefinedError(f"regions of {list(regions.shape)} do not fit {list(x.shape)}")
@@ -119,10 +144,12 @@ def _roi_align(call: Call) -> Exact:
     shape = (len(regions), x.shape[1], *cells)
     check_size(shape)
     default = "half_pixel" if call.operator.version >= 16 else "output_half_pixel"
-    is_centred = call.option("coordinate_transformation_mode", default) == "half_pixel"
+    is_centred = call.option(_TRANSFORMATION, default) == "half_pixel"
     scaled = regions * call.option("spatial_scale", 1.0) - 0.5 * is_centred
     results = [
-        _pooled_region(x[image : image + 1], corners, cells, call.option("sampling_ratio"), is_centred)
+        _pooled_region(
+            x[image : image + 1], corners, cells, call.option("sampling_ratio"), is_centred, blend, is_mean
+        )
         for image, corners in zip(images.reshape(-1), scaled, strict=True)
     ]
 
@@ -133,8 +160,16 @@ def _roi_align(call: Call) -> Exact:
     return Exact(value, bound, np.array([item.undefined for item in results], bool).reshape(shape))
 
 
-def _pooled_region(x: Array, corners: Array, cells: tuple[int, int], ratio: int, is_centred: bool) -> Exact:
-    """Averages a lattice of points in each cell. A point beyond the image by more than a pixel reads zero."""
+def _pooled_region(
+    x: Array,
+    corners: Array,
+    cells: tuple[int, int],
+    ratio: int,
+    is_centred: bool,
+    blend: np.ufunc,
+    is_mean: bool,
+) -> Exact:
+    """Pools a lattice of points in each cell. A point beyond the image by more than a pixel reads zero."""
     starts, lengths = corners[1::-1], (corners[2:] - corners[:2])[::-1]
     lengths = lengths if is_centred else np.maximum(lengths, 1)
     if not ((lengths >= 0) & (lengths < 2**12)).all():
@@ -155,15 +190,17 @@ def _pooled_region(x: Array, corners: Array, cells: tuple[int, int], ratio: int,
         pairs = list(zip(moved, x.shape[2:], strict=True))
         inside = np.all([(own >= -1) & (own <= extent) for own, extent in pairs], axis=0)
         clamped = [own.clip(0, extent - 1) for own, extent in pairs]
-        points = sampling.interpolated(x, clamped, sampling.tent, lambda tap, extent: tap.clip(0, extent - 1))
-        lattice = (points * inside).reshape(x.shape[1], cells[0], counts[0], cells[1], counts[1])
+        taps = sampling.weighted_taps(x, clamped, sampling.tent, lambda tap, extent: tap.clip(0, extent - 1))
+        lattice = (reduce(blend, taps) * inside).reshape(x.shape[1], cells[0], counts[0], cells[1], counts[1])
+        if lattice.size and not is_mean:
+            return np.asarray(lattice.max(axis=(2, 4)))
         return np.asarray(lattice.sum(axis=(2, 4)) / max(counts[0] * counts[1], 1))
 
     spans, peak = (
         [np.abs(corners).max() + 1 + 0 * own for own in at],
         np.abs(x[0]).max(axis=(1, 2), keepdims=True),
     )
-    result = sampling.with_moved_coordinates(read, at, spans, peak, 16 + 4 * counts[0] * counts[1])
+    result = sampling.with_moved_coordinates(read, at, spans, peak, 16 + 4 * counts[0] * counts[1] * is_mean)
     return Exact(result.value, result.bound, result.undefined | is_unsure)
 
 
@@ -177,6 +214,7 @@ def _generate_roi_align(graph: GraphBuilder, name: str) -> None:
     images = graph.given(np.floor(graph.random([count], 0, x.shape[0])).astype(np.int64))
     options = stated(
         graph,
+        mode=("max",),
         output_height=(2, 3),
         output_width=(2, 3),
         sampling_ratio=(2,),

@@ -193,7 +193,9 @@ def _axes(call: Call) -> list[_Axis]:
         numbers = normalize_axis_tuple(call.option("axes", ()) or range(len(shape)), len(shape))
     extents = [shape[number] for number in numbers]
     place = 1 if _is_early(call.operator) else 2
-    scales: list[float] = call.real(place).ravel().tolist() if call.has(place) else list(call.option("scales", ()))
+    scales: list[float] = (
+        call.real(place).ravel().tolist() if call.has(place) else list(call.option("scales", ()))
+    )
     sizes = call.integers(3) if call.has(3) else []
     if bool(scales) == bool(sizes) or not all(0 < value < math.inf for value in (*scales, *sizes, *extents)):
         raise UndefinedError("it needs either scales or sizes, all positive")
@@ -203,7 +205,9 @@ def _axes(call: Call) -> list[_Axis]:
         raise UndefinedError("it cannot shrink an axis")
     regions = _regions(call, len(numbers))
     if scales and any(end - start != 1 for start, end in regions):
-        raise UnsupportedError("ONNX's text scales the cropped region, and its shape inference the whole axis")
+        raise UnsupportedError(
+            "ONNX's text scales the cropped region, and its shape inference the whole axis"
+        )
     counts, lengths = sizes, list(map(float, sizes))
     if scales:
         lengths = [extent * scale for extent, scale in zip(extents, scales, strict=True)]

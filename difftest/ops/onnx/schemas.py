@@ -7,13 +7,13 @@ from functools import cache
 from typing import Any
 
 from ...formats.graph import ABSENT, Operator, Subgraph
-from ...formats.onnx.terms import CAPTURES, SUBGRAPH, is_of_onnxruntime, package
+from ...formats.onnx.terms import CAPTURES, SUBGRAPH, contained, is_of_onnxruntime, package
 from ..table import Definition, Objection
 
 # An older opset is also understood where the operator is defined as in OLDEST_OPSET.
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
-_SCHEMA_TYPES = {"float32": "float", "float64": "double"}
+_SCHEMA_TYPES = {"float32": "float", "float64": "double", "sequence": "seq"}
 
 
 def objection(record: Definition, subgraph: Subgraph, operator: Operator) -> str | None:
@@ -75,10 +75,16 @@ def _type_objections(schema: Any, subgraph: Subgraph, operator: Operator) -> Ite
     outputs = [given.get(place, ABSENT) for place in range(max(given) + 1)] if given else operator.outputs
     for formal, index in (*_paired(schema.inputs, inputs), *_paired(schema.outputs, outputs)):
         dtype = subgraph.tensors[index].dtype
-        if f"tensor({_SCHEMA_TYPES.get(dtype, dtype)})" not in formal.types:
+        if _schema_type(dtype) not in formal.types:
             yield f"in opset {operator.version} its {formal.name} cannot be {dtype}"
         if formal.is_homogeneous and bound.setdefault(formal.type_str, dtype) != dtype:
             yield f"its types {bound[formal.type_str]} and {dtype} contradict each other"
+
+
+def _schema_type(dtype: str) -> str:
+    kind, inner = contained(dtype)
+    word = _SCHEMA_TYPES.get(kind, kind)
+    return f"{word}({_schema_type(inner)})" if inner else f"tensor({word})"
 
 
 def _paired(formals: Sequence[Any], indices: Sequence[int]) -> list[tuple[Any, int]]:

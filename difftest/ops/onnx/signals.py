@@ -86,7 +86,9 @@ def _stft(call: Call) -> Exact:
     """PyTorch exports a real signal without its last axis, and runtimes accept that."""
     signal, (step, *_), window = call.real(0), call.integers(1) or [0], call.optional(2)
     x = signal if signal.ndim == 2 else _complex(signal)
-    (length, *_) = (call.integers(3) or [0]) if call.has(3) else [x.shape[-1] if window is None else window.size]
+    (length, *_) = (
+        (call.integers(3) or [0]) if call.has(3) else [x.shape[-1] if window is None else window.size]
+    )
     if (
         x.ndim != 2
         or step < 1
