@@ -57,7 +57,7 @@ def generate(format: str, targets: Sequence[Target], choices: Choices) -> Genera
 def _of_one_opset(
     generators: Mapping[Target, Generator], targets: Sequence[Target]
 ) -> tuple[list[Target], int, int | None]:
-    """Returns the targets that share an ONNX opset with those before them, and the first and last of these."""
+    """Returns the targets that share an ONNX opset with those before them, and the range of such opsets."""
     kept, least, most = [], 0, None
     for target in targets:
         first = max(least, generators[target].least_opset)

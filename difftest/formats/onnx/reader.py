@@ -21,6 +21,7 @@ from .inference import release, with_types
 from .rules import broken_rule
 from .terms import (
     CAPTURES,
+    DECLARED,
     MICROSOFT,
     OBJECTIONS,
     STANDARD,
@@ -91,6 +92,8 @@ def from_proto(model: Any, stored: Mapping[str, Constant] = {}, path: Path | Non
         reader = _Reader(typed, stored, path, numbers if len(numbers) == len(typed.graph.node) else ())
     except UnicodeDecodeError:
         raise ModelError("corrupted: a name is not UTF-8") from None
+    declared = {_text(item.name): item.SerializeToString() for item in model.graph.value_info}
+    reader.subgraphs[0] = replace(reader.subgraphs[0], extras={DECLARED: declared})
     graph = Graph(
         "onnx",
         tuple(reader.subgraphs[number] for number in sorted(reader.subgraphs)),

@@ -22,6 +22,7 @@ UNKNOWN = "unknown"  # the dtype of what shape inference did not reach
 FROM_ORT = "from_ort"  # set in the extras of a graph that was read from an .ort file
 OBJECTIONS = "objections"  # in a graph's extras: what ONNX's checker says of its file
 PROTO = "proto"  # in the extras of a constant that only a runtime can read: the file's own message
+DECLARED = "declared"  # in the main subgraph's extras: the file's own `value_info`, by name
 EXTRA = "pip install 'model-difftest[onnx]'"
 
 # By TensorProto.DataType.

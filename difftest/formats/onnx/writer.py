@@ -13,7 +13,7 @@ from ...errors import UnsupportedError
 from ..graph import ABSENT, Constant, Graph, Operator, Subgraph, Tensor
 from ..storage import constant_value, dense_bytes, is_container
 from . import wire
-from .terms import CAPTURES, PROTO, SUBGRAPH, TYPE_CODES, UNKNOWN, contained, is_reserved, package
+from .terms import CAPTURES, DECLARED, PROTO, SUBGRAPH, TYPE_CODES, UNKNOWN, contained, is_reserved, package
 
 DEFAULT_OPSET = 21
 _INLINE_LIMIT = 2**31 - 2**26  # protobuf ends at 2 GiB
@@ -96,6 +96,13 @@ class _Writer:
                 self._initializer(proto, body.tensors[index], names[index], is_main)
         proto.node.extend(self._node(operator, names) for operator in body.operators)
         proto.input.extend(self._value_info(body.tensors[index], names[index], True) for index in own)
+        # A runtime fuses by these shapes, so a rewritten model needs them to round as its file does.
+        declared, outputs = body.extras.get(DECLARED, {}), set(body.outputs)
+        for index in written:
+            if index not in outputs and body.tensors[index].name in declared:
+                info = proto.value_info.add()
+                info.ParseFromString(declared[body.tensors[index].name])
+                info.name = names[index]
         for index in body.outputs:
             name = names[index]
             if not is_main and index not in written:  # an inner graph must make its own outputs
