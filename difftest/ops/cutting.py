@@ -35,10 +35,14 @@ def keeps_state(format: str, operator: Operator) -> bool:
 def derived_constants(format: str, subgraph: Subgraph) -> set[int]:
     """Tensors that only unpack a constant. Runtimes treat them as weights, so a part should too."""
     found: set[int] = set()
+
+    def is_known(index: int) -> bool:
+        """What comes of a constant that the reference cannot read must be tapped instead."""
+        tensor = subgraph.tensors[index]
+        return index in found or (tensor.constant is not None and not tensor.opaque)
+
     for operator in subgraph.operators:
-        if Trait.UNPACKS in traits_of(format, operator) and all(
-            subgraph.tensors[index].constant is not None or index in found for index in operator.operands
-        ):
+        if Trait.UNPACKS in traits_of(format, operator) and all(map(is_known, operator.operands)):
             found.update(operator.outputs)
     return found
 

@@ -1,4 +1,4 @@
-"""The types of results that ONNX's inference cannot give, since it lacks their operators."""
+"""The types of results that ONNX's inference cannot give, mostly since it lacks their operators."""
 
 from __future__ import annotations
 
@@ -25,8 +25,18 @@ _RESULTS: dict[str, tuple[str | tuple[int, ...], ...]] = {
 }
 
 
+def _opset(model: Any) -> int:
+    return max((item.version for item in model.opset_import if item.domain in STANDARD), default=0)
+
+
+def _untyped_nodes(model: Any) -> list[Any]:
+    """Inference gives no type to the STFT of a signal of rank 2, nor to Dropout's mask before opset 10."""
+    names = ("STFT", "Dropout") if _opset(model) < 10 else ("STFT",)
+    return [node for node in model.graph.node if node.op_type in names]
+
+
 def unknown_nodes(model: Any) -> list[Any]:
-    opset = max((item.version for item in model.opset_import if item.domain in STANDARD), default=0)
+    opset = _opset(model)
     return [
         node
         for node in model.graph.node
@@ -44,7 +54,7 @@ def guess_types(model: Any) -> bool:
     }
     known |= {item.name: item.data_type for item in graph.initializer}
     guessed = False
-    for node in unknown_nodes(model):
+    for node in (*unknown_nodes(model), *_untyped_nodes(model)):
         results = _RESULTS.get(node.op_type, ((0,),))
         for place, name in enumerate(node.output):
             source = results[min(place, len(results) - 1)]

@@ -88,6 +88,35 @@ def test_onnxruntime_does_not_put_up_with_a_broken_rule(invalid, valid, cause):
         run(model_of(assigned(invalid)))
 
 
+@pytest.mark.parametrize(
+    ("opset", "invalid", "valid", "cause"),
+    [
+        (
+            9,
+            "Slice<starts = [0], ends = [1, 1]>(x)",
+            "Slice<starts = [0], ends = [1]>(x)",
+            "differ in length",
+        ),
+        (9, "Pad<pads = [1, 1]>(x)", "Pad<pads = [1, 1]>(f3)", "2 pads for 4 axes"),
+        (9, ", z = TopK<k = 7>(x)", ", z = TopK<k = 4>(x)", "its K, 7"),
+        (9, "Scatter(f3, v13, f11)", "Scatter(f4, v13, f11)", "index 3"),
+        (7, "Upsample<scales = [0.5]>(f4)", "Upsample<scales = [1.5]>(f4)", "at least 1"),
+        (9, "Upsample(x, f3)", "Upsample(x, f4)", "3 scales for 4 axes"),
+        (18, "Det(x)", "Det(w)", "square"),
+        (18, "EyeLike(x)", "Det(w)", "rank 2"),
+        (
+            18,
+            'Resize<coordinate_transformation_mode = "tf_crop_and_resize">(x, "", f4)',
+            'Resize(x, "", f4)',
+            "needs a roi",
+        ),
+    ],
+)
+def test_a_broken_rule_of_a_rare_or_early_operator_is_named(opset, invalid, valid, cause):
+    assert cause in error_of(assigned(invalid), opset)
+    assert error_of(assigned(valid), opset) == ""
+
+
 def test_a_computed_scalar_cannot_slice_either():
     assert "ends must have rank 1" in error_of("size = Size(x) y = Slice(x, v0, size)")
 

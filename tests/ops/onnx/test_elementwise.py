@@ -131,7 +131,7 @@ def test_calls_without_a_right_answer(node):
 @pytest.mark.parametrize(
     ("node", "reason"),
     [
-        (Node("Clip", f32(1), opset=6, max=0.5), "defined otherwise in opset 6"),
+        (Node("Add", f32(1), f32(1), opset=6), "defined otherwise in opset 6"),
         (Node("Gelu", f32(1), opset=13), "no such operator"),
         (Node("Relu", f32(1), opset=999), "newer"),
         (Node("Relu", f32(1), alpha=0.5), 'unknown attribute "alpha"'),

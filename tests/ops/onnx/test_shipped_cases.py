@@ -19,6 +19,7 @@ ROUNDING = re.compile(
     "|dft_inverse"  # an exact 0 comes out as 1e-6, and atol is 1e-7
     "|dynamicquantizelinear_expanded"  # the rounded quotient is a tie
     "|logsoftmax_small_log_probability_.*_expanded"  # log(1 + tiny) is 0, and atol is 0
+    "|bernoulli.*_expanded"  # one draw among many
 )
 
 
@@ -31,7 +32,7 @@ def test_no_claimed_case_is_wrong(cases):
     claimed = faults_of_claimed(list(cases.values()))
     excused = {name: BEYOND_TOLERANCE for name in claimed if ROUNDING.search(name)}
     assert {name: fault for name, fault in claimed.items() if fault not in ("", excused.get(name))} == {}
-    assert len(claimed) > 0.78 * len(cases)
+    assert len(claimed) > 0.82 * len(cases)
 
 
 @pytest.mark.slow
