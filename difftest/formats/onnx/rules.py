@@ -292,7 +292,7 @@ def _resize(node: _Node) -> Iterator[str]:
 
 @_rule("Upsample")
 def _upsample(node: _Node) -> Iterator[str]:
-    scales = node.values(1) or node.option("scales", tuple[Any, ...]())
+    scales = [*node.values(1), *node.option("scales", tuple[Any, ...]())]
     if any(isinstance(scale, float) and scale < 1 for scale in scales):
         yield "its scales must be at least 1"
     if scales and (shape := node.shape(0)) and len(scales) != len(shape):

@@ -16,7 +16,7 @@ _LARGEST_EXPANDED = 4  # rows of a matrix that a kernel may expand by cofactors
 
 def determinant(x: Array) -> Exact:
     """By elimination with row exchanges, or for a small matrix by cofactors."""
-    size, is_finite = x.shape[-1], np.isfinite(x).all(axis=(-2, -1))
+    size, is_finite = x.shape[-1], np.asarray(np.isfinite(x).all(axis=(-2, -1)))
     x = np.where(is_finite[..., None, None], x, 0.0)
     upper, sign = _eliminated(x)
     pivots = np.diagonal(upper, axis1=-2, axis2=-1)
@@ -30,8 +30,10 @@ def determinant(x: Array) -> Exact:
         # Elimination is exact for a matrix whose elements are each off by `size` roundings of their column.
         # With the columns scaled to 1, that moves no singular value by more than `shift`.
         scales = np.where(columns > 0, columns, 1.0)
-        is_scalable = np.isfinite(scales).all(axis=-1)[..., None, None]
-        singular = np.linalg.svd(np.where(is_scalable, x / scales[..., None, :], 0.0), compute_uv=False)
+        is_scalable = np.isfinite(scales).all(axis=-1, keepdims=True)
+        singular = np.linalg.svd(
+            np.where(np.expand_dims(is_scalable, -1), x / scales[..., None, :], 0.0), compute_uv=False
+        )
         shift = size * size * arithmetic.unit
         error = _growth_of_product(singular, shift) * columns.prod(axis=-1)
         # The pivots may be multiplied, or their logarithms added.

@@ -52,7 +52,7 @@ def _fold(call: Call) -> Exact:
     if rest or x.shape[2] != at.shape[2]:
         raise UndefinedError(f"{list(x.shape)} does not hold {at.shape[2]} blocks of {size}")
     check_size([len(x), channels, *extents])
-    is_inside = ((at >= 0) & (at < np.reshape(extents, (-1, 1, 1)))).all(axis=0)
+    is_inside = np.asarray(((at >= 0) & (at < np.reshape(extents, (-1, 1, 1)))).all(axis=0))
 
     def adder(terms: Array) -> Array:
         image = np.zeros((len(x), channels, *extents), terms.dtype)

@@ -13,6 +13,7 @@ from tests.ops.onnx.written import Written, check, f32, i64
 X = f32([[1, 2, 3], [4, 5, 6]])
 ROWS = "s = SplitToSequence<keepdims = 0>(x)"
 STACKED = "y = ConcatFromSequence<axis = 0, new_axis = 1>(t)"
+MULTIPLY_ADD = "body = b (p, q, r) => (o) { m = Mul(p, q) o = Sum(m, r, k) }"
 RUNNING_SUM = "body = b (old, row) => (new, out) { new = Add(old, row) out = Mul(new, k) }"
 
 COLLECTS = Written(
@@ -62,7 +63,7 @@ def scan(opset, attributes="", gives="last, y", **inputs):
         (
             Written(
                 17,
-                f"{ROWS} t = SequenceMap(s, s, v) <body = b (p, q, r) => (o) {{ m = Mul(p, q) o = Sum(m, r, k) }}> {STACKED}",
+                f"{ROWS} t = SequenceMap(s, s, v) <{MULTIPLY_ADD}> {STACKED}",
                 x=X,
                 v=f32([1]),
                 k=f32(10),

@@ -14,7 +14,8 @@ from difftest.ops.interpreter import Interpreter
 from tests.ops.onnx.written import Written, check, f32, i64
 
 SQUARE = f32([[[[1, 2], [3, 4]]]])
-CROP = 'y = Resize<mode = "%s", coordinate_transformation_mode = "tf_crop_and_resize", extrapolation_value = -1.0>'
+CROP = """y = Resize<mode = "%s", extrapolation_value = -1.0,
+    coordinate_transformation_mode = "tf_crop_and_resize">"""
 LARGEST = Written(
     16, 'y = RoiAlign<mode = "max", sampling_ratio = 1>(x, r, i)', x=SQUARE, r=f32([[0, 0, 2, 2]]), i=i64([0])
 )
