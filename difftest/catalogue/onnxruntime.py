@@ -52,7 +52,41 @@ def _reads_matrix_untransposed(s: Symptom) -> bool | None:
     return s.acts_as(s.with_operands(as_stored)) or None
 
 
+def _crops_only_resized_axes(s: Symptom) -> bool | None:
+    axes = list(s.option("axes") or range(s.values[0].ndim))
+    is_kept = np.equal(s.values[0].shape, s.results[0].shape)[axes]
+    region = np.where(is_kept, [[0], [1]], s.values[1].reshape(2, -1))
+    return s.acts_as(s.with_operands({1: region.reshape(-1).astype(s.values[1].dtype)})) or None
+
+
 ENTRIES: tuple[Entry, ...] = (
+    Entry(
+        "onnxruntime-col2im-dilated-in-3d",
+        "onnxruntime",
+        "With three spatial axes and `dilations`, elements land in the wrong places",
+        "Col2Im",
+        lambda s: len(s.option("dilations")) > 2 and max(s.option("dilations")) > 1,
+    ),
+    Entry(
+        "onnxruntime-crop-ignored-at-same-size",
+        "onnxruntime",
+        "`tf_crop_and_resize` does not crop an axis that keeps its size",
+        "Resize",
+        lambda s: (
+            s.option("coordinate_transformation_mode") == "tf_crop_and_resize"
+            and np.equal(s.values[0].shape, s.results[0].shape).any()
+        ),
+        signature=_crops_only_resized_axes,
+    ),
+    Entry(
+        "onnxruntime-deformable-convolution-only-in-2d",
+        "onnxruntime",
+        "A DeformConv with one or three spatial axes is loaded, and rejected as it runs",
+        "DeformConv",
+        lambda s: s.values[0].ndim != 4,
+        Shows.FAILURE,
+        signature=lambda s: s.says("Input X must be 4D"),
+    ),
     Entry(
         "onnxruntime-division-of-least-integer",
         "onnxruntime",
@@ -212,7 +246,7 @@ ENTRIES: tuple[Entry, ...] = (
         "onnxruntime-resize-to-same-shape-copies",
         "onnxruntime",
         "The input is copied if the result has its shape, whatever the scales",
-        "Resize",
+        "Resize|Upsample",
         lambda s: s.results[0].shape == s.values[0].shape,
         signature=lambda s: s.gives(s.values[0]),
         source=(
@@ -282,6 +316,15 @@ ENTRIES: tuple[Entry, ...] = (
         source=(
             "microsoft/onnxruntime: onnxruntime/core/providers/cpu/tensor/slice_helper.h, PrepareForCompute"
         ),
+    ),
+    Entry(
+        "onnxruntime-split-to-sequence-drops-axis",
+        "onnxruntime",
+        "`keepdims=0` is applied although `split` is a given scalar, where ONNX says to ignore it",
+        "SplitToSequence",
+        lambda s: s.option("keepdims") == 0 and s.has(1) and not s.tensor(1).shape,
+        Shows.SHAPE | Shows.FAILURE,
+        signature=lambda s: (s.says("new size") if s.fails else s.is_misshapen) or None,
     ),
     Entry(
         "onnxruntime-transpose-before-two-products",

@@ -272,3 +272,55 @@ def quantized_pool_with_dilations() -> Example:
     pooled = model.op("AveragePool", [real], [1, 1, 1], kernel_shape=[2], dilations=[2])
     model.output(model.op("QuantizeLinear", [pooled, *grid], None, "int8"))
     return model, [np.ones((1, 1, 3), np.int8)]
+
+
+@example(
+    "onnxruntime",
+    "Resize",
+    case="Linear Resize of float32 [[0, 10, 20]] to 2 x 3, cropped to the first half of its row",
+    expected="Rows of [0, 5, 10]",
+    got="Rows of [0, 10, 20]",
+)
+def crop_ignored_at_same_size() -> Example:
+    region, mode = np.array([0, 0, 1, 0.5], np.float32), "tf_crop_and_resize"
+    return single(
+        "Resize", [[0, 10, 20]], region, None, [2, 3], mode="linear", coordinate_transformation_mode=mode
+    )
+
+
+@example(
+    "onnxruntime",
+    "Col2Im",
+    case="Col2Im of float32 [1, 2, 3, 4] into two channels of 1 x 1 x 3, block 1 x 1 x 2, dilation 2",
+    expected="[1, 0, 2, 3, 0, 4]",
+    got="[1, 0, 2, 4, 0, 0]",
+)
+def col2im_dilated_in_3d() -> Example:
+    return single("Col2Im", [[[1], [2], [3], [4]]], [1, 1, 3], [1, 1, 2], dilations=[1, 1, 2])
+
+
+@example(
+    "onnxruntime",
+    "DeformConv",
+    case="DeformConv of float32 [1, 2] along one axis, with a weight of 1 and no offsets",
+    expected="[1, 2]",
+    got="The error `Input X must be 4D`",
+)
+def deformable_convolution_only_in_2d() -> Example:
+    return single("DeformConv", [[[1, 2]]], np.ones((1, 1, 1), np.float32), np.zeros((1, 1, 2), np.float32))
+
+
+@example(
+    "onnxruntime",
+    "SequenceAt",
+    case="The first part of SplitToSequence of float32 [[1, 2], [3, 4]], split 1, keepdims 0",
+    expected="[[1, 2]]",
+    got="[1, 2]",
+)
+def split_to_sequence_drops_axis() -> Example:
+    model = OnnxBuilder()
+    parts = model.op(
+        "SplitToSequence", [model.input([2, 2]), np.array(1)], None, "sequence(float32)", keepdims=0
+    )
+    model.output(model.op("SequenceAt", [parts, np.array(0)], None, "float32"))
+    return model, [[[1.0, 2.0], [3.0, 4.0]]]
