@@ -46,7 +46,6 @@ class Definition:
     sums: Sums | None = None
     inputs: ValidInputs = field(default_factory=ValidInputs)
     result_scale: ResultScale = lambda *_: None
-    since: int | None = None  # the oldest ONNX opset that means the same, if that is not the usual one
     generators: dict[str, Generator] = field(default_factory=dict)  # by scheme
     not_generated: str = ""  # why it has no generator
 
@@ -59,7 +58,6 @@ class Facts(TypedDict, total=False):
     sums: Sums
     inputs: ValidInputs
     result_scale: ResultScale
-    since: int
     not_generated: str
 
 
@@ -85,7 +83,6 @@ class Table(dict[str, Definition]):
             record.inputs |= facts.get("inputs", ValidInputs())
             record.sums = facts.get("sums", record.sums)
             record.result_scale = facts.get("result_scale", record.result_scale)
-            record.since = facts.get("since", record.since)
             record.not_generated = facts.get("not_generated", record.not_generated)
 
     def define(self, *names: str, **facts: Unpack[Facts]) -> Callable[[Kernel], Kernel]:

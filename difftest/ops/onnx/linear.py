@@ -78,7 +78,7 @@ def _generate_matmul(graph: GraphBuilder, name: str) -> None:
     graph.op(name, [left, graph.operand(right_shape(graph, left))])
 
 
-@OPERATORS.define("Gemm", inputs=values.GROWS, sums=matrix_product(transposed="transA"), since=7)
+@OPERATORS.define("Gemm", inputs=values.GROWS, sums=matrix_product(transposed="transA"))
 def _gemm(call: Call) -> Exact:
     left, is_batched = call.real(0), call.operator.version >= 29
     if call.option("transA") and left.ndim > 1:
@@ -192,7 +192,7 @@ def convolve(call: Call, x: Array, filters: Array, bias: Array | None) -> Exact:
     return channels_first(convolution(window, channels_last(x), Weights(channels_last(filters)), bias))
 
 
-@OPERATORS.define("Conv", inputs=values.GROWS, sums=weighted_sum(channel_axis=1), since=1)
+@OPERATORS.define("Conv", inputs=values.GROWS, sums=weighted_sum(channel_axis=1))
 def _conv(call: Call) -> Exact:
     return convolve(call, call.real(0), call.stored(1), call.optional(2))
 

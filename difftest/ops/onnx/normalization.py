@@ -56,7 +56,7 @@ def _in_stash_type(call: Call, compute: Callable[[Array], list[Exact]]) -> list[
     return [either(computed_in(first, stash), computed_in(second, stash)) for first, second in pairs]
 
 
-@OPERATORS.define("Softmax", "LogSoftmax", traits=Trait.ROWWISE, since=1)
+@OPERATORS.define("Softmax", "LogSoftmax", traits=Trait.ROWWISE)
 def _softmax(call: Call) -> Exact:
     x, function = call.real(0), softmax if call.operator.name == "Softmax" else log_softmax
     if call.operator.version < 13:

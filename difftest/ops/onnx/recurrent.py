@@ -165,7 +165,7 @@ OPERATORS.declare(
 )
 
 
-@OPERATORS.define(*_KINDS, traits=Trait.CHOOSES, inputs=_valid_lengths, since=7)
+@OPERATORS.define(*_KINDS, traits=Trait.CHOOSES, inputs=_valid_lengths)
 def _recurrent(call: Call) -> list[Exact]:
     is_batch_first, direction = call.option("layout"), call.option("direction", "forward")
     reverses = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}.get(direction)
