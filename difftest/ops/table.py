@@ -18,6 +18,8 @@ from .traits import ResultScale, Sums, Trait
 if TYPE_CHECKING:
     from .graph_builder import GraphBuilder
 
+USUAL_OPSET = 11  # the oldest ONNX opset that a generator writes, unless it names another
+
 Kernel = Callable[[Call], Output | Sequence[Output]]
 # Says why a use of an operator has no meaning to the reference, or gives None.
 Objection = Callable[[Subgraph, Operator], str | None]
@@ -30,7 +32,8 @@ class Generator:
 
     make: Callable[[GraphBuilder, str], object]
     only_format: str = ""
-    least_opset: int = 0
+    least_opset: int = USUAL_OPSET
+    most_opset: int | None = None  # for an operator that a later opset has dropped
 
 
 @dataclass
@@ -43,7 +46,6 @@ class Definition:
     sums: Sums | None = None
     inputs: ValidInputs = field(default_factory=ValidInputs)
     result_scale: ResultScale = lambda *_: None
-    since: int | None = None  # the oldest ONNX opset that means the same, if that is not the usual one
     generators: dict[str, Generator] = field(default_factory=dict)  # by scheme
     not_generated: str = ""  # why it has no generator
 
@@ -56,7 +58,6 @@ class Facts(TypedDict, total=False):
     sums: Sums
     inputs: ValidInputs
     result_scale: ResultScale
-    since: int
     not_generated: str
 
 
@@ -82,7 +83,6 @@ class Table(dict[str, Definition]):
             record.inputs |= facts.get("inputs", ValidInputs())
             record.sums = facts.get("sums", record.sums)
             record.result_scale = facts.get("result_scale", record.result_scale)
-            record.since = facts.get("since", record.since)
             record.not_generated = facts.get("not_generated", record.not_generated)
 
     def define(self, *names: str, **facts: Unpack[Facts]) -> Callable[[Kernel], Kernel]:
@@ -105,7 +105,12 @@ class Table(dict[str, Definition]):
         return register
 
     def generator(
-        self, *names: str, schemes: Sequence[str], only_format: str = "", least_opset: int = 0
+        self,
+        *names: str,
+        schemes: Sequence[str],
+        only_format: str = "",
+        least_opset: int = USUAL_OPSET,
+        most_opset: int | None = None,
     ) -> Callable[[Maker], Maker]:
         """Registers `function(graph, name)`, which is called with `graph.scheme` set to one of `schemes`."""
 
@@ -113,7 +118,7 @@ class Table(dict[str, Definition]):
             for name in names:
                 known = self.setdefault(name, Definition()).generators
                 assert not known.keys() & set(schemes), f"{name} has two generators for one scheme"
-                known.update(dict.fromkeys(schemes, Generator(make, only_format, least_opset)))
+                known.update(dict.fromkeys(schemes, Generator(make, only_format, least_opset, most_opset)))
             return make
 
         return register
