@@ -17,6 +17,7 @@ from ..lanes import spill
 from ..lanes.lane_id import RECORDING, LaneId
 from ..lanes.outcome import NOT_RUN, Failure, FailureKind, Outcome
 from ..lanes.pool import Pool
+from ..ops.unwritten import blanked
 from ..options import Options
 from ..results import CheckStatus, MethodCheck
 from .bytediff import identical
@@ -242,7 +243,11 @@ class _Observer:
             own = {name: results[start : start + len(cases)] for name, results in outcomes.items()}
             start += len(cases)
             if cases[0].expected is not None:
-                own[RECORDING] = [Outcome(case.expected) if case.expected else NOT_RUN for case in cases]
+                graph = self._lanes.model.graph
+                own[RECORDING] = [
+                    Outcome(blanked(graph, case.subgraph, case.expected)) if case.expected else NOT_RUN
+                    for case in cases
+                ]
             _share_equal_outputs(own.values())
             last = self._last
             trial = Trial(cases, own, last.cases, last.earlier + 1) if last else Trial(cases, own)

@@ -17,7 +17,9 @@ from typing import Any, Self, TypeVar
 from ..cases.case import Case
 from ..deadline import Deadline, OutOfTime
 from ..errors import UnsupportedError
+from ..formats.graph import Array
 from ..formats.model import Model
+from ..ops.unwritten import blanked
 from ..processes.child import Child, Death, Limits
 from . import spill
 from .backend import Source
@@ -256,11 +258,15 @@ class Loaded:
             answers, buffer.end = self._call("run", self._files[subgraph].key, requests, buffer.end)
         except Death as death:
             return [NOT_RUN] * min(death.case, len(cases) - 1) + [Outcome(failure=_failure(death))]
+
+        def taken(places: Any, case: Case) -> tuple[Array, ...]:
+            return blanked(self.model.graph, case.subgraph, spill.taken(buffer, places, self.lane.scratch))
+
         outcomes = [
-            Outcome(spill.taken(buffer, details[0], self.lane.scratch), None, details[1], tuple(details[2]))
+            Outcome(taken(details[0], case), None, details[1], tuple(details[2]))
             if kind is None
             else Outcome(failure=Failure(kind, details[0], child.log()))
-            for kind, *details in reversed(answers)
+            for case, (kind, *details) in reversed(list(zip(cases, answers, strict=False)))
         ]
         buffer.clear()
         return outcomes[::-1]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, TypedDict, TypeVar, Unpack
 
-from ..formats.graph import Operator, Subgraph
+from ..formats.graph import Array, Operator, Subgraph
 from ..formats.table import FORMATS
 from .call import Call
 from .exact import Output
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 Kernel = Callable[[Call], Output | Sequence[Output]]
 # Says why a use of an operator has no meaning to the reference, or gives None.
 Objection = Callable[[Subgraph, Operator], str | None]
+# From the results that a lane shows to where they may be unwritten. Both go by the place among its outputs.
+Unwritten = Callable[[Operator, Mapping[int, Array]], Mapping[int, Array | bool]]
 Maker = TypeVar("Maker", bound="Callable[[GraphBuilder, str], object]")
 
 
@@ -46,6 +48,7 @@ class Definition:
     since: int | None = None  # the oldest ONNX opset that means the same, if that is not the usual one
     generators: dict[str, Generator] = field(default_factory=dict)  # by scheme
     not_generated: str = ""  # why it has no generator
+    unwritten: Unwritten | None = None
 
 
 class Facts(TypedDict, total=False):
@@ -58,6 +61,7 @@ class Facts(TypedDict, total=False):
     result_scale: ResultScale
     since: int
     not_generated: str
+    unwritten: Unwritten
 
 
 class Table(dict[str, Definition]):
@@ -84,6 +88,7 @@ class Table(dict[str, Definition]):
             record.result_scale = facts.get("result_scale", record.result_scale)
             record.since = facts.get("since", record.since)
             record.not_generated = facts.get("not_generated", record.not_generated)
+            record.unwritten = facts.get("unwritten", record.unwritten)
 
     def define(self, *names: str, **facts: Unpack[Facts]) -> Callable[[Kernel], Kernel]:
         """Registers a kernel."""

@@ -12,6 +12,7 @@ from ...formats.graph import Graph, Site
 from ...formats.model import Model
 from ...lanes.discovery import EXPECTED
 from ...lanes.pool import Pool
+from ...ops.unwritten import blanked
 from ...results import Kind, Reason
 from ..check import Blame, Check, Fault, Rank, Record, Ruling, Script, Tester
 from ..divergence import differing_stretches
@@ -96,7 +97,10 @@ class Exact(Check):
         ours = on.outputs(cases)
         if self.other is not None:
             return first_difference(cases, ours, on.outputs(cases, on.other), self.other.name, Kind.NOT_EXACT)
-        recorded = [case.expected or given for case, given in zip(cases, ours, strict=True)]
+        recorded = [
+            blanked(on.loaded.model.graph, case.subgraph, case.expected or given)
+            for case, given in zip(cases, ours, strict=True)
+        ]
         return first_difference(cases, ours, recorded, EXPECTED, Kind.NOT_EXACT)
 
     def describe(self, violation: Violation, at: str) -> str:
