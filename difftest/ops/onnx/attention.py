@@ -43,6 +43,11 @@ def _scale(call: Call) -> float | None:
     return call.option("scale", None) or None
 
 
+def _is_on(call: Call, flag: str) -> bool:
+    """ONNX Runtime's operators take any value but 1 for off."""
+    return bool(call.option(flag) == 1)
+
+
 @sizes.rule(6, indices=True)
 def _valid_lengths(use: Use) -> dict[int, Domain]:
     keys = use.shape(1)[-2]
@@ -94,14 +99,14 @@ def _angles(call: Call, first: int, positions: Array) -> tuple[Array, Array]:
     return cos, sin
 
 
-def _rotated(call: Call, heads: int, cos: Array, sin: Array) -> list[Exact]:
+def _rotated(call: Call, heads: int, interleaved: bool, cos: Array, sin: Array) -> list[Exact]:
     x, width = _operand(call, 0), call.option("rotary_embedding_dim")
     split = x if x.value.ndim == 4 else split_heads(x, heads)
     if 2 * cos.shape[-1] != (width or split.value.shape[-1]):
         raise UnsupportedError("runtimes disagree on angles that are not as many as the pairs to turn")
 
     def run(tracker: Tracker) -> list[Estimate]:
-        turned = rotate(tracker, split, cos, sin, call.option("interleaved"))
+        turned = rotate(tracker, split, cos, sin, interleaved)
         return [turned if split is x else merge_heads(turned)]
 
     return _results(call, run)
@@ -115,7 +120,7 @@ def _valid_positions(use: Use) -> dict[int, Domain]:
 @OPERATORS.define("RotaryEmbedding", inputs=_valid_positions)
 def _rotary_embedding(call: Call) -> list[Exact]:
     angles = _angles(call, 1, call.stored(3)) if call.has(3) else (call.real(1), call.real(2))
-    return _rotated(call, call.option("num_heads"), *angles)
+    return _rotated(call, call.option("num_heads"), call.option("interleaved"), *angles)
 
 
 @sizes.rule(1, indices=True)
@@ -137,7 +142,7 @@ def _fused_rotary_embedding(call: Call) -> list[Exact]:
     if positions.ndim < 2 and positions.size == 1:
         positions = positions.reshape(1, 1) + np.arange(shape[-2])
     heads = call.option("num_heads") or shape[-1] // (2 * call.stored(2).shape[1])
-    return _rotated(call, heads, *_angles(call, 2, positions))
+    return _rotated(call, heads, _is_on(call, "interleaved"), *_angles(call, 2, positions))
 
 
 def _padding_bias(call: Call, position: int, batch: int, keys: int) -> list[Array]:
@@ -149,35 +154,33 @@ def _padding_bias(call: Call, position: int, batch: int, keys: int) -> list[Arra
         check_indices(mask, keys + 1)
         ends, starts = mask[:batch, None], mask[batch:, None] if len(mask) > batch else 0
         mask = (places < ends) & (places >= starts)
+    if mask.shape in ((batch, 1), (1, 1)):  # it is the same for every key, and so changes nothing
+        return []
     if mask.ndim not in (2, 3) or mask.shape[-1] != keys:
         raise UnsupportedError(f"the reference interpreter lacks a mask of {list(mask.shape)}")
     bias = np.where(mask > 0, 0.0, call.option("mask_filter_value", -10000.0))
     return [bias.reshape(len(mask), 1, -1, keys)]
 
 
-def _valid_mask(position: int) -> ValidInputs:
+def _valid_mask(position: int, keys: int = 0) -> ValidInputs:
+    """`keys` is the operand that has a row for each new key."""
+
     @sizes.rule(position, indices=True)
     def rule(use: Use) -> dict[int, Domain]:
         is_index = len(use.shape(position)) == 1
-        return {position: sizes.between(1, use.shape(0)[1]) if is_index else values.MASK}
+        return {position: sizes.between(1, use.shape(keys)[-2]) if is_index else values.MASK}
 
     return rule
 
 
-def _masked_attention(
-    call: Call,
-    tracker: Tracker,
-    query: Estimate,
-    key: Estimate,
-    value: Estimate,
-    mask: int,
-    bias: Array | None,
-) -> Estimate:
+def _scoring(call: Call, query: Estimate, key: Estimate, past: int, mask: int, bias: Array | None) -> Scoring:
+    """The causal mask starts after the `past` keys, and never covers the last query."""
     (batch, _, queries, _), keys = query.value.shape, key.value.shape[2]
     biases = _padding_bias(call, mask, batch, keys) + ([] if bias is None else [bias])
-    if call.option("unidirectional"):
-        biases.append(window(queries, keys, keys - queries, -1, 0))
-    return merge_heads(attend(tracker, query, key, value, Scoring(_scale(call), biases=tuple(biases))).output)
+    if _is_on(call, "unidirectional"):
+        is_last = np.arange(queries)[:, None] == queries - 1
+        biases.append(np.where(is_last, 0.0, window(queries, keys, past, -1, 0)))
+    return Scoring(_scale(call), biases=tuple(biases))
 
 
 def _thirds(x: Estimate, widths: Sequence[int]) -> list[Estimate]:
@@ -199,7 +202,9 @@ def _self_attention(call: Call, projected: Exact, mask: int, past: int, bias: Ar
         if call.has(past):
             with OPERANDS_MUST_FIT:
                 cache = [joined([Estimate(call.real(past)[at]), new], 2) for at, new in enumerate(cache)]
-        output = _masked_attention(call, tracker, query, cache[0], cache[1], mask, bias)
+        held = cache[0].value.shape[2] - query.value.shape[2]
+        scoring = _scoring(call, query, cache[0], held, mask, bias)
+        output = merge_heads(attend(tracker, query, cache[0], cache[1], scoring).output)
         stacked = (item.moved(lambda part: part[None]) for item in cache)
         return [output, *([joined(list(stacked), 0)] if call.output_count > 1 else [])]
 
@@ -217,7 +222,7 @@ def _check_projection(call: Call) -> None:
 
 @OPERATORS.define(
     "com.microsoft.Attention",
-    objection=takes(f"{_OF_ATTENTION} qkv_hidden_sizes", range(6), 2, rotary_embedding_dim=0, **_UNSHARED),
+    objection=takes(f"{_OF_ATTENTION} qkv_hidden_sizes rotary_embedding_dim", range(6), 2, **_UNSHARED),
     inputs=_valid_mask(3),
 )
 def _fused_attention(call: Call) -> list[Exact]:
@@ -241,12 +246,14 @@ def _quantized_attention(call: Call) -> list[Exact]:
 
 
 @OPERATORS.define(
-    "com.microsoft.MultiHeadAttention", objection=takes(_OF_ATTENTION, range(8), 3), inputs=_valid_mask(4)
+    "com.microsoft.MultiHeadAttention", objection=takes(_OF_ATTENTION, range(8), 4), inputs=_valid_mask(4, 1)
 )
 def _multi_head_attention(call: Call) -> list[Exact]:
     """A key and a value of four axes are split into heads already, and have their bias."""
     if call.stored(0).ndim != 3 or not call.has(2) or call.stored(1).ndim not in (3, 4):
         raise UnsupportedError("the reference interpreter lacks packed operands")
+    if call.output_count > 3 and _is_on(call, "unidirectional"):
+        raise UnsupportedError("nothing says which score its causal mask gives a hidden key")
     operands, width = [_operand(call, position) for position in range(3)], call.stored(0).shape[2]
 
     def run(tracker: Tracker) -> list[Estimate]:
@@ -255,8 +262,11 @@ def _multi_head_attention(call: Call) -> list[Exact]:
             parts[at] = tracker.add(parts[at], Estimate(bias)) if parts[at].value.ndim == 3 else parts[at]
         heads = call.option("num_heads")
         query, key, value = (part if part.value.ndim == 4 else split_heads(part, heads) for part in parts)
-        key, value = _after(call, 6, key), _after(call, 7, value)
-        return [_masked_attention(call, tracker, query, key, value, 4, call.optional(5)), key, value]
+        keys, held_values = _after(call, 6, key), _after(call, 7, value)
+        held = keys.value.shape[2] - key.value.shape[2]
+        scoring = _scoring(call, query, keys, held, 4, call.optional(5))
+        stages = attend(tracker, query, keys, held_values, scoring)
+        return [merge_heads(stages.output), keys, held_values, stages.biased]
 
     return _results(call, run)
 
@@ -267,20 +277,40 @@ def _valid_totals(use: Use) -> dict[int, Domain]:
     return {5: sizes.between(total - 1, total - 1), 6: sizes.between(total, total)}
 
 
+@sizes.rule(9, indices=True)
+def _valid_position_ids(use: Use) -> dict[int, Domain]:
+    return {9: sizes.between(0, use.shape(7)[0] - use.shape(0)[1])}
+
+
+def _positions(call: Call, places: Array, is_first_prompt: bool) -> Array:
+    """A first prompt counts on from the first of the given positions, in every sequence."""
+    if not call.has(9):
+        return places
+    given, (batch, count) = call.stored(9), places.shape
+    if given.ndim != 2 or len(given) != batch or given.shape[1] < count or not given.size:
+        raise UndefinedError(f"positions of {list(given.shape)} do not fit its tokens")
+    if is_first_prompt:
+        return np.asarray(given[0, 0] + places)
+    if batch > 1 and given.shape[1] > count:
+        raise UnsupportedError("nothing says which of more positions than tokens it takes")
+    return given[:, :count]
+
+
 @OPERATORS.define(
     "com.microsoft.GroupQueryAttention",
     objection=takes(
-        "num_heads kv_num_heads scale softcap do_rotary rotary_interleaved local_window_size smooth_softmax",
+        "num_heads kv_num_heads scale softcap do_rotary rotary_interleaved local_window_size smooth_softmax"
+        " causal qk_norm_epsilon q_norm_epsilon k_norm_epsilon",  # these three act on operands 14 and 15
         range(12),
         3,
-        causal=1,
+        kv_cache_bit_width=0,
         qk_output=0,
         sliding_window_cache=0,
         k_quant_type="NONE",
         v_quant_type="NONE",
     ),
     traits=Trait.CHOOSES,
-    inputs=_valid_totals,
+    inputs=_valid_totals | _valid_position_ids,
 )
 def _group_query_attention(call: Call) -> list[Exact]:
     """Each sequence has a length of its own. Its cache, and a first prompt, are padded on the right."""
@@ -301,12 +331,14 @@ def _group_query_attention(call: Call) -> list[Exact]:
     if batch > 1 and 1 < count != total:
         raise UndefinedError("it takes a later prompt only for one sequence")
     room, places = max(total, held), starts[:, None] + np.arange(count)
-    reach = call.option("local_window_size", -1)
-    biases = [window(count, room, starts, reach - 1 if reach > 0 else -1, 0)]
+    reach, causal = call.option("local_window_size", -1), call.option("causal", 1)
+    if not reach or causal not in (0, 1) or (reach > 0 and not causal):
+        raise UnsupportedError("its window has no agreed meaning")
+    biases = [window(count, room, starts, reach - 1 if reach > 0 else -1, 0 if causal else -1)]
     biases.append(hiding(np.arange(room) < lengths.reshape(-1, 1, 1, 1)))
     if call.has(10):
         biases.append(np.pad(call.real(10), [(0, 0)] * 3 + [(0, max(room - call.stored(10).shape[-1], 0))]))
-    sink = call.real(11) if call.has(11) else np.zeros(1) if call.option("smooth_softmax") == 1 else None
+    sink = call.real(11) if call.has(11) else np.zeros(1) if _is_on(call, "smooth_softmax") else None
     scoring = Scoring(_scale(call), call.option("softcap"), tuple(biases), sink)
 
     def cached(past: int, new: Estimate) -> Estimate:
@@ -330,9 +362,9 @@ def _group_query_attention(call: Call) -> list[Exact]:
 
     def run(tracker: Tracker) -> list[Estimate]:
         turned = [query, key]
-        if call.option("do_rotary"):
-            angles = _angles(call, 7, call.stored(9) if call.has(9) else places)
-            turned = [rotate(tracker, item, *angles, call.option("rotary_interleaved")) for item in turned]
+        if _is_on(call, "do_rotary"):
+            angles = _angles(call, 7, _positions(call, places, count == total))
+            turned = [rotate(tracker, item, *angles, _is_on(call, "rotary_interleaved")) for item in turned]
         keys, held_values = cached(3, turned[1]), cached(4, value)
         return [merge_heads(attend(tracker, turned[0], keys, held_values, scoring).output), keys, held_values]
 

@@ -105,7 +105,7 @@ def _generate_self_attention(graph: GraphBuilder, name: str) -> None:
 def _generate_multi_head_attention(graph: GraphBuilder, name: str) -> None:
     (batch, heads, queries, width), options = _sizes(graph), stated(graph, unidirectional=(1,), scale=(0.3,))
     past = graph.size(1, 9) * graph.flag("past")
-    keys = queries if past or "unidirectional" in options else graph.size(1, 9)
+    keys = graph.size(1, 9) if graph.flag("cross") else queries
     operands: list[Any] = [_input(graph, batch, tokens, heads * width) for tokens in (queries, keys, keys)]
     operands.append(graph.operand([3 * heads * width], constant=True) if graph.flag("bias") else None)
     operands.append(_mask(graph, batch, past + keys))
@@ -130,4 +130,6 @@ def _generate_group_query_attention(graph: GraphBuilder, name: str) -> None:
     if "do_rotary" in options:
         operands += _angles(graph, width // 2)
         options |= stated(graph, rotary_interleaved=(1,))
+        if graph.flag("positions"):
+            operands.append(_whole(graph, (batch, tokens), 0, _POSITIONS - tokens, "int64"))
     graph.emit(name, operands, [""] * 3, num_heads=heads, kv_num_heads=shared, **options)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...errors import UndefinedError, UnsupportedError
 from ...formats.graph import ABSENT, Array, Operator, Subgraph, Tensor
+from ...formats.onnx.terms import is_of_onnxruntime
 from ...formats.storage import dtype_name
 from ..arithmetic import Arithmetic
 from ..call import Call
@@ -39,6 +40,7 @@ _ACTIVATIONS: dict[str, tuple[tuple[str, ...], Callable[..., float]]] = {
     **dict.fromkeys(("LeakyRelu", "Elu"), (("alpha",), lambda alpha: max(abs(alpha), 1.0))),
     "HardSigmoid": (("alpha", "beta"), lambda alpha, beta: abs(alpha)),
     "HardSwish": ((), lambda: 1.5),
+    "Selu": (("alpha", "gamma"), lambda alpha, gamma: max(abs(alpha), 1.0) * abs(gamma)),
 }
 
 
@@ -115,18 +117,20 @@ def _generate_fused_conv(graph: GraphBuilder, name: str) -> None:
     )
 
 
-_GEMM_PARAMETERS = ("activation_alpha", "activation_beta")
+_GEMM_PARAMETERS = ("activation_alpha", "activation_beta", "activation_gamma")
 
 
 @OPERATORS.define(
     "com.microsoft.FusedGemm",
-    objection=takes("alpha beta transA transB activation activation_alpha activation_beta", range(3)),
+    objection=takes(" ".join(("alpha beta transA transB activation", *_GEMM_PARAMETERS)), range(3)),
     sums=matrix_product(transposed="transA"),
 )
 def _fused_gemm(call: Call) -> Exact:
     options = call.operator.options
     result = standard(call, "Gemm", [call.real(0), call.real(1), call.optional(2)], **options)
-    return _activated(call, result, [options[name] for name in _GEMM_PARAMETERS if name in options])
+    names, _ = _ACTIVATIONS.get(call.option("activation", ""), ((), None))
+    keys = [f"activation_{name}" for name in names]
+    return _activated(call, result, [options[key] for key in keys if key in options])
 
 
 @OPERATORS.generator("com.microsoft.FusedGemm", schemes=("float32",))
@@ -143,16 +147,21 @@ def _generate_fused_gemm(graph: GraphBuilder, name: str) -> None:
     sums=matrix_product(transposed="transA"),
 )
 def _fused_matmul(call: Call) -> Exact:
-    def operand(position: int, letter: str) -> Array:
-        value = call.real(position)
-        if value.ndim < 2:
-            raise UnsupportedError("the reference interpreter lacks its form for vectors")
-        value = np.moveaxis(value, 0, -2) if call.option(f"transBatch{letter}") else value
-        return value.swapaxes(-1, -2) if call.option(f"trans{letter}") else value
+    """A vector is one row on the left and one column on the right, and is never transposed."""
 
-    return scaled_matmul(
-        operand(0, "A"), Weights(operand(1, "B").swapaxes(-1, -2)), call.option("alpha", 1.0), None, 1.0
-    )
+    def rows(position: int, letter: str) -> Array:
+        """With the terms of each sum along the last axis."""
+        value = call.real(position)
+        if not value.ndim:
+            raise UndefinedError("it cannot multiply a scalar")
+        if value.ndim == 1:
+            return value[None]
+        value = np.moveaxis(value, 0, -2) if call.option(f"transBatch{letter}") else value
+        return value.swapaxes(-1, -2) if bool(call.option(f"trans{letter}")) != bool(position) else value
+
+    result = scaled_matmul(rows(0, "A"), Weights(rows(1, "B")), call.option("alpha", 1.0), None, 1.0)
+    added = tuple(position - 2 for position in (0, 1) if call.stored(position).ndim == 1)
+    return rearranged(result, lambda part: part.squeeze(added)) if added else result
 
 
 @OPERATORS.generator("com.microsoft.FusedMatMul", schemes=("float32",))
@@ -227,6 +236,7 @@ def _epsilon(call: Call) -> float:
     "com.microsoft.SkipLayerNormalization",
     "com.microsoft.SkipSimplifiedLayerNormalization",
     objection=takes("epsilon", range(5), 4),
+    unwritten=lambda operator, results: {1: True, 2: True},  # the moments
 )
 def _skip_layer_norm(call: Call) -> list[Exact]:
     if {1, 2} & set(call.operator.output_places or range(call.output_count)):
@@ -259,6 +269,13 @@ def _simplified_layer_norm(call: Call) -> Output:
     results = kernel(call)
     assert isinstance(results, Sequence)
     return results[0]
+
+
+@OPERATORS.objects_to("LayerNormalization")
+def _early_layer_norm(subgraph: Subgraph, operator: Operator) -> str | None:
+    """Before ONNX had this operator, no schema of its package says what it takes."""
+    is_early = is_of_onnxruntime(operator.name, operator.version)
+    return takes("axis epsilon stash_type", range(3), 3)(subgraph, operator) if is_early else None
 
 
 @OPERATORS.generator("SimplifiedLayerNormalization", schemes=_HALVES)

@@ -57,9 +57,22 @@ def _depth(operator: Operator, operands: Sequence[Array | None], result: Array) 
     return int(operator.options.get("K", 0))
 
 
+def _regrouped(x: Array, stored: Array, groups: Array, bits: int) -> tuple[Array, Array]:
+    """Reorders the terms so that those which `groups` gives one scale lie in one block."""
+    depth, length = x.shape[-1], stored.shape[2] * 8 // bits
+    groups = groups.reshape(-1)[:depth]
+    order = np.argsort(groups, kind="stable")
+    if not np.array_equal(groups[order], np.arange(depth) // length):
+        raise UnsupportedError("the reference interpreter lacks groups of other sizes than its blocks")
+    levels = unpacked(stored.reshape(len(stored), -1), bits, 0, np.uint8)
+    levels[:, :depth] = levels[:, order]
+    fields = levels.reshape(*stored.shape, 8 // bits) << np.arange(0, 8, bits, dtype=np.uint8)
+    return x[..., order], np.bitwise_or.reduce(fields, axis=-1)
+
+
 @OPERATORS.define(
     "com.microsoft.MatMulNBits",
-    objection=takes("K N bits block_size accuracy_level", (0, 1, 2, 3, 5), weight_prepacked=0),
+    objection=takes("K N bits block_size accuracy_level", range(6), weight_prepacked=0),
     sums=Sums((0,), _depth),
 )
 def _matmul_n_bits(call: Call) -> Exact:
@@ -75,6 +88,8 @@ def _matmul_n_bits(call: Call) -> Exact:
             given = call.stored(3).reshape(channels, -1)
             given = unpacked(given, bits, 0, np.uint8) if given.dtype == np.uint8 else given
             zero = given[:, :blocks].reshape(scale.shape)
+    if call.has(4):
+        x, stored = _regrouped(x, stored, call.stored(4), bits)
     level = call.option("accuracy_level")
     weights = BlockWeights(stored, scale, zero, bits, depth)
     result = block_matmul(x.reshape(-1, depth), weights, call.optional(5), length * (level == _INT8_LEVEL))
@@ -113,29 +128,37 @@ def _valid_rows(use: Use) -> dict[int, Domain]:
     inputs=_valid_rows,
 )
 def _gather_block_quantized(call: Call) -> Exact:
-    """Only the rows that are asked for are unpacked."""
+    """Only the slices that are asked for are unpacked."""
     table, length = call.stored(0), call.option("block_size", 128)
-    axis = normalize_axis_index(call.option("gather_axis"), table.ndim)
-    if (
-        axis
-        or length < 1
-        or normalize_axis_index(call.option("quantize_axis", 1), table.ndim) != table.ndim - 1
-        or table.ndim < 2
-    ):
-        raise UnsupportedError("the reference interpreter gathers only rows, with blocks along the last axis")
-    rows, is_packed = call.stored(1), call.tensor(0).dtype == "uint8"
-    check_indices(np.where(rows < 0, rows + len(table), rows), len(table))
-
-    def levels(position: int) -> Array:
-        with OPERANDS_MUST_FIT:
-            chosen = call.stored(position)[rows]
-        return unpacked(chosen, _bits(call)) if is_packed else chosen.astype(np.float64)
-
-    stored = levels(0)
-    places = np.arange(stored.shape[-1]) // length
+    axis, blocked = call.option("gather_axis"), call.option("quantize_axis", 1)
     with OPERANDS_MUST_FIT:
-        scale = call.stored(2)[rows][..., places].astype(np.float64)
-        zero = levels(3)[..., places] if call.has(3) else np.asarray(2.0 ** (_bits(call) - 1) * is_packed)
+        axis, blocked = (normalize_axis_index(item, table.ndim) for item in (axis, blocked))
+    is_packed = call.tensor(0).dtype == "uint8"
+    if length < 1 or (is_packed and (axis or not 0 < blocked == table.ndim - 1)):
+        raise UnsupportedError("the reference interpreter lacks such blocks")
+    rows = call.stored(1)
+    rows = np.where(rows < 0, rows + table.shape[axis], rows)
+    check_indices(rows, table.shape[axis])
+
+    def taken(position: int, indices: Array) -> Array:
+        with OPERANDS_MUST_FIT:
+            chosen = np.asarray(call.stored(position).take(indices, axis))
+        return (
+            unpacked(chosen, _bits(call)) if chosen.dtype == np.uint8 and is_packed else chosen.astype(float)
+        )
+
+    stored = taken(0, rows)
+
+    def of_each_element(position: int) -> Array:
+        if axis == blocked:
+            return taken(position, rows // length)
+        place = blocked if blocked < axis else blocked + rows.ndim - 1
+        with OPERANDS_MUST_FIT:
+            return np.asarray(taken(position, rows).take(np.arange(stored.shape[place]) // length, place))
+
+    scale = of_each_element(2)
+    zero = of_each_element(3) if call.has(3) else np.asarray(2.0 ** (_bits(call) - 1) * is_packed)
+    with OPERANDS_MUST_FIT:
         return dequantize((stored - zero) * scale, scale, zero, "")
 
 
@@ -161,9 +184,9 @@ def _dynamic_matmul(call: Call) -> Exact:
     x = call.real(0)
     with OPERANDS_MUST_FIT:
         weights = (floats_of(call, 1) - per_column(call, 3)) * per_column(call, 2)
-    if min(x.ndim, weights.ndim) < 2:
-        raise UnsupportedError("the reference interpreter lacks its form for vectors")
-    multiply(x[..., :0, :], weights)  # it raises if they do not fit
+    if not x.ndim or weights.ndim < 2:
+        raise UnsupportedError("the reference interpreter lacks its form for a vector of weights")
+    multiply(np.atleast_2d(x)[..., :0, :], weights)  # it raises if they do not fit
     return sum_of_products(np.matmul, x, Weights(weights), None, call.optional(4), tuple(range(x.ndim)))
 
 
@@ -179,13 +202,13 @@ def _scaled_sums(sums: Array, scale: Array, bias: Array | None) -> Exact:
     "com.microsoft.MatMulIntegerToFloat", objection=takes("", range(7)), inputs=values.within(SCALE, 2, 3)
 )
 def _matmul_to_float(call: Call) -> Exact:
-    if call.stored(2).size > 1 or (call.has(4) and call.stored(4).size > 1):
-        raise UnsupportedError("the reference interpreter lacks a scale for each row")
+    """Both scales broadcast against the result, since the optimiser may have swapped them."""
+    if call.has(4) and call.stored(4).size > 1:
+        raise UnsupportedError("the reference interpreter lacks a zero point for each row")
     with OPERANDS_MUST_FIT:
+        scale = per_column(call, 2) * per_column(call, 3)
         left, right = (floats_of(call, at) - per_column(call, 4 + at) for at in (0, 1))
-    return _scaled_sums(
-        multiply(left, right).value, per_column(call, 2) * per_column(call, 3), call.optional(6)
-    )
+    return _scaled_sums(multiply(left, right).value, scale, call.optional(6))
 
 
 @OPERATORS.generator("com.microsoft.DynamicQuantizeMatMul", schemes=("float32",))
@@ -272,6 +295,8 @@ def _between_quantizers(call: Call) -> Exact:
     name, options = call.operator.name.removeprefix(_PREFIX), dict(call.operator.options)
     places, result_scale, _ = _QLINEAR[name]
     operands: list[Array | None] = [_real(call, at) for at in places or range(2, len(call.inputs), 3)]
+    if name == "Softmax":  # unlike the standard operator's, this default is the same in every opset
+        options.setdefault("axis", -1)
     if name == "Where":
         operands.insert(0, call.stored(0))
     if name == "Conv":
@@ -314,7 +339,9 @@ def _generate_between_quantizers(graph: GraphBuilder, full_name: str) -> None:
     elif name == "ReduceMean":
         options = {"axes": [graph.axis(value.rank)], "keepdims": int(graph.flag("keepdims"))}
     elif name in ("Softmax", "Concat"):
-        options = {"axis": graph.axis(value.rank)} | ({"opset": 13} if name == "Softmax" else {})
+        options = {"axis": graph.axis(value.rank)}
+        if name == "Softmax":
+            options = stated(graph, axis=(options["axis"],)) | {"opset": graph.option("opset", (13, 11))}
     elif name == "LeakyRelu":
         options = {"alpha": graph.option("alpha", (0.01, 0.3))}
     result = grid_over(graph, reach)
