@@ -30,6 +30,7 @@ _SCALARS = {
     "double": "d",
 }
 BYTES = "bytes"  # a [ubyte] that is kept in place, as a Constant
+_NEWER = "has_newer_fields"
 _BYTES_ALIGNMENT = 16
 _WORK_PER_BYTE = 8  # tables may be shared, so a small file could otherwise unfold without end
 
@@ -39,6 +40,11 @@ class Table(SimpleNamespace):
 
     def __init__(self, kind: str, /, **fields: Any) -> None:
         super().__init__(kind=kind, **fields)
+
+
+def has_newer_fields(table: Table) -> bool:
+    """Whether its file sets fields after the last that the schema has."""
+    return hasattr(table, _NEWER)
 
 
 def decode(data: memoryview, schema: Schema, root: str, start: int = 0) -> Table:
@@ -85,7 +91,7 @@ class _Decoder:
                     raise ModelError(f"corrupted or too new: a {name} is of the unknown kind {tag}")
                 kind = kind[tag - 1]
             fields[field] = self._value(position + offset, kind) if offset else _absent(kind)
-        return Table(name, **fields)
+        return Table(name, **fields, **({_NEWER: True} if any(slots) else {}))
 
     def _value(self, position: int, kind: str) -> Any:
         if kind in _SCALARS:

@@ -8,12 +8,15 @@ from ...errors import ModelError
 from ..graph import Operator, Subgraph, Tensor
 from ..storage import dense_bytes
 from ..validation import MAX_LIVE_BYTES
-from .terms import ET_VIEW, VIEW, Placement
+from .schema import OPAQUE_BYTES
+from .terms import ET_VIEW, SCALAR_TYPE, VIEW, Placement
 
 _ALIGNMENT = 16
 
 
 def bytes_of(tensor: Tensor) -> int:
+    if SCALAR_TYPE in tensor.extras:
+        return tensor.size * OPAQUE_BYTES[tensor.extras[SCALAR_TYPE]]
     return dense_bytes(tensor.dtype, tensor.size) or 0
 
 

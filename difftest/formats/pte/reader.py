@@ -8,14 +8,14 @@ from pathlib import Path
 
 from ...errors import ModelError
 from ..graph import Companion, Constant, Graph, Signature, Tensor
-from ..storage import dense_bytes
 from ..validation import item_at
 from . import bundle, flat, tensor_file
 from .flat import Table
+from .memory import bytes_of
 from .method_reader import MethodReader
-from .schema import DTYPES, EXTERNAL, IN_SEGMENT, PROGRAM, STATIC
+from .schema import DTYPES, EXTERNAL, IN_SEGMENT, OPAQUE_BYTES, PROGRAM, STATIC
 from .segments import header_fields, read_segments
-from .terms import Delegate, Placement
+from .terms import SCALAR_TYPE, Delegate, Placement
 
 
 def read(data: memoryview, format: str, path: Path | None = None) -> Graph:
@@ -93,10 +93,14 @@ class _Program:
             is_bounded=True,
             extras={"placement": placement_of(table.allocation_info)},
         )
-        return tensor if tensor.opaque else replace(tensor, constant=self._data_of(table, tensor))
+        if table.scalar_type in OPAQUE_BYTES:
+            tensor = replace(tensor, extras={**tensor.extras, SCALAR_TYPE: table.scalar_type})
+        elif tensor.opaque:
+            return tensor
+        return replace(tensor, constant=self._data_of(table, tensor))
 
     def _data_of(self, table: Table, tensor: Tensor) -> Constant | None:
-        size = dense_bytes(tensor.dtype, tensor.size) or 0
+        size = bytes_of(tensor)
         if name := _external_name(table):
             return self._outside(name, table, size)
         if not table.data_buffer_idx:
@@ -123,7 +127,7 @@ class _Program:
         if layout and (layout.scalar_type, layout.sizes) != (table.scalar_type, table.sizes):
             theirs = f"{DTYPES.get(layout.scalar_type)}{list(layout.sizes)}"
             raise ModelError(
-                f'{wrong}: "{name}" is {theirs} there, not {DTYPES[table.scalar_type]}{list(table.sizes)}'
+                f'{wrong}: "{name}" is {theirs} there, not {DTYPES.get(table.scalar_type)}{list(table.sizes)}'
             )
         return self._part(constant, 0, size, name)
 

@@ -20,6 +20,8 @@ DTYPES = {
     28: "uint32",
     29: "uint64",
 }
+# The bytes of an element of complex, quantised, raw and float8 types, which only a runtime interprets.
+OPAQUE_BYTES = {8: 4, 9: 8, 10: 16, 12: 1, 13: 1, 14: 4, 16: 1, 17: 1, 22: 2, 23: 1, 24: 1, 25: 1, 26: 1}
 STATIC, BOUNDED = 0, 1  # TensorShapeDynamism
 EXTERNAL = 1  # TensorDataLocation
 IN_SEGMENT = 1  # DataLocation

@@ -18,6 +18,8 @@ JUMP = "jump_false"  # goes on `options["skip"]` operators later, or earlier, un
 VIEW = "view"  # no instruction: a tensor planned on top of another, from its element `options["start"]`
 DELEGATE = "executorch_call_delegate"
 
+SCALAR_TYPE = "scalar_type"  # in the `extras` of an opaque tensor that can be written back: its code
+
 ET_VIEW = "executorch_prim::et_view"
 COPY_INDEX = "executorch_prim::et_copy_index"
 
@@ -73,6 +75,7 @@ class Placement(NamedTuple):
 # `number` is that of the call. A copy stands wherever the program and the delegate see a tensor differently.
 COPY = "XNNCopy"
 PARTITION = "partition"  # the option that holds the call which a node came from
+NEWER_FIELDS = "newer_fields"  # the file sets fields of it that our schema lacks
 LIMITS = "limits"  # of its result
 DYNAMIC = "dynamic"  # its first operand is rounded to 8 bits, with one scale for that many last axes
 

@@ -17,7 +17,7 @@ from .flat import Table
 from .memory import placements
 from .schema import BOUNDED, DTYPES, EXTERNAL, IN_SEGMENT, LITERAL_LISTS, PRIMITIVES, PROGRAM, STATIC
 from .segments import SegmentWriter, padding
-from .terms import DELEGATE, JUMP, MOVE, VIEW, In, Listed, Out, Placement, Tail
+from .terms import DELEGATE, JUMP, MOVE, SCALAR_TYPE, VIEW, In, Listed, Out, Placement, Tail
 from .xnnpack_writer import with_calls
 
 _HEADER = struct.Struct("<4sI3Q")
@@ -69,10 +69,11 @@ class _Program:
         return Table("SubsegmentOffsets", segment_index=index, offsets=[0, *offsets])
 
     def tensor(self, tensor: Tensor, place: Placement | None) -> Table:
-        if tensor.dtype not in _SCALAR_TYPES:
+        scalar_type = _SCALAR_TYPES.get(tensor.dtype, tensor.extras.get(SCALAR_TYPE))
+        if scalar_type is None:
             raise UnsupportedError(f'tensor "{tensor.name}": the pte format has no type {tensor.dtype}')
         layout = {
-            "scalar_type": _SCALAR_TYPES[tensor.dtype],
+            "scalar_type": scalar_type,
             "sizes": tensor.shape,
             "dim_order": tensor.dim_order or tuple(range(len(tensor.shape))),
         }

@@ -15,7 +15,7 @@ from ..validation import check_tensor, item_at
 from . import flat
 from . import xnnpack_schema as schema
 from .flat import Table
-from .terms import COPY, DELEGATE, DYNAMIC, LIMITS, PARTITION, Blocks, Partition
+from .terms import COPY, DELEGATE, DYNAMIC, LIMITS, NEWER_FIELDS, PARTITION, Blocks, Partition
 
 
 def with_nodes(body: Subgraph, named: Mapping[str, Constant]) -> Subgraph:
@@ -77,13 +77,15 @@ class _Blob:
         node = item.xnode_union
         inputs, outputs = ([getattr(node, field) for field in side] for side in schema.ports(node.kind))
         if outputs[0] in self._rounded:  # its readers round their operand themselves
-            if node.kind != "XNNConvert":
+            if node.kind != "XNNConvert" or outputs[0] in self._indices:
                 raise UnsupportedError
             self._indices[outputs[0]] = self._index(inputs[0])
             return None
         options: dict[str, Any] = {
             field: getattr(node, field) for field in schema.NODES[node.kind] if not field.endswith("_id")
         }
+        if flat.has_newer_fields(item) or flat.has_newer_fields(node):
+            options[NEWER_FIELDS] = True
         if limits := item.output_min_max:
             options[LIMITS] = limits.output_min, limits.output_max
         if inputs[0] in self._rounded:
@@ -100,11 +102,15 @@ class _Blob:
 
     def _add_value(self, item: Table) -> None:
         value, parameters = getattr(item, "tensor_value", item), getattr(item, "quant_params", None)
-        if value is None:
+        if value is None or any(map(flat.has_newer_fields, filter(None, (item, value, parameters)))):
             raise UnsupportedError
         if parameters and parameters.kind == "PerTokenDynamicQuant":
             self._rounded[value.id_out] = parameters.num_nonbatch_dims
             return
+        if value.dq_datatype:
+            if value.dq_datatype != schema.SIGNED_BYTES or parameters or not value.flags & schema.IS_INPUT:
+                raise UnsupportedError
+            self._rounded[value.id_out] = 1
         inner = self._tensor(value, parameters)
         check_tensor(inner)
         if value.external_id == schema.NO_VALUE or not value.flags & (schema.IS_INPUT | schema.IS_OUTPUT):

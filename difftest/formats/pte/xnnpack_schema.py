@@ -26,7 +26,7 @@ DTYPES = {
     12: "int32",
     14: "bfloat16",
 }
-PER_CHANNEL_4_BITS, DYNAMIC, BLOCKS_OF_4_BITS = 8, 9, 10
+SIGNED_BYTES, PER_CHANNEL_4_BITS, DYNAMIC, BLOCKS_OF_4_BITS = 3, 8, 9, 10
 
 
 def _uints(names: str) -> dict[str, str]:
@@ -109,6 +109,7 @@ GRAPH: Schema = {
         "num_dims": "uint",
         "dims": "[uint]",
         **_uints("constant_buffer_idx external_id flags id_out"),
+        "dq_datatype": "short",  # older exporters' way to say that an input is quantised at run time
     },
     "XNNQuantizedTensorValue": {
         "tensor_value": "XNNTensorValue",

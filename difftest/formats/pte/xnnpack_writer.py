@@ -17,7 +17,7 @@ from . import flat
 from . import xnnpack_schema as schema
 from .flat import Table
 from .segments import padding
-from .terms import COPY, DELEGATE, DYNAMIC, LIMITS, PARTITION, Delegate, Partition
+from .terms import COPY, DELEGATE, DYNAMIC, LIMITS, NEWER_FIELDS, PARTITION, Delegate, Partition
 
 _FLOATS = {"float32": 1, "float16": 2, "bfloat16": 14, "int32": 12}
 _PER_TENSOR, _PER_CHANNEL = {"int8": 3, "uint8": 4, "int32": 5}, {"int8": 6, "int32": 7}
@@ -127,6 +127,8 @@ class _Writer:
         return Constant(np.frombuffer(head + body, np.uint8))
 
     def _nodes(self, operator: Operator) -> list[Table]:
+        if NEWER_FIELDS in operator.options:
+            raise UnsupportedError(f"{operator.name} has fields of a newer schema, which cannot be rewritten")
         inputs, outputs = (list(map(self._value, side)) for side in (operator.inputs, operator.outputs))
         found = []
         if axes := operator.options.get(DYNAMIC):

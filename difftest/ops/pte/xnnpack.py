@@ -10,9 +10,8 @@ from functools import partial
 import numpy as np
 
 from ...errors import UndefinedError, UnsupportedError
-from ...formats.graph import Array, Operator, Subgraph
+from ...formats.graph import Array
 from ...formats.pte.terms import COPY, DYNAMIC, LIMITS
-from ...formats.pte.xnnpack_schema import NODES
 from ...formats.storage import is_float
 from ..arithmetic import Arithmetic
 from ..call import Call
@@ -34,21 +33,7 @@ from ..kernels.windows import Window
 from ..rounding import is_quantized, scale_and_zero
 from ..traits import Sums, Trait, matrix_product, weighted_sum
 from . import OPERATORS
-
-# Flags. Each means something to some nodes only.
-TRANSPOSED, LEGACY_COORDINATES, ALIGNED_CORNERS, KEEPS_AXES = 0x1, 0x4, 0x8, 0x40
-_FLAGS = {
-    "XNNFullyConnected": TRANSPOSED,
-    "XNNBatchMatrixMultiply": TRANSPOSED,
-    "XNNStaticResizeBilinear2D": LEGACY_COORDINATES | ALIGNED_CORNERS,
-    **dict.fromkeys(("XNNGlobalAvgPooling2d", "XNNAvgPooling2d", "XNNMaxPooling2d"), KEEPS_AXES),
-}
-
-
-@OPERATORS.objects_to(*NODES)
-def _has_other_flags(subgraph: Subgraph, operator: Operator) -> str | None:
-    flags = operator.options.get("flags", 0) & ~_FLAGS.get(operator.name, 0)
-    return f"the reference interpreter lacks its flags {flags:#x}" if flags else None
+from .xnnpack_fields import ALIGNED_CORNERS, KEEPS_AXES, LEGACY_COORDINATES, TRANSPOSED
 
 
 def _limited(call: Call, result: Exact) -> Exact:

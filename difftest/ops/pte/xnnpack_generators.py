@@ -14,7 +14,8 @@ from ...formats.storage import as_constant
 from ..graph_builder import GraphBuilder, Out, Value, like
 from ..schemes import HYBRID, stored
 from . import OPERATORS
-from .xnnpack import ALIGNED_CORNERS, BINARY, KEEPS_AXES, LEGACY_COORDINATES, TRANSPOSED, UNARY
+from .xnnpack import BINARY, UNARY
+from .xnnpack_fields import ALIGNED_CORNERS, KEEPS_AXES, LEGACY_COORDINATES, TRANSPOSED
 
 _FLOATS = ("float32", "float16")
 _ANY = (*_FLOATS, "qint8")
