@@ -16,7 +16,7 @@ from .signatures import (
 )
 from .symptom import Symptom
 
-_PEEPHOLES, _PROJECTION = (9, 10, 11), 16  # among an LSTM's operands
+_RECURRENT_TO_OUTPUT, _PEEPHOLES, _PROJECTION = 8, (9, 10, 11), 16  # among an LSTM's operands
 
 
 def _takes_scales_of_other_batch(s: Symptom) -> bool | None:
@@ -83,6 +83,10 @@ def _leaves_out_later_peepholes(s: Symptom) -> bool | None:
 def _clips_around_stored_zero(s: Symptom) -> bool | None:
     limit = min(int(s.option("proj_clip") / s.scales[-1]), 127)
     return s.gives(s.with_options(proj_clip=0.0).results[0].clip(-limit, limit)) or None
+
+
+def _forgets_state_in_output_gate(s: Symptom) -> bool | None:
+    return s.acts_as(s.with_operands({_RECURRENT_TO_OUTPUT: 0 * s.values[_RECURRENT_TO_OUTPUT]})) or None
 
 
 def _steps_in_65536ths(s: Symptom) -> bool | None:
@@ -225,9 +229,24 @@ ENTRIES: tuple[Entry, ...] = (
         "Before a projection, the integer LSTM negates its hidden zero point, and so saturates at the"
         " wrong values",
         ".*LSTM",
-        lambda s: s.is_quantized and s.has(16) and s.zero_of(s.operator.intermediates[4]),
+        lambda s: (
+            s.has(16)
+            and len(s.operator.intermediates) == 5
+            and s.is_quantized
+            and s.zero_of(s.operator.intermediates[4])
+        ),
         signature=_negates_hidden_zero_point,
         source=("google-ai-edge/LiteRT: tflite/kernels/lstm_eval.cc, CalculateLstmOutputInteger8x8_16"),
+    ),
+    Entry(
+        "litert-lstm-output-gate-of-8-bits",
+        "litert",
+        "With gates of 8 bits, the output gate reads its recurrent multiplier from beyond the array, and so"
+        " loses that term",
+        "LSTM",
+        lambda s: s.is_quantized and len(s.operator.intermediates) == 12,
+        signature=_forgets_state_in_output_gate,
+        source=("google-ai-edge/LiteRT: tflite/kernels/lstm_eval.cc, LstmStepInteger8x8_8"),
     ),
     Entry(
         "litert-lstm-peepholes-under-projection",

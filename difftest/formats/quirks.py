@@ -11,6 +11,7 @@ from .graph import ABSENT, Constant, Subgraph, Tensor
 from .storage import is_float
 from .validation import check_tensor
 
+UNUSABLE_SCALES = "unusable scales"  # in a tensor's `extras`, so that they can be written back
 _PLACEHOLDER = Tensor("", "float32", (0,))
 
 
@@ -60,7 +61,8 @@ def _smooth_quantization(tensor: Tensor) -> Tensor:
     if is_float(tensor.dtype):
         return replace(tensor, quantization=None)
     # Calibrating on infinite activations gives such scales. The model runs, but has no exact result.
-    return replace(tensor, quantization=None, opaque="a quantisation scale that is negative or not finite")
+    reason = "a quantisation scale that is negative or not finite"
+    return replace(tensor, quantization=None, opaque=reason, extras={UNUSABLE_SCALES: tensor.quantization})
 
 
 def _harmless(unused: Tensor) -> Tensor:

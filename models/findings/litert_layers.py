@@ -60,6 +60,39 @@ def lstm_peepholes_under_projection() -> Example:
     return projected_lstm(cells=2, peeps=True)
 
 
+def lstm_with_byte_gates(feedback: int) -> ModelBuilder:
+    """Two cells that mirror each other. `feedback` weighs the last output in the first one's output gate."""
+    model, step = ModelBuilder(), quantized(2**-7)
+
+    def weights(*values: int) -> list[int | None]:
+        return [None, *(model.constant(np.array([[value], [-value]], np.int8), step) for value in values)]
+
+    def per_gate(value: int, dtype: str, scale: float) -> list[int | None]:
+        return [None, *(model.constant(np.full(2, value, dtype), quantized(scale)) for _ in range(3))]
+
+    operands = [model.input([1, 1], "int8", step), *weights(-127, 127, -32), *weights(0, 0, feedback)]
+    operands += [None, None, None, *per_gate(0, "int32", 2**-22)]
+    operands.append(model.constant(np.array([[127, 0]], np.int8), quantized(2**-5)))
+    operands.append(model.constant(np.zeros(1, np.int32), quantized(2**-20)))
+    operands.append(model.tensor([1, 1], "int8", step, variable=True))
+    operands.append(model.tensor([1, 2], "int16", quantized(2**-15), variable=True))
+    operands += per_gate(2**12, "int16", 2**-12)
+    intermediates = [model.tensor([0], "int8", quantized(scale)) for scale in (2**-12, 2**-7, 2**-7) * 4]
+    model.output(model.op("LSTM", operands, intermediates=intermediates, fused_activation_function="TANH"))
+    return model
+
+
+@example(
+    "litert",
+    "LSTM",
+    case="Two cells with 12 intermediates; the last output outweighs the input in the output gate",
+    expected="The gate follows the last output",
+    got="It follows the input alone",
+)
+def lstm_output_gate_of_8_bits() -> Example:
+    return lstm_with_byte_gates(127), None
+
+
 @example(
     "litert",
     "LSTM",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,12 +26,13 @@ from ..graph import (
 )
 from ..quirks import smooth
 from . import options, plan
+from .details import BLOCKWISE, DETAILS, VERBATIM, Details, linked
 from .schema import EXTENDED_OPCODE, Schema, schema_of
 
 # What the accessors raise when an offset leads outside the file.
 _BAD_OFFSET = (struct.error, IndexError, TypeError, ValueError, OverflowError)
 _MAX_REPEATS = 4096  # tables that are listed more than once, which converters do only for buffers
-_DETAILS = {"BlockwiseQuantization": "blockwise quantisation"}
+_DETAILS = {BLOCKWISE: "blockwise quantisation"}
 
 
 def read(data: memoryview, format: str, path: Path | None = None) -> Graph:
@@ -168,7 +170,7 @@ class _Reader:
         return name, False, table.Version()
 
     def _subgraph(self, table: Any) -> Subgraph:
-        tensors = self._each(table, "Tensors", "tensor", self._tensor)
+        tensors = linked(self._each(table, "Tensors", "tensor", self._tensor))
         subgraph = Subgraph(
             self._text(table.Name()),
             tensors,
@@ -179,33 +181,41 @@ class _Reader:
         return smooth(subgraph, self._schema.format, self._constant(0))
 
     def _tensor(self, table: Any) -> Tensor:
-        dtype = self._schema.names("TensorType").get(table.Type())
-        if dtype is None:
-            raise ModelError(f"unknown element type {table.Type()}")
         quantization = table.Quantization()
-        return Tensor(
+        tensor = Tensor(
             self._text(table.Name()),
-            dtype.lower(),
+            self._schema.names("TensorType").get(table.Type(), f"type {table.Type()}").lower(),
             self._integers(table, "Shape"),
             self._integers(table, "ShapeSignature") or None,
             quantization and self._quantization(quantization),
             self._constant(table.Buffer()),
             table.Sparsity() and self._sparsity(table.Sparsity()),
             bool(table.IsVariable()),
-            self._opaque(table, quantization),
         )
+        opaque, extras = self._opaque(table)
+        return replace(tensor, opaque=opaque, extras=extras) if opaque else tensor
 
-    def _opaque(self, table: Any, quantization: Any) -> str:
-        if quantization is not None and quantization.DetailsType():
-            name, details = self._union(quantization, "Details", "QuantizationDetails")
-            if details is not None:  # unpacked only to notice a truncation
-                self._schema.find(name + "T").InitFromObj(details)
-            return _DETAILS.get(name, f"the quantisation scheme {name or 'of an unknown kind'}")
-        if hasattr(table, "CompressionType") and table.CompressionType():
-            return "compressed weights"
+    def _opaque(self, table: Any) -> tuple[str, dict[str, Any]]:
+        """Says why only a runtime can interpret the tensor, with what it takes to write that back."""
         if hasattr(table, "ExternalBuffer") and table.ExternalBuffer():
-            return "weights in another file"
-        return "a variant type" if table.VariantTensorsLength() else ""
+            return "weights in another file", {}
+        if table.VariantTensorsLength():
+            return "a variant type", {}
+        reason, extras, verbatim = "", dict[str, Any](), {}
+        if (quantization := table.Quantization()) is not None and quantization.DetailsType():
+            name, details = self._union(quantization, "Details", "QuantizationDetails")
+            reason = _DETAILS.get(name, f"the quantisation scheme {name or 'of an unknown kind'}")
+            if details is None or options.newer_fields(name, details, self._schema):
+                return reason, {}
+            fields = vars(self._schema.find(name + "T").InitFromObj(details))
+            self._charge(sum(map(np.size, fields.values())) // 16)
+            fields = {key: np.array(item) if np.ndim(item) else item for key, item in fields.items()}
+            extras[DETAILS] = Details(name, fields, quantization.QuantizedDimension())
+        if hasattr(table, "CompressionType") and table.CompressionType():
+            reason, verbatim["compressionType"] = "compressed weights", table.CompressionType()
+        if table.Type() not in self._schema.names("TensorType"):
+            reason, verbatim["type"] = f"the unknown element type {table.Type()}", table.Type()
+        return reason, extras | ({VERBATIM: (self._schema.format, verbatim)} if verbatim else {})
 
     def _quantization(self, table: Any) -> Quantization | None:
         scales = self._vector(table, "Scale").astype(np.float32)
@@ -280,7 +290,7 @@ class _Reader:
                     name, self._schema.find(name + "T").InitFromObj(member), self._schema
                 )
                 self._charge(sum(len(v) for v in values.values() if isinstance(v, tuple | bytes | str)) // 16)
-                return name, values
+                return name, values | dict.fromkeys(options.newer_fields(name, member, self._schema), True)
             if name:
                 return name, {}
         return "", {}

@@ -11,7 +11,9 @@ import numpy as np
 
 from ...errors import UnsupportedError
 from ..graph import Array, Constant, Graph, Operator, Signature, SparseLevel, Subgraph, Tensor
+from ..quirks import UNUSABLE_SCALES
 from . import options
+from .details import DETAILS, VERBATIM, Details
 from .schema import EXTENDED_OPCODE, Schema, schema_of
 
 ALIGNMENT = 16  # what the schema asks of every buffer
@@ -31,6 +33,17 @@ def write(graph: Graph, format: str, path: Path | None = None) -> list[memoryvie
         pieces += [memoryview(bytes(padding)), raw.data]
     # The offsets have a fixed width, so the second packing is as long as the first.
     return [writer.pack() if pieces else head, *pieces]
+
+
+def _place_among(tensors: list[Tensor], wanted: Tensor) -> int:
+    """Finds a constant by its content, since a layout may have moved it. Appends it if it is not there."""
+    assert wanted.constant is not None
+    for index, tensor in enumerate(tensors):
+        is_alike = tensor.name == wanted.name and (tensor.dtype, tensor.shape) == (wanted.dtype, wanted.shape)
+        if is_alike and tensor.constant and np.array_equal(tensor.constant.raw, wanted.constant.raw):
+            return index
+    tensors.append(wanted)
+    return len(tensors) - 1
 
 
 @dataclass
@@ -111,35 +124,44 @@ class _Writer:
         )
 
     def _subgraph(self, subgraph: Subgraph) -> Any:
+        tensors = list(subgraph.tensors)  # it grows by the scales that a cut has left out
         return self._schema.new(
             "SubGraph",
             name=subgraph.name or None,
-            tensors=[self._tensor(tensor) for tensor in subgraph.tensors],
+            tensors=[self._tensor(tensor, tensors) for tensor in tensors],
             operators=[self._operator(operator) for operator in subgraph.operators],
             inputs=list(subgraph.inputs),
             outputs=list(subgraph.outputs),
         )
 
-    def _tensor(self, tensor: Tensor) -> Any:
-        if tensor.opaque:
+    def _tensor(self, tensor: Tensor, tensors: list[Tensor]) -> Any:
+        format, verbatim = tensor.extras.get(VERBATIM, (self._schema.format, {}))
+        is_kept = (
+            tensor.extras.keys() & {DETAILS, VERBATIM, UNUSABLE_SCALES} and format == self._schema.format
+        )
+        if tensor.opaque and not is_kept:
             raise UnsupportedError(f'tensor "{tensor.name}" uses {tensor.opaque}, which cannot be rewritten')
         table = self._schema.new(
             "Tensor",
             name=tensor.name,
-            type=self._code("TensorType", tensor.dtype.upper(), "type"),
+            type=verbatim.get("type") or self._code("TensorType", tensor.dtype.upper(), "type"),
             shape=list(tensor.shape),
             shapeSignature=tensor.shape_signature and list(tensor.shape_signature),
             buffer=self._buffer(tensor.constant),
             isVariable=tensor.is_variable,
             hasRank=True,
         )
-        if quantization := tensor.quantization:
+        vars(table).update(verbatim)
+        if quantization := tensor.quantization or tensor.extras.get(UNUSABLE_SCALES):
             table.quantization = self._schema.new(
                 "QuantizationParameters",
                 scale=quantization.scales,
                 zeroPoint=quantization.zero_points,
                 quantizedDimension=quantization.axis,
             )
+        if details := tensor.extras.get(DETAILS):
+            table.quantization = table.quantization or self._schema.new("QuantizationParameters")
+            vars(table.quantization).update(self._details(details, tensors))
         if sparsity := tensor.sparsity:
             table.sparsity = self._schema.new(
                 "SparsityParameters",
@@ -148,6 +170,14 @@ class _Writer:
                 dimMetadata=[self._sparse_level(level) for level in sparsity.levels],
             )
         return table
+
+    def _details(self, details: Details, tensors: list[Tensor]) -> dict[str, Any]:
+        indices = {key: _place_among(tensors, tensor) for key, tensor in details.tensors.items()}
+        return {
+            "detailsType": self._code("QuantizationDetails", details.table, "quantisation scheme"),
+            "details": self._schema.new(details.table, **{**details.fields, **indices}),
+            "quantizedDimension": details.axis,
+        }
 
     def _sparse_level(self, level: SparseLevel) -> Any:
         table = self._schema.new("DimensionMetadata", denseSize=level.size)

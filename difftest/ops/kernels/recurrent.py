@@ -28,6 +28,7 @@ class Gate:
     peephole: Weights | None = None
     norm: Weights | None = None  # the gain of a layer normalisation, which comes before the bias
     grid: Grid | None = None  # of an integer kernel's sum
+    product_grids: tuple[Grid, ...] = ()  # of its two products, where each is first stored in 8 bits
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +91,14 @@ def _gate_argument(
     tracker: Tracker, gate: Gate, terms: Sequence[tuple[Estimate, Weights]], epsilon: float
 ) -> Estimate:
     bias = gate.bias if gate.norm is None else None
-    total = (
-        tracker.linear(terms, bias) if gate.grid is None else _saturating_sum(tracker, terms, bias, gate.grid)
-    )
+    if gate.grid is None:
+        total = tracker.linear(terms, bias)
+    elif gate.product_grids:
+        pairs = zip(terms, gate.product_grids, strict=True)
+        products = (tracker.store(tracker.linear([term]), grid) for term, grid in pairs)
+        total = tracker.store(tracker.add(*products), gate.grid, steps=2)  # one per product
+    else:
+        total = _saturating_sum(tracker, terms, bias, gate.grid)
     if gate.norm is None:
         return total
     total = tracker.linear([(tracker.standardize(total, epsilon, gate.grid), gate.norm)], gate.bias)

@@ -4,8 +4,9 @@ import importlib
 import pkgutil
 
 from ..table import Table
+from .known_options import objection
 
-OPERATORS = Table()
+OPERATORS = Table(objection)
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from flatbuffers import flexbuffers
 
-from ...errors import UndefinedError, UnsupportedError
-from ...formats.graph import Array
+from ...errors import UndefinedError
+from ...formats.graph import Array, Operator, Subgraph
 from ..arithmetic import FP32, Arithmetic
 from ..call import Call
 from ..exact import Exact, check_size
@@ -16,22 +18,63 @@ from ..graph_builder import GraphBuilder
 from ..inputs import values
 from ..inputs.domain import Domain
 from ..kernels.boxes import suppress
+from ..kernels.choices import any_top_k
 from ..traits import Trait
 from . import OPERATORS
 
 _NAME = "TFLite_Detection_PostProcess"
 _SCALES = ("y_scale", "x_scale", "h_scale", "w_scale")
 _NEEDED = ("max_detections", "num_classes", "nms_score_threshold", "nms_iou_threshold", *_SCALES)
+_OPTIONAL = ("max_classes_per_detection", "detections_per_class", "use_regular_nms")
+_WHOLE = ("max_detections", "num_classes", *_OPTIONAL)
+_COUNT = 3  # the place of the number of detections among its outputs
 
 
-def _options(call: Call) -> dict[str, Any]:
+def _options(operator: Operator) -> dict[str, Any]:
     try:
-        options = dict(flexbuffers.Loads(call.operator.custom_options))
-        for name in _NEEDED:
-            float(options[name])
+        options = dict(flexbuffers.Loads(operator.custom_options))
+        for name in (*_NEEDED, *(name for name in _OPTIONAL if name in options)):
+            options[name] = (int if name in _WHOLE else float)(options[name])
     except Exception:  # the reader raises many types on damaged bytes
         raise UndefinedError(f"its options are not a map of {', '.join(_NEEDED)}") from None
     return options
+
+
+def _unknown_option(subgraph: Subgraph, operator: Operator) -> str | None:
+    """Names that start with an underscore are the converter's notes to itself."""
+    try:
+        others = {name for name in _options(operator) if not name.startswith("_")} - {*_NEEDED, *_OPTIONAL}
+    except UndefinedError:  # the kernel says so
+        return None
+    return f'the reference interpreter lacks its option "{min(others)}"' if others else None
+
+
+def _rows_per_detection(options: dict[str, Any]) -> tuple[int, int]:
+    """Returns how far apart the detections lie in the results, and how many rows each fills."""
+    if options.get("use_regular_nms"):
+        return 1, 1
+    stride = int(options.get("max_classes_per_detection", 1))
+    return stride, min(stride, int(options["num_classes"]))
+
+
+def _is_unwritten(options: dict[str, Any], rows: int, count: float) -> Array:
+    stride, filled = _rows_per_detection(options)
+    detection, rank = np.divmod(np.arange(rows), max(stride, 1))
+    return np.asarray((detection >= count) | (rank >= filled))
+
+
+def _unwritten(operator: Operator, results: Mapping[int, Array]) -> dict[int, Array]:
+    if _COUNT not in results or results[_COUNT].size != 1:
+        return {}
+    try:
+        options, count = _options(operator), float(results[_COUNT].item())
+    except UndefinedError:
+        return {}
+    return {
+        place: _is_unwritten(options, value.shape[1], count).reshape(-1, *[1] * (value.ndim - 2))
+        for place, value in results.items()
+        if place != _COUNT and value.ndim > 1
+    }
 
 
 def _boxes(call: Call, options: dict[str, Any]) -> tuple[Array, Array]:
@@ -61,41 +104,65 @@ def _chosen(options: dict[str, Any], corners: Array, slack: Array, scores: Array
     return sorted(found, key=lambda item: -scores[item])[: options["max_detections"]]
 
 
-@OPERATORS.define(_NAME, traits=Trait.CHOOSES | Trait.CUSTOM, inputs=values.within(Domain(most=8), 0))
+@OPERATORS.define(
+    _NAME,
+    traits=Trait.CHOOSES | Trait.CUSTOM,
+    inputs=values.within(Domain(most=8), 0),
+    objection=_unknown_option,
+    unwritten=_unwritten,
+)
 def _detection(call: Call) -> list[Exact]:
-    """Rows beyond the number of detections may hold anything."""
-    options, codes, scores = _options(call), call.stored(0), call.real(1)
-    if options.get("max_classes_per_detection", 1) != 1:
-        raise UnsupportedError("nothing says how it orders several classes of one box")
-    count, classes, most = len(call.stored(2)), int(options["num_classes"]), int(options["max_detections"])
+    """Rows that no detection fills may hold anything. The fast form gives a box a row for each best class."""
+    options, codes, scores = _options(call.operator), call.stored(0), call.real(1)
+    count, classes = len(call.stored(2)), options["num_classes"]
+    per_detection = options.get("max_classes_per_detection", 1)
+    most = options["max_detections"] * per_detection
     fits = codes.ndim == scores.ndim == 3 and codes.shape[:2] == scores.shape[:2] == (1, count)
     if not (fits and codes.shape[2] >= 4 and call.stored(2).shape[1:] == (4,) and classes > 0):
         raise UndefinedError("its boxes, scores and anchors do not fit each other")
-    if scores.shape[2] - classes not in (0, 1) or not 0 < options["nms_iou_threshold"] <= 1:
+    if (
+        scores.shape[2] - classes not in (0, 1)
+        or per_detection < 1
+        or not 0 < options["nms_iou_threshold"] <= 1
+    ):
         raise UndefinedError("its number of classes or its threshold is invalid")
     check_size([most, 4])
     corners, sizes = _boxes(call, options)
     scores = FP32.round(scores[0, :, -classes:])
     chosen = _chosen(options, corners, FP32.unit * sizes.max(axis=1), scores)
     boxes, kinds = np.array(chosen, np.intp).reshape(-1, 2).T
+    is_free, (_, filled) = _is_unwritten(options, most, len(chosen)), _rows_per_detection(options)
+    if filled > 1 and chosen:  # classes of equal score come in any order
+        shown = call.seen(1, (1, most))
+        taken = (
+            None if shown is None else np.nan_to_num(shown[0, ~is_free]).astype(np.intp).reshape(-1, filled)
+        )
+        ranked = any_top_k(scores[boxes], filled, True, True, taken)[1]
+        boxes, kinds, is_tied = (
+            boxes.repeat(filled),
+            ranked.value.reshape(-1),
+            np.reshape(ranked.undefined, -1),
+        )
+    else:
+        is_tied = np.zeros(1, bool)
+
+    def spread(rows: Array) -> Array:
+        whole = np.zeros((1, most, *rows.shape[1:]))
+        whole[0, ~is_free] = rows
+        return whole
 
     def result(place: int, rows: Array, roundings: Array) -> Exact:
-        padding = [(0, most - len(rows)), *[(0, 0)] * (rows.ndim - 1)]
-        value, is_free = (
-            np.pad(rows.astype(np.float64), padding)[None],
-            np.pad(0 * rows, padding, constant_values=1) > 0,
-        )
+        value, free = spread(rows), is_free.reshape(-1, *[1] * (rows.ndim - 1))
         seen = call.seen(place, value.shape)
 
         def bound(arithmetic: Arithmetic) -> Array:
-            error = arithmetic.unit * np.pad(roundings, padding)
-            return np.where(is_free, np.inf if seen is None else 0.0, error)[None]
+            return np.where(free, np.inf if seen is None else 0.0, arithmetic.unit * spread(roundings))
 
-        return Exact(value if seen is None else np.where(is_free, seen, value), bound)
+        return Exact(value if seen is None else np.where(free, seen, value), bound)
 
     return [
         result(0, corners[boxes].reshape(-1, 4), np.tile(sizes[boxes], 2)),
-        result(1, kinds, 0.0 * kinds),
+        replace(result(1, kinds, 0.0 * kinds), undefined=spread(is_tied) > 0),
         result(2, scores[boxes, kinds], 2 * np.abs(scores[boxes, kinds])),
         Exact(np.array([float(len(chosen))])),
     ]
@@ -106,7 +173,7 @@ def _generate_detection(graph: GraphBuilder, name: str) -> None:
     count, classes = graph.size(4, 33), graph.size(1, 5)
     options = dict(zip(_SCALES, (10.0, 10.0, 5.0, 5.0), strict=True)) | {
         "max_detections": graph.size(1, 5),
-        "max_classes_per_detection": 1,
+        "max_classes_per_detection": graph.option("classes per detection", (1, 1, 2, 3)),
         "num_classes": classes,
         "nms_score_threshold": graph.option("least score", (-1e9, 0.3125)),
         "nms_iou_threshold": graph.option("overlap", (0.6, 0.2)),

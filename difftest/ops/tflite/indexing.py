@@ -11,6 +11,7 @@ import numpy as np
 from ...errors import UndefinedError
 from ...formats.graph import Array
 from ...formats.storage import is_float
+from ...formats.tflite.details import blocks_of
 from ..call import Call
 from ..exact import OPERANDS_MUST_FIT, Exact, Moved, Output
 from ..graph_builder import GraphBuilder, Out, like
@@ -22,6 +23,7 @@ from ..rounding import scale_and_zero
 from ..schemes import HYBRID
 from ..traits import Trait
 from . import OPERATORS
+from .blockwise import block_rows, generated_blocks
 from .generating import ANY_TYPE, WITH_INT4, int32, narrowed, positions, same_type_operand, symmetric
 from .operands import KEEPS_TYPE, axis_within, like_result, scalar
 
@@ -217,6 +219,8 @@ def _valid_embedding_lookup(use: Use) -> dict[int, Domain]:
 
 @OPERATORS.define("EMBEDDING_LOOKUP", traits=Trait.INDEXES, inputs=flows.moves(1) | _valid_embedding_lookup)
 def _embedding_lookup(call: Call) -> Output:
+    if blocks_of(call.tensor(1)):
+        return block_rows(call)
     table, indices = call.stored(1), call.stored(0)
     rows = indexing.gather(table, indices, 0)
     if not (call.is_quantized(1) and is_float(call.output().dtype)):
@@ -236,7 +240,10 @@ def _embedding_lookup(call: Call) -> Output:
 def _generate_embedding_lookup(graph: GraphBuilder, name: str) -> None:
     shape = graph.shape(range(2, 5))
     rows = graph.given(graph.random([graph.size(1, 9)], 0, shape[0]).astype(np.int32), constant=False)
-    if graph.scheme == HYBRID:
+    if graph.scheme == HYBRID and graph.option("blockwise", (False, False, True)):
+        dtype = graph.option("levels", ("int4", "int2"))
+        graph.op(name, [rows, generated_blocks(graph, shape[0], graph.choices.pick((32, 64, 96)), dtype)])
+    elif graph.scheme == HYBRID:
         kind = graph.option("table", [kind for kind in WITH_INT4 if kind != "run-time"])
         graph.op(name, [rows, symmetric(graph, graph.random(shape), kind)])
     else:

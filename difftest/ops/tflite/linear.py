@@ -11,6 +11,7 @@ import numpy as np
 from ...errors import UndefinedError, UnsupportedError
 from ...formats.graph import Array
 from ...formats.storage import is_float
+from ...formats.tflite.details import blocks_of
 from ..call import Call
 from ..exact import OPERANDS_MUST_FIT, Exact, Moved, Output
 from ..graph_builder import GraphBuilder, Value
@@ -25,6 +26,7 @@ from ..rounding import scale_and_zero
 from ..schemes import HYBRID, QUANTISED
 from ..traits import Trait, matrix_product, weighted_sum
 from . import OPERATORS
+from .blockwise import block_product, generated_blocks
 from .generating import KINDS, WITH_INT4, activation, bias, image, sliding, weights, window
 from .integer_layers import Kernel, Layout, accumulators, integer_layer
 from .operands import activated
@@ -197,14 +199,22 @@ def transpose_conv(graph: GraphBuilder, name: str, x: Value | None = None) -> Va
     return graph.op(name, [shape, factors, x, *filter(None, [offsets])], **options)
 
 
-@OPERATORS.define("FULLY_CONNECTED", inputs=values.GROWS, sums=weighted_sum())
+@OPERATORS.define(
+    "FULLY_CONNECTED",
+    inputs=values.GROWS,
+    sums=weighted_sum(),
+    unwritten=lambda operator, results: {1: True},  # the scratch space of shuffled weights
+)
 def _fully_connected(call: Call) -> Exact | list[Exact]:
     if call.option("weights_format", "DEFAULT") != "DEFAULT":
         return _shuffled(call)
     units, depth = call.stored(1).shape
     if not depth or call.stored(0).size % depth:
         raise UndefinedError(f"{list(call.stored(0).shape)} does not split into rows of {depth}")
-    result = _layer(call, lambda x, *rest: matmul(x.reshape(-1, depth), *rest), Layout(depth_axes=(1,)))
+    if blocks_of(call.tensor(1)):
+        result = activated(call, block_product(call, call.real(0).reshape(-1, depth), bias_of(call, 2)))
+    else:
+        result = _layer(call, lambda x, *rest: matmul(x.reshape(-1, depth), *rest), Layout(depth_axes=(1,)))
     if not call.option("keep_num_dims"):
         return result
     with OPERANDS_MUST_FIT:
@@ -231,6 +241,11 @@ _LONG_DEPTHS = (1024, 1001, 2050, 4099)
 
 @OPERATORS.generator("FULLY_CONNECTED", schemes=_SCHEMES)
 def dense(graph: GraphBuilder, name: str, x: Value | None = None, units: int = 0) -> Value:
+    is_alone = graph.generator == "FULLY_CONNECTED"
+    if is_alone and graph.scheme == HYBRID and graph.option("blockwise", (False, False, False, True)):
+        x = graph.operand([graph.size(1, 9), graph.choices.pick((32, 64, 96, 256))], constant=False)
+        factors = generated_blocks(graph, units := graph.size(), x.shape[1])
+        return graph.op(name, [x, factors, _optional_bias(graph, units, x, factors)], **activation(graph))
     if _is_long(graph):
         x = graph.operand([graph.size(1, 3), graph.choices.pick(_LONG_DEPTHS)], constant=False)
     x = x or graph.take(graph.option("rank", (2, 2, 3, 4, 1)))

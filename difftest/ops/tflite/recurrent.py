@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...errors import UndefinedError, UnsupportedError
-from ...formats.graph import Array, Quantization, Tensor
+from ...formats.graph import Array, Operator, Quantization, Tensor
 from ...formats.storage import integer_range
 from ...formats.tflite.builder import quantized
 from ..arithmetic import Arithmetic
@@ -40,6 +40,10 @@ _PROJECTION, _PROJECTION_BIAS, _OUTPUT_STATE, _CELL_STATE = 16, 17, 18, 19
 
 _NORM_EPSILON = 1e-8
 _NORM_STEP = 2.0**-10  # of an integer kernel's normalised values
+
+# The form with 8-bit gates has three intermediates for each gate: its sum, and its two products.
+_BYTE_GATE_INTERMEDIATES = 12
+_FRACTION = Grid(2.0**-15, -1.0, 1.0 - 2.0**-15)  # its cell state and its hidden values
 
 
 def _grid(tensor: Tensor) -> Grid:
@@ -85,9 +89,13 @@ def _activation(call: Call) -> Rising:
     raise UnsupportedError(f"the activation {name} has no agreed meaning")
 
 
+def _has_byte_gates(call: Call) -> bool:
+    return call.operator.name == "LSTM" and len(call.operator.intermediates) == _BYTE_GATE_INTERMEDIATES
+
+
 def _intermediate(call: Call, number: int) -> Grid:
-    if len(call.operator.intermediates) != 5:
-        raise UnsupportedError("an integer LSTM needs the five intermediates of the form with 16-bit gates")
+    if len(call.operator.intermediates) != 5 and not _has_byte_gates(call):
+        raise UnsupportedError("an integer LSTM needs 5 intermediates, or 12 for gates of 8 bits")
     return _grid(call.subgraph.tensors[call.operator.intermediates[number]])
 
 
@@ -107,10 +115,20 @@ def _gate(call: Call, number: int) -> Gate:
     )
     if not call.is_quantized(0):
         return gate
+    if _has_byte_gates(call) and (
+        gate.norm is None or gate.peephole is not None or not call.has(_PROJECTION)
+    ):
+        raise UnsupportedError("gates of 8 bits need layer normalisation and a projection, and no peepholes")
     if gate.norm is None:
         return replace(gate, grid=GATE_GRID)
     bias = _integer_bias(call, _BIASES + number, _NORM_STEP, _NORMS + number)
-    return replace(gate, bias=bias, grid=_intermediate(call, number))
+    if not _has_byte_gates(call):
+        return replace(gate, bias=bias, grid=_intermediate(call, number))
+    total, *products = (_intermediate(call, 3 * number + at) for at in range(3))
+    wide = Grid(
+        total.step, -(2**15) * total.step, (2**15 - 1) * total.step
+    )  # whatever type the file gives it
+    return replace(gate, bias=bias, grid=wide, product_grids=tuple(products))
 
 
 def _layer(call: Call) -> Lstm:
@@ -129,15 +147,24 @@ def _layer(call: Call) -> Lstm:
     )
     if not call.is_quantized(0):
         return layer
-    if len(call.operator.intermediates) > 5:
-        raise UnsupportedError("the integer LSTM with 8-bit gates is not implemented")
     cell, output = _grid(call.tensor(_CELL_STATE)), _grid(call.output())
+    if _has_byte_gates(call) and not np.isclose(cell.step, _FRACTION.step, rtol=1e-3, atol=0):
+        raise UnsupportedError("gates of 8 bits need a cell state with the scale 2^-15")
+    if len(call.operator.intermediates) > 5 and not _has_byte_gates(call):
+        raise UnsupportedError("an integer LSTM needs 5 intermediates, or 12 for gates of 8 bits")
     layer = replace(layer, cell_grid=cell, output_grid=output, norm_epsilon=1e-30)
     if layer.projection is None:
         return layer
-    hidden = _intermediate(call, 4)
+    hidden = _FRACTION if _has_byte_gates(call) else _intermediate(call, 4)
     bias = _integer_bias(call, _PROJECTION_BIAS, hidden.step, _PROJECTION)
     return replace(layer, hidden_grid=hidden, projection_bias=bias)
+
+
+def _scratch_space(operator: Operator, results: Mapping[int, Array]) -> dict[int, bool]:
+    return {2: True, 3: True} if operator.options.get("kernel_type") == "BASIC" else {}
+
+
+OPERATORS.declare("LSTM", unwritten=_scratch_space)
 
 
 @OPERATORS.define("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", traits=Trait.RECURRENT)
@@ -197,6 +224,14 @@ def _lstm_options(graph: GraphBuilder, is_sequence: bool) -> dict[str, Any]:
     return options | ({"time_major": graph.flag("time major")} if is_sequence else {})
 
 
+def _byte_gate(graph: GraphBuilder, x: Value, width: int) -> list[int]:
+    """Returns a gate's intermediates, each about as wide as its values."""
+    assert x.quantization is not None
+    reaches = (64 * float(x.quantization.scales[0]) * x.shape[-1] ** 0.5, width**0.5 / 2)
+    products = [_zeros(graph, [0], "int8", spanning("int8", -reach, 1.2 * reach)) for reach in reaches]
+    return [item.index for item in (_zeros(graph, [0], "int16", quantized(sum(reaches) / 2**14)), *products)]
+
+
 @OPERATORS.generator("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", schemes=_SCHEMES)
 def _generate_lstm(graph: GraphBuilder, name: str) -> None:
     is_integer, rank = graph.scheme == "qint8", 2 if name == "LSTM" else 3
@@ -209,6 +244,9 @@ def _generate_lstm(graph: GraphBuilder, name: str) -> None:
     batch, cells = x.shape[1 if options.get("time_major") else 0], graph.size(1, 17)
     gates = [not _rarely(graph, "coupled gates"), True, True, True]
     peeps, projects, normalises = (_rarely(graph, part) for part in ("peephole", "projection", "layer norm"))
+    has_byte_gates = is_integer and name == "LSTM" and _rarely(graph, "8-bit gates")
+    if has_byte_gates:  # the one form that runtimes have
+        gates[0], peeps, projects, normalises = False, False, True, True
     width = graph.size(1, 9) if projects else cells
 
     fed, held = (
@@ -221,7 +259,10 @@ def _generate_lstm(graph: GraphBuilder, name: str) -> None:
 
     shown = spanning("int8", -1.0, graph.option("output range", (1.0, 1.5))) if is_integer else None
     hidden = x
-    if is_integer:
+    if has_byte_gates:
+        hidden = Value(-1, Tensor("", "int16", (), None, quantized(_FRACTION.step)), np.zeros(()))
+        options["intermediates"] = [index for _ in gates for index in _byte_gate(graph, x, width)]
+    elif is_integer:
         before = graph.option("hidden", (quantized(2**-7), quantized(0.006, -20))) if projects else shown
         hidden = _zeros(graph, [0], "int8", before)
         options["intermediates"] = [*(_zeros(graph, [0], "int16", _GATE).index for _ in gates), hidden.index]
@@ -230,11 +271,14 @@ def _generate_lstm(graph: GraphBuilder, name: str) -> None:
         factors = _factors(graph, [width, cells])
         projection = [
             factors,
-            bias(graph, width, hidden, factors, 0.3) if graph.flag("projection bias") else None,
+            bias(graph, width, hidden, factors, 0.3)
+            if has_byte_gates or graph.flag("projection bias")
+            else None,
         ]
         options["proj_clip"] = graph.option("projection clip", (0.0, 0.4))
     output = _zeros(graph, [batch, width], dtype_of(graph.scheme), shown)
-    cell = _zeros(graph, [batch, cells], "int16", _CELL) if is_integer else _zeros(graph, [batch, cells])
+    held_in = quantized(_FRACTION.step) if has_byte_gates else _CELL
+    cell = _zeros(graph, [batch, cells], "int16", held_in) if is_integer else _zeros(graph, [batch, cells])
     operands = [x, *fed, *held, *peepholes, *biases, *projection, output, cell, *norms]
     graph.op(name, operands, Out(graph.scheme, shown), **options)
 

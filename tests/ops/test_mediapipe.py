@@ -1,0 +1,77 @@
+"""MediaPipe's custom operators, held against given values and against XNNPACK."""
+
+import struct
+
+import numpy as np
+import pytest
+
+from difftest.errors import UndefinedError
+from difftest.formats.tflite.builder import ModelBuilder
+from difftest.ops.interpreter import Interpreter
+from tests.ops.harness import as_read, assert_litert_within_bounds, load_litert, run_reference
+from tests.ops.single import noise
+
+SAME, VALID = 1, 2
+IMAGE = np.array([[1, 2, 9, 0], [7, 3, 4, 5]], np.float32).reshape(1, 2, 4, 1)
+
+
+def packed(*numbers):
+    return struct.pack(f"<{len(numbers)}i", *numbers)
+
+
+def transposed(extents, *options):
+    model = ModelBuilder()
+    operands = [model.input([2, 3, 4, 2]), noise(5, 3, 2, 2), noise(5)]
+    name = "Convolution2DTransposeBias"
+    model.output(model.op(name, operands, [2, *extents, 5], custom_options=packed(*options)))
+    return model
+
+
+def pool(shape, pooled, padding=VALID, height=2, width=2, unpools=False):
+    model, options = ModelBuilder(), packed(padding, width, height, width, height)
+    results = [model.tensor(pooled), model.tensor(pooled)]
+    model.operator("MaxPoolingWithArgmax2D", [model.input(shape)], results, custom_options=options)
+    model.output(
+        *([model.op("MaxUnpooling2D", results, shape, custom_options=options)] if unpools else results)
+    )
+    return model
+
+
+@pytest.mark.parametrize(
+    ("padding", "extents"), [(SAME, (9, 8)), (SAME, (8, 7)), (VALID, (9, 8)), (VALID, (10, 9))]
+)
+def test_a_transposed_convolution_has_its_declared_size(padding, extents):
+    assert_litert_within_bounds(
+        transposed(extents, padding, 2, 3), [noise(2, 3, 4, 2)], kernel_sets=["litert"]
+    )
+
+
+def test_an_activation_that_xnnpack_ignores_is_not_judged():
+    (objection,) = Interpreter(as_read(transposed((9, 8), SAME, 2, 3, 1))).missing().values()
+    assert "activation" in objection
+
+
+def test_indices_count_column_by_column():
+    largest, indices = run_reference(pool(IMAGE.shape, [1, 1, 2, 1]), [IMAGE])
+    assert (largest.ravel().tolist(), indices.view(np.int32).ravel().tolist()) == ([7, 9], [1, 0])
+
+
+@pytest.mark.parametrize(("padding", "pooled"), [(VALID, [2, 2, 2, 3]), (SAME, [2, 3, 3, 3])])
+def test_xnnpack_pools_alike(padding, pooled):
+    model, x = pool([2, 5, 7, 3], pooled, padding, width=3), noise(2, 5, 7, 3)
+    for actual, expected in zip(load_litert(model, "litert")([x]), run_reference(model, [x]), strict=True):
+        assert actual.tobytes() == expected.tobytes()
+
+
+def test_unpooling_puts_each_maximum_back():
+    model = pool(IMAGE.shape, [1, 1, 2, 1], unpools=True)
+    for (result,) in (run_reference(model, [IMAGE]), load_litert(model, "litert")([IMAGE])):
+        assert result[0, ..., 0].tolist() == [[0, 0, 9, 0], [7, 0, 0, 0]]
+
+
+def test_an_index_beyond_the_window_is_undefined():
+    model = ModelBuilder()
+    operands = [model.input([1, 1, 1, 1]), np.full((1, 1, 1, 1), 4, np.int32).view(np.float32)]
+    model.output(model.op("MaxUnpooling2D", operands, [1, 2, 2, 1], custom_options=packed(VALID, 2, 2, 2, 2)))
+    with pytest.raises(UndefinedError, match="indices"):
+        run_reference(model, [noise(1, 1, 1, 1)])
