@@ -18,7 +18,15 @@ from ..ops.joint_errors import TYPICAL
 from ..ops.rounding import Expectation, is_quantized
 from ..ops.step import Step
 from .bytediff import equal_in_value
-from .fusions import foldable_sites, folded, is_short, recast_sites, requantized, requantizing_sites
+from .fusions import (
+    foldable_sites,
+    folded,
+    is_linear,
+    is_short,
+    recast_sites,
+    requantized,
+    requantizing_sites,
+)
 from .resolution import COARSEST, Resolution, resolution_of
 from .tolerance import Tolerance
 from .violation import Violation, find_violation, largest_share
@@ -104,15 +112,20 @@ class Spread:
     def undefined_elements(self) -> int:
         return sum(int(mask.sum()) for masks in self.undefined for mask in masks)
 
-    def unexplained(self, outputs: Sequence[Sequence[Array]], tolerant: bool = False) -> Violation | None:
-        """The first case whose outputs stay outside the spread. `tolerant` adds `--atol` and `--rtol`."""
+    def unexplained(
+        self, outputs: Sequence[Sequence[Array]], tolerant: bool = False, is_final: bool = True
+    ) -> Violation | None:
+        """The first case whose outputs stay outside the spread. `tolerant` adds `--atol` and `--rtol`.
+
+        It takes few runs unless it `is_final`, since a wider spread will then be asked too.
+        """
         for place, actual in enumerate(outputs):
             if self._rounds and not self._pushes and not equal_in_value(self.centre[place], actual):
                 self._widen()
             while (share := largest_share(expectations := self._expectations(place, tolerant), actual)) > 1:
                 violation = find_violation(expectations, actual, self._cases[: place + 1])
                 assert violation is not None
-                if self._pushes < 2 * self._pairs_for(violation, place):
+                if self._pushes < 2 * (self._pairs_for(violation, place) if is_final else _PAIRS_IF_COSTLY):
                     self._widen()
                 elif self._needs_unrounded_run:
                     self._needs_unrounded_run = False
@@ -146,6 +159,10 @@ class Spread:
         is_unmoved = not reach[worst.element]
         # Other elements show how far this one might move.
         is_close = abs(worst.actual - worst.exact) <= _MARGIN * reach.max()
+        if not is_close and is_linear(
+            self._graph
+        ):  # no rare push can take an element further than the others
+            return _PAIRS_IF_COSTLY
         in_doubt = (is_unmoved and is_close) if is_costly else (is_unmoved or is_close)
         return _PAIRS_IN_DOUBT if in_doubt else usual
 
@@ -269,7 +286,10 @@ class _Push:
         """Pair 0 moves all elements one way, as a bias does, and pair 2 away from zero, as a gain does."""
         if self._pair in (0, 2):
             return np.asarray(self._sign * np.copysign(1.0, values)) if self._pair else self._sign
-        return np.asarray(self._sign * self._random.choice((-1.0, 1.0), values.shape))
+        bits = np.unpackbits(
+            np.frombuffer(self._random.bytes(-(-values.size // 8)), np.uint8), count=values.size
+        )
+        return np.asarray((2 * bits.view(np.int8) - 1).reshape(values.shape) * self._sign)
 
     def of_rounded(self, value: Array) -> Array:
         """Returns a half-precision input as it may have been before it was rounded, in float32."""

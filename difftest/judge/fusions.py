@@ -56,6 +56,16 @@ class Neighbours:
                     sizes[reader] = max(sizes[reader], sizes[position] + 1)
         return found
 
+    def within_formulas(self) -> set[int]:
+        """Returns the tensors that may lie inside a formula that is computed in one piece, such as GELU."""
+        return {
+            index
+            for position, readers in enumerate(self._readers)
+            if Trait.POINTWISE in self._traits[position] or self._sums[position]
+            if not self._multiplies[position] and not all(self._multiplies[at] for at in readers)
+            for index in self._body.operators[position].outputs
+        }
+
     def _fuses(self, position: int, ends_a_chain: bool) -> bool:
         readers, traits = self._readers[position], self._traits[position]
         if not readers or len(self._body.operators[position].outputs) != 1 or Trait.QUANTIZES in traits:
@@ -141,6 +151,13 @@ class Neighbours:
 def is_short(graph: Graph) -> bool:
     """Whether so few roundings follow each other that a sampled spread is tight enough to pass a result."""
     return all(_roundings_in_a_row(graph, body) <= _MOST_ROUNDINGS for body in graph.subgraphs)
+
+
+def is_linear(graph: Graph) -> bool:
+    """Whether it only sums, clamps, moves and converts, so that no small error has a large effect."""
+    plain = Trait.MOVES | Trait.READS_SHAPE | Trait.QUANTIZES | Trait.DEQUANTIZES | Trait.ADDS | Trait.CLAMPS
+    definitions = (definition_of(graph.format, operator) for _, operator in graph.operators())
+    return all(item.sums or item.traits & plain for item in definitions)
 
 
 def _roundings_in_a_row(graph: Graph, body: Subgraph) -> int:

@@ -29,6 +29,7 @@ _SHRINK_CALLS = {Kind.CRASH: 8, Kind.HANG: 0, Kind.MEMORY: 0, Kind.BIASED_ROUNDI
 _DEFAULT_SHRINK_CALLS = 120
 # Shrinking keeps a tenth of an error, within these limits, which are in multiples of the bound.
 _CLEARLY_WRONG, _GROSSLY_WRONG = 4.0, 1000.0
+_LARGE_TENSORS = 250_000  # elements; each test of that many takes a good part of a second
 _LARGE_MODEL = 20  # operators; beyond this, shrinking waits until the graph is cut down
 
 
@@ -65,7 +66,8 @@ def reductions(fault: Fault, seen: Observations, by_recipe: RecipeShrinker) -> I
             fault = _simplified(fault, lambda fails: by_recipe(cases[-1].number, fails, calls // 4))
         part = smallest_part(fault.example, lambda model, own, _: same(model, own))
         yield (fault := replace(fault, example=part))
-    if calls := calls // 10 if _is_large(fault) else calls:
+    elements = sum(value.size for value in (*fault.violation.cases[-1].inputs, *fault.violation.actual))
+    if calls := calls // 10 if _is_large(fault) or elements > _LARGE_TENSORS else calls:
         graph, cases = fault.example.model.graph, fault.violation.cases
         yield _simplified(fault, lambda fails: simplest_cases(graph, cases, fails, calls))
 

@@ -146,14 +146,22 @@ class Stretch:
         return own, [[known[at] for at in self.part.outputs] for known in values]
 
     def measure(
-        self, tolerance: Tolerance, cases: Sequence[Case], actual: Outputs, watch: Watch = lambda *_: None
+        self,
+        tolerance: Tolerance,
+        cases: Sequence[Case],
+        actual: Outputs,
+        watch: Watch = lambda *_: None,
+        is_final: bool = True,
     ) -> Measurement:
-        """Holds the lane's results to their bounds. Raises UndefinedError if they have no defined ones."""
+        """Holds the lane's results to their bounds. Raises UndefinedError if they have no defined ones.
+
+        Unless it `is_final`, a violation may come of a spread of few runs.
+        """
         if (parts := blocks(self.graph, cases, actual)) is not None:
             with contextlib.suppress(UndefinedError):
                 if measured := self._measure_blocks(tolerance, cases[0], parts, watch):
                     return measured
-        return self._measure(tolerance, cases, actual, watch)
+        return self._measure(tolerance, cases, actual, watch, is_final)
 
     def _measure_blocks(
         self, tolerance: Tolerance, case: Case, parts: Iterable[Block], watch: Watch
@@ -170,17 +178,22 @@ class Stretch:
         return total
 
     def _measure(
-        self, tolerance: Tolerance, cases: Sequence[Case], actual: Outputs, watch: Watch
+        self,
+        tolerance: Tolerance,
+        cases: Sequence[Case],
+        actual: Outputs,
+        watch: Watch,
+        is_final: bool = True,
     ) -> Measurement:
         measured = Measurement()
         is_quantized = all(value.dtype.kind in "iu" for value in actual[-1])
         if self._error_carriers is not None or is_quantized or self._last_quantizer is not None:
             measured = self.measure_directly(tolerance, cases, actual, watch)
-            if len(self.working) < 2 or not measured.violation:
+            if len(self.graph.subgraphs[0].operators) < 2 or not measured.violation:
                 return measured
         spread = Spread(self.graph, cases, tolerance, watch=watch)
         is_bounded = not spread.open or not all(mask.all() for masks in spread.undefined for mask in masks)
-        if not (violation := spread.unexplained(actual)) and self._may_resolve(cases[-1]):
+        if not (violation := spread.unexplained(actual, is_final=is_final)) and self._may_resolve(cases[-1]):
             self.resolution = finest([self.resolution, spread.resolution(actual[-1])])
         return Measurement(violation, spread.share, spread.open, is_bounded, measured.rounded)
 

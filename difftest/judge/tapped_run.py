@@ -14,7 +14,7 @@ from ..formats.graph import Graph
 from ..formats.storage import holds_floats
 from ..lanes.pool import Pool
 from ..ops.rounding import is_quantized
-from ..ops.table import definition_of, traits_of
+from ..ops.table import traits_of
 from ..ops.traits import Trait
 from ..results import Kind
 from .error_propagation import Spread, Watch
@@ -60,14 +60,7 @@ class TappedRun:
         body = graph.subgraphs[entry]
         self._ends = {*body.inputs, *body.outputs}
         self._graph, self._body, self._neighbours = graph, body, Neighbours(graph, entry)
-        # Results that a runtime may give as taps, while it computes a formula such as GELU in one piece.
-        self._within_formulas = {
-            index
-            for operator in body.operators
-            if not ((sums := definition_of(graph.format, operator).sums) and sums.has_products)
-            and (sums or Trait.POINTWISE in traits_of(graph.format, operator))
-            for index in operator.outputs
-        }
+        self._within_formulas = self._neighbours.within_formulas()
         self._recast = {
             graph.operator(site).outputs[0] for site in recast_sites(graph) if site.subgraph == entry
         }
@@ -96,9 +89,12 @@ class TappedRun:
                         self._quantized_early(stretch, known, cases, values)
                         or self._misleads(stretch, violation, known, cases, values)
                     )
-                    is_certain = (
-                        bool(violation) and not misleads and self._is_certain(stretch, known, cases, values)
-                    )
+                    is_certain = bool(violation) and not misleads
+                    if is_certain and self._unsure(stretch, values[0]):
+                        hidden = self._explaining(stretch, known, cases, values)
+                        is_certain = hidden is None
+                        # A single-precision tap is no rounded copy, so the runtime has computed it apart.
+                        misleads = {at for at in hidden or () if values[0][at].itemsize > 2} - self._ends
                     is_certain = is_certain and not self._may_come_of_ties(stretch, violation)
                     yield StretchResult(stretch, *own[stretch], measured, is_certain)
                     if misleads:
@@ -118,7 +114,8 @@ class TappedRun:
             if stretch.needs_cutting:
                 return None
             try:
-                return stretch.measure(self._tolerance, *stretches[stretch], self._watch(stretch))
+                is_final = not self._unsure(stretch, values)
+                return stretch.measure(self._tolerance, *stretches[stretch], self._watch(stretch), is_final)
             except UndefinedError as error:
                 return str(error)
 
@@ -197,38 +194,37 @@ class TappedRun:
         is_rare = worst.wrong_elements <= max(2, _RARE * worst.elements)
         return is_rare and abs(worst.actual - worst.exact) <= worst.allowed + _TIE_STEPS
 
-    def _is_certain(
-        self, stretch: Stretch, known: set[int], cases: Sequence[Case], values: Sequence[Values]
-    ) -> bool:
-        """Whether the stretch is wrong even without trusting the float taps that feed it.
-
-        Such a tap may be a rounded copy of what a fused kernel passes on, or be computed apart.
-        """
-        if not self._unsure(stretch, values[0]) and len(stretch.graph.subgraphs[0].operators) == 1:
-            return True
-        is_rounded, longer = bool(self._unsure(stretch, values[0])), self._longer(stretch, known, values[0])
-        with contextlib.suppress(UndefinedError):
-            own, actual = longer.select(cases, values)
-            return bool(
-                Spread(longer.graph, own, self._tolerance, rounded_inputs=is_rounded).unexplained(actual)
-            )
-        return True
-
     def _unsure(self, stretch: Stretch, values: Values) -> set[int]:
-        """Returns its float inputs that are taps, or half-precision outputs of the model."""
-        return {
-            index
-            for index in set(stretch.part.inputs) - self._recast - set(self._body.inputs)
-            if holds_floats(values[index]) and (index not in self._ends or values[index].itemsize == 2)
-        }
+        """Returns its float inputs that the lane has computed.
 
-    def _longer(self, stretch: Stretch, known: set[int], values: Values) -> Stretch:
-        """Returns the stretch with the operators before it, back to where a fused kernel may have begun."""
-        hidden = self._unsure(stretch, values)
+        Such a tensor may be a rounded copy of what a fused kernel passes on, or be computed apart.
+        """
+        computed = set(stretch.part.inputs) - self._recast - set(self._body.inputs)
+        return {index for index in computed if holds_floats(values[index])}
+
+    def _explaining(
+        self, stretch: Stretch, known: set[int], cases: Sequence[Case], values: Sequence[Values]
+    ) -> set[int] | None:
+        """Returns taps without which the stretch is right, or None if it is wrong however it was fused."""
+        choices = self._fusions(stretch, known, values[0])
+        for longer, hidden in choices.items():
+            with contextlib.suppress(UndefinedError):
+                own, actual = longer.select(cases, values)
+                spread = Spread(longer.graph, own, self._tolerance, rounded_inputs=True)
+                if not spread.unexplained(actual, is_final=longer is next(reversed(choices))):
+                    return hidden
+        return None
+
+    def _fusions(self, stretch: Stretch, known: set[int], values: Values) -> dict[Stretch, set[int]]:
+        """Returns ever longer stretches that a runtime may run as one, with the taps that they pass over."""
+        found, hidden, last = dict[Stretch, set[int]](), set[int](), stretch
         for _ in range(_LONGEST_FUSION):
-            longer = self.stretches.ending_at(stretch.end.position, known - hidden)
-            if longer is stretch or longer.needs_cutting:
+            more = self._unsure(last, values) & self._within_formulas
+            is_last = not more or len(found) == _LONGEST_FUSION - 1
+            hidden = hidden | (self._unsure(stretch, values) if is_last else more)
+            if (last := self.stretches.ending_at(stretch.end.position, known - hidden)).needs_cutting:
                 break
-            stretch = longer
-            hidden |= self._unsure(stretch, values) & self._within_formulas
-        return stretch
+            found.setdefault(last, hidden)
+            if is_last:
+                break
+        return found or {stretch: set()}

@@ -50,6 +50,9 @@ class Arithmetic:
 
     def round(self, values: Array) -> Array:
         """The nearest numbers of this format, as float64."""
+        if self.digits == FP32.digits and values.dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                return values.astype(np.float32).astype(np.float64)
         wide = values.astype(np.float64)
         exponents = np.maximum(np.frexp(wide)[1], self.min_exponent + 1) - self.digits
         rounded = np.ldexp(np.rint(np.ldexp(wide, -exponents)), exponents)

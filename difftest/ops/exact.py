@@ -36,6 +36,10 @@ def noisy(error: Callable[[Arithmetic], tuple[Array | float, Array | float]]) ->
     return Noisy(lambda arithmetic: once(arithmetic)[0], lambda arithmetic: once(arithmetic)[1])
 
 
+def noise_of(bound: Bound | None, arithmetic: Arithmetic) -> Array:
+    return np.asarray(bound.noise(arithmetic) if isinstance(bound, Noisy) else 0.0)
+
+
 def keeping_noise(inner: Bound | None, bound: Bound, carry: Callable[[Array], Array] = np.asarray) -> Bound:
     """Returns `bound`, which is made from `inner`, with what `carry` makes of that one's noise."""
     if not isinstance(inner, Noisy):

@@ -10,7 +10,7 @@ import numpy as np
 from ..formats.graph import Array, Tensor
 from ..formats.storage import integer_range, is_float, numpy_dtype
 from .arithmetic import FP64, OF_DTYPE, Arithmetic
-from .exact import Exact, Moved, Noisy, Output
+from .exact import Exact, Moved, Output, noise_of
 from .joint_errors import joint_limits
 
 
@@ -165,7 +165,7 @@ def _with_rounding(output: Output, tensor: Tensor, arithmetic: Arithmetic) -> Ex
         if output.overflows is not None:
             allowed = np.where(output.overflows(arithmetic), np.inf, allowed)
         noise = None
-        if isinstance(output.bound, Noisy) and np.any(part := output.bound.noise(arithmetic)):
+        if (part := noise_of(output.bound, arithmetic)).any():
             noise = np.broadcast_to(np.fmin(part, error), value.shape)
         return Expectation(stored, exact, np.asarray(allowed), undefined, noise=noise)
     # Integers and booleans are exact, but where the bound is infinite. A finite bound counts in units.

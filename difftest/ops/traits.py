@@ -44,9 +44,8 @@ def _no_products(operator: Operator, operands: Sequence[Array | None], result: A
 
 @dataclass(frozen=True)
 class Sums:
-    """Describes an operator that adds many terms, so that the judge can probe it with few."""
+    """Describes an operator that adds many terms, for what it costs and what runtimes fuse with it."""
 
-    operands: tuple[int, ...] = (0,)  # those that may be made sparse, best first
     products: Products = _no_products
 
     @property
@@ -62,10 +61,10 @@ def matrix_product(left: int = 0, transposed: str = "") -> Sums:
         assert matrix is not None
         return int(matrix.shape[-2 if operator.options.get(transposed) and matrix.ndim > 1 else -1])
 
-    return Sums((left, left + 1), products)
+    return Sums(products)
 
 
-def weighted_sum(data: int = 0, channel_axis: int = -1) -> Sums:
+def weighted_sum(channel_axis: int = -1) -> Sums:
     """For a layer whose operand 1 holds a filter for each channel of its result."""
 
     def products(operator: Operator, operands: Sequence[Array | None], result: Array) -> int:
@@ -76,7 +75,7 @@ def weighted_sum(data: int = 0, channel_axis: int = -1) -> Sums:
             else 0
         )
 
-    return Sums((data,), products)
+    return Sums(products)
 
 
 # From an operator and its operands to the scale and the zero point of its result, if that is plain integers.

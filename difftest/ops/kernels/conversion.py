@@ -9,7 +9,7 @@ import numpy as np
 from ...formats.graph import Array
 from ...formats.storage import PACKED_BITS, integer_range, is_float, numpy_dtype
 from ..arithmetic import FP32, Arithmetic
-from ..exact import Exact, Noisy, noisy
+from ..exact import Exact, noise_of, noisy
 
 
 def cast(x: Array, dtype: str) -> Exact:
@@ -78,7 +78,7 @@ def computed_in(result: Exact, coarse: Arithmetic) -> Exact:
 
     def error(arithmetic: Arithmetic) -> tuple[Array, Array | float]:
         used = min(arithmetic, coarse, key=lambda item: item.digits)
-        noise = inner.noise(used) if isinstance(inner, Noisy) else 0.0
+        noise = noise_of(inner, used)
         return np.asarray((inner(used) if inner else 0.0) + used.unit * magnitude + used.tiny), noise
 
     return replace(

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...formats.graph import Array
 from ..arithmetic import Arithmetic, in_shader
-from ..exact import Exact, keeping_noise
+from ..exact import Exact, Noisy, keeping_noise, noise_of
 
 
 def clamped(result: Exact, low: float | None, high: float | None) -> Exact:
@@ -51,8 +51,11 @@ def followed(result: Exact, function: Callable[[Array], Exact], slope: Array | f
         error = own + slope * (inner + arithmetic.unit * size + arithmetic.tiny)
         return np.where(size + inner <= arithmetic.largest, error, np.inf)
 
+    def noise(arithmetic: Arithmetic) -> Array:
+        return np.asarray(slope * noise_of(result.bound, arithmetic) + noise_of(outer.bound, arithmetic))
+
     return replace(
         outer,
-        bound=keeping_noise(result.bound, bound, lambda noise: slope * noise),
+        bound=Noisy(bound, noise),
         undefined=outer.undefined | result.undefined | ~np.isfinite(result.value),
     )

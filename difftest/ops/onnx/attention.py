@@ -12,7 +12,7 @@ from ...formats.graph import Array
 from ...formats.onnx.terms import DTYPES
 from ..arithmetic import OF_DTYPE, Arithmetic
 from ..call import Call
-from ..exact import OPERANDS_MUST_FIT, Exact, Moved, Output
+from ..exact import OPERANDS_MUST_FIT, Exact, Moved, Output, keeping_noise
 from ..inputs import sizes, values
 from ..inputs.domain import Domain
 from ..inputs.use import Use, ValidInputs
@@ -384,5 +384,7 @@ def _unless(call: Call, place: int, result: Exact, padding: Array) -> Exact:
         return np.where(padding, np.inf if seen is None else 0.0, result.bound(arithmetic))
 
     return replace(
-        result, value=result.value if seen is None else np.where(padding, seen, result.value), bound=bound
+        result,
+        value=result.value if seen is None else np.where(padding, seen, result.value),
+        bound=keeping_noise(result.bound, bound),
     )

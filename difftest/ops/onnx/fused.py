@@ -15,7 +15,7 @@ from ...formats.onnx.terms import is_of_onnxruntime
 from ...formats.storage import dtype_name
 from ..arithmetic import Arithmetic
 from ..call import Call
-from ..exact import OPERANDS_MUST_FIT, Exact, Output
+from ..exact import OPERANDS_MUST_FIT, Exact, Output, noisy
 from ..graph_builder import GraphBuilder
 from ..inputs import sizes, values
 from ..inputs.domain import Domain
@@ -25,6 +25,7 @@ from ..kernels.following import clamped, followed
 from ..kernels.indexing import check_indices
 from ..kernels.products import Weights, scaled_matmul
 from ..kernels.rearranged import rearranged
+from ..kernels.summation import Terms, sum_error
 from ..traits import Trait, matrix_product, weighted_sum
 from . import OPERATORS
 from .generating import image, stated
@@ -92,9 +93,9 @@ def _fused_conv(call: Call) -> Exact:
         term, count = call.real(3), call.stored(1)[0].size
         if term.shape != result.value.shape:
             raise UndefinedError(f"it cannot add {list(term.shape)} to {list(result.value.shape)}")
-        result = followed(
-            result, lambda x: Exact(x + term, lambda item: count * item.unit * np.abs(term)), 1.0
-        )
+        nothing = np.zeros(term.shape)
+        start = noisy(lambda item: sum_error(Terms(count, nothing, nothing, nothing), item, start=term))
+        result = followed(result, lambda x: Exact(x + term, start), 1.0)
     return _activated(call, result, call.option("activation_params", ()))
 
 

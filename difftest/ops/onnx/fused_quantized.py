@@ -73,7 +73,7 @@ def _regrouped(x: Array, stored: Array, groups: Array, bits: int) -> tuple[Array
 @OPERATORS.define(
     "com.microsoft.MatMulNBits",
     objection=takes("K N bits block_size accuracy_level", range(6), weight_prepacked=0),
-    sums=Sums((0,), _depth),
+    sums=Sums(_depth),
 )
 def _matmul_n_bits(call: Call) -> Exact:
     x, bits = call.real(0), _bits(call)

@@ -140,7 +140,7 @@ def _einsum_terms(operator: Operator, operands: Sequence[Array | None], result: 
     return math.prod(extents.values()) // max(result.size, 1)
 
 
-@OPERATORS.define("Einsum", inputs=values.GROWS, sums=Sums((0,), _einsum_terms))
+@OPERATORS.define("Einsum", inputs=values.GROWS, sums=Sums(_einsum_terms))
 def _einsum(call: Call) -> Exact:
     """Each factor after a term's first is rounded once, and so is each addition, in any order."""
     equation = call.option("equation").replace(" ", "")

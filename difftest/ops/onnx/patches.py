@@ -12,7 +12,7 @@ from ...errors import UndefinedError, UnsupportedError
 from ...formats.graph import Array
 from ..arithmetic import Arithmetic
 from ..call import Call
-from ..exact import Exact, check_size
+from ..exact import Exact, Noisy, check_size, noise_of
 from ..graph_builder import GraphBuilder
 from ..inputs import sizes, values
 from ..inputs.domain import Domain
@@ -159,7 +159,13 @@ def _deformed_convolution(call: Call) -> Exact:
     value = ungrouped([item.value for item in products])
     is_lost = np.any(rows.undefined, axis=-1).swapaxes(1, 2).repeat(weights.shape[1], axis=-1)
     shape = (len(x), len(filters), *window.positions(x.shape[2:]))
-    result = Exact(value, bound, is_lost | ~np.isfinite(value))
+
+    def noise(arithmetic: Arithmetic) -> Array:
+        return ungrouped(
+            [np.broadcast_to(noise_of(item.bound, arithmetic), item.value.shape) for item in products]
+        )
+
+    result = Exact(value, Noisy(bound, noise), is_lost | ~np.isfinite(value))
     return rearranged(result, lambda part: part.swapaxes(1, 2).reshape(shape))
 
 

@@ -280,7 +280,7 @@ def _transposed_convolution(call: Call) -> Exact:
     return _summed(call, transposed_convolution(window, extents, x, weights, _bias(call), is_dynamic))
 
 
-@OPERATORS.define("XNNFullyConnected", inputs=values.GROWS, sums=Sums((0,), matrix_product().products))
+@OPERATORS.define("XNNFullyConnected", inputs=values.GROWS, sums=matrix_product())
 def _fully_connected(call: Call) -> Exact:
     x, stored, blocks = call.real(0), call.stored(1), call.tensor(1).extras.get("blocks")
     weights = _weights(call)

@@ -18,13 +18,13 @@ from ...formats.tflite.details import (
     Details,
     blocks_of,
 )
-from ..arithmetic import Arithmetic
+from ..arithmetic import BF16, Arithmetic
 from ..call import Call
-from ..exact import Exact
+from ..exact import Exact, keeping_noise
 from ..graph_builder import GraphBuilder, Value
 from ..kernels import conversion, indexing
 from ..kernels.packed import BlockWeights, block_matmul
-from ..kernels.products import quantisation_error
+from ..kernels.products import matmul
 
 _BFLOAT16_BITS = 0xFFFF0000  # of a float32
 
@@ -53,20 +53,18 @@ def block_product(call: Call, x: Array, bias: Array | None) -> Exact:
     if not is_float(call.tensor(0).dtype):
         raise UnsupportedError("the reference interpreter lacks blockwise weights under integer activations")
     weights = _weights(call.tensor(1))
-    result = block_matmul(x, weights, bias, weights.depth)
+    result = block_matmul(x, weights, bias, is_hybrid=True)
 
     def bound(arithmetic: Arithmetic) -> Array:
         assert result.bound is not None and weights.scale is not None
-        error, scale = np.asarray(result.bound(arithmetic)), np.abs(weights.scale).astype(np.float32)
-        below = scale.view(np.uint32) & np.uint32(_BFLOAT16_BITS)
-        cut = scale - below.view(np.float32)  # rounding to nearest moves a scale no further than cutting it
-        if not cut.any():
+        error, scale = np.asarray(result.bound(arithmetic)), weights.scale.astype(np.float32)
+        cut = (scale.view(np.uint32) & np.uint32(_BFLOAT16_BITS)).view(np.float32)
+        if np.array_equal(cut, scale):
             return error
-        sizes = np.abs(x) + quantisation_error(np.abs(x), (-1,), arithmetic)
-        moved = [sizes @ np.abs(block).T for block in replace(weights, scale=cut).blocks(0)]
-        return np.asarray(error + np.concatenate(moved, axis=-1))
+        shifts = (replace(weights, scale=other - scale) for other in (cut, BF16.round(scale)))
+        return np.asarray(error + np.maximum(*(np.abs(matmul(x, shift).value) for shift in shifts)))
 
-    return replace(result, bound=bound)
+    return replace(result, bound=keeping_noise(result.bound, bound))
 
 
 def block_rows(call: Call) -> Exact:

@@ -166,7 +166,7 @@ def _valid_transpose_conv(use: Use) -> dict[int, Domain]:
     return {0: sizes.as_promised(use.promised(4), extents, extents)}
 
 
-@OPERATORS.define("TRANSPOSE_CONV", inputs=_valid_transpose_conv, sums=weighted_sum(2))
+@OPERATORS.define("TRANSPOSE_CONV", inputs=_valid_transpose_conv, sums=weighted_sum())
 def _transpose_conv(call: Call) -> Exact:
     shape, weights = call.integers(0), call.stored(1)
     if len(shape) != 4 or (shape[0], shape[3]) != (len(call.stored(2)), len(weights)):
