@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..cases.case import Case
-from ..formats.graph import Site
+from ..formats.graph import Graph, Site
 from ..lanes.lane_id import LaneId
 from .observations import Trial
 from .resolution import Resolution
@@ -26,6 +26,7 @@ class Wrong:
     stretch: Stretch | None = None  # None: the operator was wrong when it ran alone
     cases: tuple[Case, ...] = ()  # of the model, up to the one in which the stretch was wrong
     taps: tuple[int, ...] = ()  # with which the model ran
+    graph: Graph | None = None  # that had those taps: the model's, or an equal one
     at_outputs: Violation | None = None  # the same for the model's own outputs, if they show it
 
 

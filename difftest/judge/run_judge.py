@@ -67,12 +67,14 @@ class RunJudge:
         self._model, self._graph, self._lane, self._tolerance = model, model.graph, lane, tolerance
         self._pool, self._peer = pool, peer
         self._whole = whole_model(model.graph)
-        self._entries: dict[int, tuple[Tapper | None, TappedRun]] = {}
+        self._tappers: dict[int, Tapper] = {}  # by entry
+        self._runs: dict[int, TappedRun] = {}
         self._runners: dict[Stretch, tuple[OpRunner, OpRunner | None]] = {}
 
     def close(self) -> None:
-        tappers = (tapper for tapper, _ in self._entries.values())
-        for item in filter(None, (*tappers, *(runner for pair in self._runners.values() for runner in pair))):
+        runners = (runner for pair in self._runners.values() for runner in pair if runner)
+        loaded: list[Tapper | OpRunner] = [*self._tappers.values(), *runners]
+        for item in loaded:
             item.close()
 
     def judge(
@@ -152,12 +154,17 @@ class RunJudge:
             else:
                 yield StretchResult(self._whole, cases, outputs, None)
             return
-        if entry not in self._entries:
-            run = TappedRun(graph, entry, self._tolerance, self._lane.deadline, self._pool, self._watch)
-            self._entries[entry] = Tapper(graph, entry, self._lane) if self._pool else None, run
-        tapper, run = self._entries[entry]
-        plain = [values_of(graph.subgraphs[entry], *pair) for pair in zip(cases, outputs, strict=True)]
-        yield from run.judge(cases, tapper.values(cases, outputs) if tapper else plain, self._tally.wanted)
+        if self._pool and entry not in self._tappers:
+            self._tappers[entry] = Tapper(graph, entry, self._lane)
+        if tapper := self._tappers.get(entry):
+            values, graph = tapper.values(cases, outputs), tapper.graph
+        else:
+            values = [values_of(graph.subgraphs[entry], *pair) for pair in zip(cases, outputs, strict=True)]
+        if entry not in self._runs or self._runs[entry].graph is not graph:
+            self._runs[entry] = TappedRun(
+                graph, entry, self._tolerance, self._lane.deadline, self._pool, self._watch
+            )
+        yield from self._runs[entry].judge(cases, values, self._tally.wanted)
 
     def _fits_ports(self, case: Case, outputs: Sequence[Array]) -> bool:
         """Whether the count of outputs is right, and a tensor that stands twice has one value."""
@@ -198,9 +205,10 @@ class RunJudge:
             return Wrong(example, trial, None, stretch, violation.cases, at_outputs=violation)
         places = [self._tally.in_model[case] for case in violation.cases]
         cases = tuple(dict.fromkeys(case for own, place in places for case in own.cases[: place + 1]))
-        (trial, place), tapper = places[-1], self._entries[stretch.part.subgraph][0]
+        (trial, place), tapper = places[-1], self._tappers.get(stretch.part.subgraph)
         example = Counterexample(Model(stretch.graph), violation, stretch.origin)
-        wrong = Wrong(example, trial, stretch.main_operator, stretch, cases, tapper.taps if tapper else ())
+        graph, taps = (tapper.graph, tapper.taps) if tapper else (self._graph, ())
+        wrong = Wrong(example, trial, stretch.main_operator, stretch, cases, taps, graph)
         ports = self._graph.subgraphs[stretch.part.subgraph].outputs
         if not set(stretch.part.outputs) <= set(ports):
             return wrong
@@ -296,7 +304,7 @@ class RunJudge:
         tally, kinds = self._tally, dict[object, Judgement]()
         if not (self._pool and tally.trials):
             return
-        for tapper in filter(None, (tapper for tapper, _ in self._entries.values())):
+        for tapper in self._tappers.values():
             tapper.close()
         wrong = {site for item, (rank, _) in tally.violations.items() if rank[0] for site in item.sites}
         for sites, (graph, origin, case) in tally.unresolved.items():

@@ -59,7 +59,7 @@ class TappedRun:
         self._watch = watch
         body = graph.subgraphs[entry]
         self._ends = {*body.inputs, *body.outputs}
-        self._graph, self._body, self._neighbours = graph, body, Neighbours(graph, entry)
+        self.graph, self._body, self._neighbours = graph, body, Neighbours(graph, entry)
         self._within_formulas = self._neighbours.within_formulas()
         self._recast = {
             graph.operator(site).outputs[0] for site in recast_sites(graph) if site.subgraph == entry
@@ -170,7 +170,7 @@ class TappedRun:
         if not self._neighbours.is_quantized_next(stretch.end.position):
             return set()
         for position, operator in enumerate(self._body.operators):
-            traits = traits_of(self._graph.format, operator)
+            traits = traits_of(self.graph.format, operator)
             if taps.intersection(operator.operands) and Trait.READS_SHAPE not in traits:
                 if Trait.QUANTIZES in traits:
                     ends.append(position)

@@ -71,7 +71,7 @@ class Tapper:
     """Gives what one entry of a model had inside, on one lane. Its taps only ever become fewer."""
 
     def __init__(self, graph: Graph, entry: int, lane: Lane) -> None:
-        self._graph = graph
+        self.graph = graph  # or an equal one, if only that can be tapped
         self._entry = entry
         self._lane = lane
         self._tensors = tappable(graph, entry)
@@ -91,7 +91,7 @@ class Tapper:
 
     def values(self, cases: Sequence[Case], outputs: Outputs) -> list[Values]:
         """Returns each case's inputs, outputs and taps, from a run that gives these outputs."""
-        body = self._graph.subgraphs[self._entry]
+        body = self.graph.subgraphs[self._entry]
         self._values = []
         if self._chosen:
             self._loaded = self._loaded or self._open(self._chosen)
@@ -110,10 +110,10 @@ class Tapper:
     def _search(self) -> None:
         """Tries the taps outside the usual fusions first, and then bisects over kinds of edge."""
         self.close()
-        tried, neighbours = self._chosen, Neighbours(self._graph, self._entry)
+        tried, neighbours = self._chosen, Neighbours(self.graph, self._entry)
         likely = tried - neighbours.usually_fused()
         self._chosen = frozenset()
-        if likely and likely != tried and self._add(likely):
+        if likely and ((likely != tried and self._add(likely)) or self._add_to_equal_model(likely)):
             rest = tried - likely if self._loads_are_cheap else frozenset()
         elif self._add(()):  # else the lane treats even a rewritten model without taps differently
             rest = tried if self._loads_are_cheap else likely
@@ -124,6 +124,16 @@ class Tapper:
             kinds.setdefault(neighbours.kind_of_edge(position), []).append(position)
         for kind in self._unfaithful(list(kinds.values())):
             self._narrow(kind)
+
+    def _add_to_equal_model(self, positions: Collection[int]) -> bool:
+        if (original := self.graph).format != "onnx":
+            return False
+        from ..ops.onnx.unsigned import with_unsigned_activations  # with every ONNX operator
+
+        self.graph = with_unsigned_activations(original, self._entry) or original
+        if self.graph is original or not self._add(positions):
+            self.graph = original
+        return self.graph is not original
 
     def _unfaithful(self, kinds: list[list[int]]) -> list[list[int]]:
         """Adds what it can of kinds that together change the outputs, and returns the others."""
@@ -164,7 +174,7 @@ class Tapper:
 
     def _open(self, positions: Collection[int]) -> Loaded:
         self._loads_left -= 1
-        return self._lane.open(Model(tapped(self._graph, self._entry, self._taps_of(positions))))
+        return self._lane.open(Model(tapped(self.graph, self._entry, self._taps_of(positions))))
 
     def _run(self, loaded: Loaded, cases: Sequence[Case], outputs: Outputs) -> list[Values]:
         """Returns nothing unless every case runs and keeps its outputs."""

@@ -229,6 +229,9 @@ def _spanning(expected: Expectation, other: Expectation) -> Expectation:
     if expected.exact.dtype.kind == "f":
         same |= np.isnan(other.exact) & np.isnan(expected.exact)
         shift = np.where(same, 0.0, np.abs(other.exact - expected.exact))
+    elif expected.exact.dtype.kind in "iu" and expected.exact.itemsize <= 2:  # the levels of a quantiser
+        expected = replace(expected, exact=expected.exact.astype(np.float64))
+        shift = np.abs(other.exact - expected.exact)
     else:
         shift = np.where(same, 0.0, np.inf)
     reach = np.where(np.isnan(shift) | other.undefined, np.inf, shift + other.allowed)

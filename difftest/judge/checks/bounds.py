@@ -108,7 +108,7 @@ class Bounds(Check):
             return replace(fault, example=whole, blame=Blame())
         if whole and (part := failing_elsewhere(whole, stretch, self)):
             return replace(fault, example=part, blame=Blame())
-        larger = Model(tapped(model.graph, entry, wrong.taps))
+        larger = Model(tapped(wrong.graph or model.graph, entry, wrong.taps))
         cases = [replace(case, subgraph=0, expected=None) for case in wrong.cases]
         within = self._of(lambda item: item.end.position == stretch.end.position).violation(larger, cases)
         if within is None or within.tensor:

@@ -53,18 +53,19 @@ def quantize_to_integers(x: Array, scale: Array, zero: Array, low: int, high: in
     """For formats whose quantised tensors are plain integers. Ties go to even.
 
     The product with the reciprocal scale is taken in float32, so it may cross a tie unless it is exact.
+    Up to 16 bits, a kernel may count the steps from the lower end of the range.
     """
 
     def level(steps: Array) -> Array:
         return np.asarray(np.clip(np.rint(steps) + zero, low, high))
 
-    steps = x / scale
+    steps, span = x / scale, high - low if high - low < 2**16 else 0
     value = level(steps)
 
     def bound(_: Arithmetic) -> Array:
         is_exact = (np.frexp(scale)[0] == 0.5) & (FP32.round(x) == x)
-        share = np.where(is_exact, 0.0, 5 * FP32.unit)
-        reach = np.abs(level(steps * (1 + share)) - level(steps * (1 - share)))
+        slack = np.where(is_exact, 0.0, FP32.unit * (5 * np.abs(steps) + 3 * span))
+        reach = level(steps + slack) - level(steps - slack)
         return np.asarray(np.nan_to_num(reach + np.floor(FP32.unit * np.abs(value))))
 
     undefined = ~(FP32.round(value) < 2**31) | ~(scale > 0)  # NaN, or too much for an int32

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..arithmetic import Arithmetic
 from ..exact import OPERANDS_MUST_FIT, Exact
 from .summation import one_signed_error, sum_error, terms_of
 
+MomentsIn = Callable[[Arithmetic], Arithmetic]  # from that of the lane to that of the mean and the variance
 _ROOT_UNITS = 8  # a reciprocal root, often a refined estimate, and the multiplication by it
 
 
@@ -29,16 +31,16 @@ def l2_normalize(x: Array, epsilon: float) -> Exact:
 
 
 def rms_normalize(
-    x: Array, gamma: Array, beta: Array | None, epsilon: float, stash: Arithmetic | None = None
+    x: Array, gamma: Array, beta: Array | None, epsilon: float, moments_in: MomentsIn = lambda item: item
 ) -> Exact:
-    """Over the last axis. `stash` is the type of the moments, if the model states one."""
+    """Over the last axis."""
     squares = np.square(x).sum(axis=-1, keepdims=True)
     base = squares / x.shape[-1] + epsilon
     with OPERANDS_MUST_FIT:
         value = x / np.sqrt(base) * gamma
 
     def bound(arithmetic: Arithmetic) -> Array:
-        inner = _stashed(arithmetic, stash)
+        inner = moments_in(arithmetic)
         error = _squares_error(x, (-1,), inner) / x.shape[-1] + 3 * inner.unit * base + inner.tiny
         return np.asarray(
             _scaled_error(x, base, error, 0.5, arithmetic) * np.abs(gamma) + 2 * arithmetic.tiny
@@ -172,7 +174,7 @@ def standardize(
     beta: Array,
     epsilon: float,
     by_squares: bool = False,
-    stash: Arithmetic | None = None,
+    moments_in: MomentsIn = lambda item: item,
 ) -> Exact:
     """(x - mean) / sqrt(variance + epsilon) * gamma + beta, with the moments taken over `axes`."""
     moments = Moments(x, axes, epsilon, by_squares)
@@ -183,7 +185,7 @@ def standardize(
         value = centred / np.sqrt(base) * gamma + beta
 
     def bound(arithmetic: Arithmetic) -> Array:
-        unit, inner = arithmetic.unit, _stashed(arithmetic, stash)
+        unit, inner = arithmetic.unit, moments_in(arithmetic)
         drift, error = moments.mean_error(inner), moments.variance_error(inner) + unit * base
         # The shift may be folded into x * a + b, whose terms are rounded before they cancel.
         shift = drift + 4 * unit * (np.abs(x) + np.abs(mean))
@@ -193,7 +195,7 @@ def standardize(
     def overflows(arithmetic: Arithmetic) -> Array:
         """The moments or the terms of the folded form may overflow, and then give NaN."""
         sizes = np.maximum(np.abs(x) + np.abs(mean), 1) / np.sqrt(base) * np.abs(gamma) + np.abs(beta)
-        error = moments.variance_error(_stashed(arithmetic, stash))
+        error = moments.variance_error(moments_in(arithmetic))
         return np.asarray(~(sizes <= arithmetic.largest) | ~np.isfinite(error))
 
     return Exact(value, bound, _unbounded(variance, value), overflows=overflows)
@@ -202,10 +204,6 @@ def standardize(
 def _unbounded(squares: Array, value: Array) -> Array:
     """Kernels guard their norm with a maximum, so an infinity or NaN in it has no agreed result."""
     return np.asarray(~np.isfinite(squares) | np.isnan(value))
-
-
-def _stashed(arithmetic: Arithmetic, stash: Arithmetic | None) -> Arithmetic:
-    return stash if stash and stash.digits > arithmetic.digits else arithmetic
 
 
 def _squares_error(x: Array, axes: tuple[int, ...], arithmetic: Arithmetic, extra: int = 2) -> Array:

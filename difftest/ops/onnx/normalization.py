@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ...errors import UndefinedError
 from ...formats.graph import Array, Operator, Subgraph
 from ...formats.onnx.terms import DTYPES
-from ..arithmetic import OF_DTYPE, Arithmetic
+from ..arithmetic import FP16, OF_DTYPE, Arithmetic
 from ..call import Call
 from ..exact import OPERANDS_MUST_FIT, Exact
 from ..graph_builder import GraphBuilder, Value
@@ -44,10 +44,15 @@ def _shaped_like(x: Array, result: Exact) -> Exact:
         return rearranged(result, lambda values: values.reshape(x.shape))
 
 
-def _wider_stash(call: Call) -> Arithmetic | None:
-    """Returns the `stash_type` if it is finer than the operand's type."""
-    stash = OF_DTYPE.get(DTYPES.get(call.option("stash_type", 1), ""))
-    return stash if stash and stash.digits > OF_DTYPE[call.tensor(0).dtype].digits else None
+def _moments_in(call: Call) -> normalization.MomentsIn:
+    """They are taken in `stash_type`, unless a lane runs a wider model in float16."""
+    stash, own = OF_DTYPE.get(DTYPES.get(call.option("stash_type", 1), "")), OF_DTYPE[call.tensor(0).dtype]
+
+    def chosen(lane: Arithmetic) -> Arithmetic:
+        is_all_half = lane.largest == FP16.largest and own is not FP16
+        return stash if stash and stash.digits > lane.digits and not is_all_half else lane
+
+    return chosen
 
 
 def _in_stash_type(call: Call, compute: Callable[[Array], list[Exact]]) -> list[Exact]:
@@ -130,7 +135,7 @@ def _group_norm(call: Call) -> list[Exact]:
             grouped = x.reshape(batch, groups, channels // groups, math.prod(spatial))
         # ONNX defines it by a function that takes the squared mean from the mean square.
         result = normalization.standardize(
-            grouped, (2, 3), gamma, beta, _epsilon(call), by_squares=True, stash=_wider_stash(call)
+            grouped, (2, 3), gamma, beta, _epsilon(call), by_squares=True, moments_in=_moments_in(call)
         )
         return [_shaped_like(x, result)]
 
@@ -154,7 +159,7 @@ def _layer_norm(call: Call) -> list[Exact]:
 
     def compute(x: Array) -> list[Exact]:
         moments = normalization.statistics(x, axes, _epsilon(call)) if count > 1 else ()
-        result = normalization.standardize(x, axes, gamma, beta, _epsilon(call), stash=_wider_stash(call))
+        result = normalization.standardize(x, axes, gamma, beta, _epsilon(call), moments_in=_moments_in(call))
         return [_shaped_like(x, result), *moments][:count]
 
     return _in_stash_type(call, compute)
@@ -176,7 +181,7 @@ def _rms_norm(call: Call) -> list[Exact]:
         gamma = _rows(np.broadcast_to(call.real(1), call.stored(0).shape), axis)
 
     def compute(x: Array) -> list[Exact]:
-        result = normalization.rms_normalize(_rows(x, axis), gamma, None, _epsilon(call), _wider_stash(call))
+        result = normalization.rms_normalize(_rows(x, axis), gamma, None, _epsilon(call), _moments_in(call))
         return [_shaped_like(x, result)]
 
     return _in_stash_type(call, compute)
