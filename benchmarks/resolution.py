@@ -63,7 +63,9 @@ def generated(format: str, dtype: str, is_wide: bool = False) -> Iterator[tuple[
         scheme = dtype if (name, dtype) in generators else "float32"
         choices, generator = steering(Random(f"{format} {name}"), Counter()), generators[name, scheme]
         for _ in range(_ATTEMPTS):
-            graph = (_WideBuilder if is_wide else GraphBuilder)(format, choices, generator.least_opset)
+            graph = (_WideBuilder if is_wide else GraphBuilder)(
+                format, choices, generator.least_opset, generator.most_opset
+            )
             graph.generator, graph.scheme = name, scheme
             with contextlib.suppress(InvalidOperator):
                 generator.make(graph, name)

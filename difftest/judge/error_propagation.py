@@ -39,6 +39,7 @@ _PAIRS_IF_COSTLY = 3
 _COSTLY_ELEMENTS = 2_000_000
 # Two pushes cancel in half of the pairs, so among many elements some have not yet moved as far as they may.
 _PAIRS_IN_DOUBT = 48
+_HARDLY = 1000  # times less than its error: an element that has moved so little has yet to cross a step
 # Taken in turn after the usual pairs. Through a cosine or a square, a smaller error may do more.
 _STRENGTHS = (1, 1 / 4, 1, 1 / 16, 1, 1 / 64)
 
@@ -156,7 +157,7 @@ class Spread:
         if worst is None or not self._rounds:
             return usual
         reach = self._reach[place][worst.output]
-        is_unmoved = not reach[worst.element]
+        is_unmoved = not reach[worst.element] > abs(worst.actual - worst.exact) / _HARDLY
         # Other elements show how far this one might move.
         is_close = abs(worst.actual - worst.exact) <= _MARGIN * reach.max()
         if not is_close and is_linear(
@@ -184,6 +185,9 @@ class Spread:
                 # The last operator may round an element the other way, though no sampled run has moved it.
                 allowed = np.maximum(allowed, 1.0)
             exact = value.astype(np.float64) if value.dtype.kind not in "Sc" and allowed.any() else value
+            if self._requantizing and holds_floats(value) and reach.any():
+                # The last quantiser may round an element the other way, though no sampled run has moved it.
+                allowed = np.maximum(allowed, np.median(allowed[reach > 0]))
             noise = None
             if holds_floats(value) and not in_steps and allowed.any():
                 noise = np.where(np.isfinite(reach), _MARGIN * reach - shared, 0.0)

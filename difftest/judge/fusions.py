@@ -8,12 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from ..formats.graph import Array, Graph, Site, Subgraph
-from ..formats.storage import is_float
+from ..formats.storage import constant_value, is_float
 from ..ops.arithmetic import OF_DTYPE
 from ..ops.cutting import derived_constants
 from ..ops.rounding import Expectation, is_quantized
 from ..ops.table import definition_of, traits_of
 from ..ops.traits import Trait
+from .bytediff import equal_in_value, same_layouts
 
 _NEAR = 8  # positions. A reader further away than this, as a residual sum is, belongs to another group.
 _LARGEST_GROUP = 16
@@ -212,6 +213,23 @@ def requantizing_sites(graph: Graph) -> set[Site]:
             elif source in dequantized or (source in results and traits & (Trait.CLAMPS | Trait.MOVES)):
                 results.update(operator.outputs)
     return sites
+
+
+def are_steps_apart(graph: Graph, first: Sequence[Array], second: Sequence[Array], steps: int) -> bool:
+    """Whether two sets of the model's outputs are equal, but for so many steps in the quantised ones."""
+    body = graph.subgraphs[0]
+    sizes = {index: 1.0 for index in body.outputs if is_quantized(body.tensors[index])}
+    for operator in body.operators:
+        traits, operands = traits_of(graph.format, operator), [body.tensors[at] for at in operator.operands]
+        if Trait.DEQUANTIZES in traits and operands[1:] and operands[1].constant is not None:
+            sizes[operator.outputs[0]] = float(constant_value(operands[1]).min())
+        elif Trait.RECODES in traits and is_quantized(operands[0]) and operands[0].quantization:
+            sizes.setdefault(operator.outputs[0], float(operands[0].quantization.scales.min()))
+    return same_layouts(first, second) and all(
+        equal_in_value([one], [other])
+        or (index in sizes and np.abs(one.astype(np.float64) - other).max() < (steps + 0.5) * sizes[index])
+        for index, one, other in zip(body.outputs, first, second, strict=True)
+    )
 
 
 def requantized(expected: Expectation) -> Expectation:

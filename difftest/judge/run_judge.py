@@ -29,7 +29,7 @@ from ..ops.traits import Trait
 from .bytediff import equal_in_value
 from .direction import BiasTally
 from .error_propagation import OpenResult, Spread, Watch
-from .fusions import is_short
+from .fusions import are_steps_apart, is_short
 from .judgement import NOT_REACHED, Coverage, Judgement, Wrong
 from .naming import name_operator, operator_family, operator_ref
 from .observations import Trial
@@ -46,6 +46,7 @@ from .violation import Counterexample, Violation
 
 _TOO_LONG = "no tap near it keeps the outputs, and the stretch around it is too long to bound"
 _TOO_COARSE = "rounding may move its result so far that an error of a tenth would not have been caught"
+_NEAR = Resolution(3 / 256, 3)
 _LEAST_TRIALS, _TRIALS_FOR_COVERAGE = 4, 16  # generated ones; the second while something is unjudged
 
 
@@ -240,7 +241,10 @@ class RunJudge:
                 return replace(result, undefined_because=chain.undefined_because)
             # A wrong operator may be wrong in another way within the model, and is then the one cause.
             has_cause = self._pool and (stretch in tally.violations or walk.wrong or walk.disputes)
-            if not has_cause and not all(map(equal_in_value, chain.outputs, result.actual)):
+            differs = not has_cause and not all(map(equal_in_value, chain.outputs, result.actual))
+            if differs and _is_near(stretch, chain.outputs, result.actual):
+                tally.nearly_chained.update(stretch.sites)
+            elif differs:
                 watch = self._watch(stretch)
                 spread = Spread(stretch.graph, result.cases, self._tolerance, walk.stand_in, watch)
                 if violation := spread.unexplained(result.actual, tolerant=bool(walk.unjudged)):
@@ -394,7 +398,8 @@ class RunJudge:
             dict(tally.trials),
             dict(tally.open_differences),
             is_finished,
-            {site: tally.resolutions[site] for site in right if site in tally.resolutions},
+            {site: tally.resolutions[site] for site in right if site in tally.resolutions}
+            | {site: max(tally.resolutions.get(site, _NEAR), _NEAR) for site in right & tally.nearly_chained},
         )
 
 
@@ -421,6 +426,7 @@ class _Tally:
     unresolved: dict[tuple[Site, ...], tuple[Graph, Callable[[Site], Site], Case]] = field(
         default_factory=dict
     )
+    nearly_chained: set[Site] = field(default_factory=set)  # see `_is_near`
     work: dict[Stretch, float] = field(default_factory=dict)  # each thread adds to its own stretch's
     # By a stretch's own case: the trial and the place of the model's case that it was taken from.
     in_model: WeakKeyDictionary[Case, tuple[Trial, int]] = field(default_factory=WeakKeyDictionary)
@@ -429,6 +435,13 @@ class _Tally:
         for site, resolution in found.items():
             if best := finest([self.resolutions.get(site), resolution]):
                 self.resolutions[site] = best
+
+
+def _is_near(stretch: Stretch, chained: Outputs, actual: Outputs) -> bool:
+    """Whether a quantised stretch gives what its operators give in turn, as nearly as a fused group must."""
+    is_plain = len(stretch.graph.subgraphs) == 1 and not is_short(stretch.graph)
+    pairs = zip(chained, actual, strict=True)
+    return is_plain and all(are_steps_apart(stretch.graph, *pair, _NEAR.steps - 1) for pair in pairs)
 
 
 def _of_model(
