@@ -63,7 +63,9 @@ def _of_result(expected: Expectation, actual: Array) -> Resolution | None:
     if not holds_floats(expected.stored):
         steps = math.floor(np.median(allowed[bounded])) + 1 if allowed[bounded].any() else 0
         return Resolution(steps / 2 ** (8 * actual.itemsize), steps)
-    if not allowed.any():
+    if (
+        allowed[allowed > 0] == np.abs(expected.exact[allowed > 0])
+    ).all():  # a copy may only flush subnormals
         return EXACT
     with np.errstate(all="ignore"):
         sizes = np.where(bounded & np.isfinite(expected.exact), np.abs(expected.exact), 0.0)

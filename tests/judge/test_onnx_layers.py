@@ -1,4 +1,4 @@
-"""Sparse probes and cuts, for ONNX models."""
+"""Long sums and cuts, for ONNX models."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Sparse probes and free choices, for programs."""
+"""Long sums and free choices, for programs."""
 
 import numpy as np
 import pytest

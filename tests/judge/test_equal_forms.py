@@ -1,0 +1,127 @@
+"""A runtime may run a stretch in any equal form, and may move its quantisers."""
+
+import numpy as np
+import pytest
+
+import difftest
+from difftest.formats.onnx.builder import OnnxBuilder
+from difftest.formats.tflite.builder import ModelBuilder
+from difftest.ops.interpreter import Interpreter
+from difftest.ops.onnx.unsigned import with_unsigned_activations
+from tests.judge.test_pte_layers import BACKEND
+
+pytest.importorskip("onnx")
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.fixture
+def checked(tmp_path):
+    def check(net, backend, **options):
+        settings = {"cases": 8, "seed": 1, "paths": "copy", "out": tmp_path / "out"} | options
+        (model,) = difftest.check(
+            net.save(tmp_path / "net.onnx"), backends=["reference", backend], **settings
+        ).models
+        return model
+
+    return check
+
+
+def assert_decided(model):
+    assert model.verdict in ("identical", "rounding"), (model.reason, model.findings)
+    assert model.comparisons[-1].operators_judged == model.comparisons[-1].operators_total
+
+
+@pytest.mark.parametrize("shows_gate", [False, True])
+def test_a_hard_swish_may_be_another_formula_than_its_taps_show(checked, shows_gate):
+    pytest.importorskip("openvino")
+    net = OnnxBuilder(13)
+    x = net.op("Mul", [net.input([4, 4096]), np.float32(1.5)])
+    gate = net.op("Clip", [net.op("Add", [x, np.float32(3)]), np.float32(0), np.float32(6)])
+    net.output(net.op("Div", [net.op("Mul", [x, gate]), np.float32(6)]), *[gate] * shows_gate)
+    assert_decided(checked(net, "openvino", ranges={"0": (-2.1, -1.9)}))
+
+
+def test_a_half_precision_output_may_be_passed_on_unrounded(checked):
+    pytest.importorskip("onnxruntime")
+    net = OnnxBuilder()
+    x, y = net.input([512], "float16"), net.input([512], "float16")
+    product = net.op("Mul", [x, y])
+    net.output(product, net.op("Sub", [product, np.float16(1)]))
+    assert_decided(checked(net, "onnxruntime", ranges={"0": (0.9, 1.1), "1": (0.9, 1.1)}))
+
+
+def requantized(net, x, scale, dtype="int8"):
+    grid = [np.float32(scale), np.array(3, dtype)]
+    return net.op(
+        "DequantizeLinear", [net.op("QuantizeLinear", [x, *grid], None, dtype), *grid], None, "float32"
+    )
+
+
+def test_a_quantiser_may_move_across_operators_that_only_move_data(checked):
+    pytest.importorskip("onnxruntime")
+    net = OnnxBuilder(17)
+    moved = net.op("Transpose", [net.op("Reshape", [net.op("Erf", [net.input([256])]), np.array([16, 16])])])
+    net.output(net.op("Sin", [requantized(net, moved, 0.01, "uint8")]))
+    assert_decided(checked(net, "onnxruntime"))
+
+
+def deep_int8(layers=6):
+    net = OnnxBuilder(17)
+    x = requantized(net, net.input([1, 16, 40, 40]), 0.03)
+    for _ in range(layers):
+        levels = RANDOM.integers(-63, 64, (16, 16, 3, 3), dtype=np.int8)
+        filters = net.op("DequantizeLinear", [levels, np.float32(0.0023), np.int8(0)], None, "float32")
+        x = requantized(net, net.op("Conv", [x, filters], pads=[1] * 4), 0.03)
+    net.output(x)
+    return net
+
+
+def test_a_model_gives_the_same_with_unsigned_activations():
+    graph, x = deep_int8(2).graph(), RANDOM.normal(size=(1, 16, 40, 40)).astype("f4")
+    unsigned = with_unsigned_activations(graph, 0)
+    assert sum(tensor.dtype == "uint8" and tensor.constant is None for tensor in unsigned.tensors()) == 3
+    assert np.array_equal(Interpreter(unsigned).run([x])[0], Interpreter(graph).run([x])[0])
+    assert with_unsigned_activations(unsigned, 0) is None
+
+
+def test_a_deep_int8_model_is_judged_layer_by_layer_on_onnx_runtime(checked):
+    pytest.importorskip("onnxruntime")
+    model = checked(deep_int8(), "onnxruntime")
+    assert_decided(model)
+    assert model.comparisons[-1].resolution_steps in (None, 2)
+
+
+@pytest.mark.parametrize(("steps", "verdict"), [(2, "rounding"), (4, "undecided")])
+def test_a_long_quantised_stretch_is_decided_if_it_is_near_what_its_operators_give(
+    checked, tmp_path, steps, verdict
+):
+    backend = tmp_path / "npu.py"
+    is_untapped = "len(body.outputs) == 1 < len(body.operators)"
+    fused = f"[run(x)[0] + np.float32(0.03 * {steps})] if {is_untapped} else run(x)"
+    backend.write_text(BACKEND.format(weights="w", results=fused))
+    model = checked(deep_int8(), backend, cases=2)
+    assert model.verdict == verdict
+    assert verdict == "undecided" or model.comparisons[-1].resolution_steps == 3
+
+
+def test_float64_that_is_computed_in_float32_is_one_finding_that_names_its_flag(checked):
+    pytest.importorskip("openvino")
+    net = OnnxBuilder()
+    x = net.input([4, 16], "float64")
+    net.output(net.op("Tanh", [net.op("Add", [net.op("MatMul", [x, RANDOM.random((16, 16))]), x])]))
+    (finding,) = checked(net, "openvino").findings
+    assert finding.causes == ("precision",) and "--precision openvino=fp32" in finding.summary
+    assert_decided(checked(net, "openvino", precision={"openvino": "fp32"}))
+
+
+def test_a_lower_precision_does_not_cover_a_gross_fault_beside_it(judged, tampering):
+    rounded = "y = [(v + 0.25 * (op == 'TANH')).astype('f2').astype('f4') for v, op in zip(y, made_by)]"
+    model = ModelBuilder()
+    x = model.input([64])
+    model.output(model.op("TANH", [x]), model.op("SIN", [x]), model.op("COS", [x]))
+    findings = judged(model, tampering(rounded)).findings
+    assert sorted((item.causes, item.operator.name, len(item.also_at)) for item in findings) == [
+        ((), "TANH", 0),
+        (("precision",), "SIN", 1),
+    ]
+    assert any("--precision npu=fp16" in item.summary for item in findings)
