@@ -14,7 +14,6 @@ from ..formats.graph import Array, Graph, Site
 from ..formats.storage import holds_floats
 from ..ops.arithmetic import OF_DTYPE
 from ..ops.interpreter import Interpreter
-from ..ops.joint_errors import TYPICAL
 from ..ops.rounding import Expectation, is_quantized
 from ..ops.step import Step
 from .bytediff import equal_in_value
@@ -27,6 +26,7 @@ from .fusions import (
     requantized,
     requantizing_sites,
 )
+from .pushes import Push, is_half, unrounded
 from .resolution import COARSEST, Resolution, resolution_of
 from .tolerance import Tolerance
 from .violation import Violation, find_violation, largest_share
@@ -130,7 +130,7 @@ class Spread:
                     self._widen()
                 elif self._needs_unrounded_run:
                     self._needs_unrounded_run = False
-                    self._reach_for(_unrounded)
+                    self._reach_for(unrounded)
                 else:
                     return violation
             self.share = max(self.share, share)
@@ -207,7 +207,7 @@ class Spread:
 
         self.runs += 1
         cases = self._cases
-        if self._rounded_inputs and isinstance(choose, _Push):
+        if self._rounded_inputs and isinstance(choose, Push):
             cases = [replace(case, inputs=tuple(map(choose.of_rounded, case.inputs))) for case in cases]
         return list(Interpreter(self._graph).run_each(cases, execute))
 
@@ -230,7 +230,7 @@ class Spread:
         self._elements += expected.stored.size
         self._rounds = self._rounds or bool(expected.allowed.any())
         self._is_noisy |= expected.noise is not None
-        self._needs_unrounded_run |= _is_half(expected.stored)
+        self._needs_unrounded_run |= is_half(expected.stored)
         if (mask := open_elements(step, expected)).any():
             self.open = self.open or open_result(step, expected)
             if (mask & expected.undefined).any():
@@ -263,7 +263,7 @@ class Spread:
         pair, is_second = divmod(self._pushes, 2)
         self._pushes += 1
         strength = 1.0 if pair < _PAIRS else _STRENGTHS[pair // 2 % len(_STRENGTHS)]
-        push = _Push(-1.0 if is_second else 1.0, pair, strength)
+        push = Push(-1.0 if is_second else 1.0, pair, strength)
         self._reach_for(push, is_shared=not (self._is_noisy and push.has_noise))
 
     def _reach_for(self, choose: Choice, is_shared: bool = True) -> None:
@@ -274,57 +274,6 @@ class Spread:
         for known in (self._reach, self._shared) if is_shared else (self._reach,):
             for reaches, gaps in zip(known, moved, strict=True):
                 reaches[:] = map(np.maximum, reaches, gaps)
-
-
-class _Push:
-    """Moves every result by its error. Odd pairs add the typical noise, and so must have random signs."""
-
-    def __init__(self, sign: float, pair: int, strength: float) -> None:
-        self.has_noise = pair % 2 == 1
-        self._strength = strength
-        self._sign = sign
-        self._pair = pair
-        self._random = np.random.default_rng(pair)
-
-    def _signs(self, values: Array) -> Array | float:
-        """Pair 0 moves all elements one way, as a bias does, and pair 2 away from zero, as a gain does."""
-        if self._pair in (0, 2):
-            return np.asarray(self._sign * np.copysign(1.0, values)) if self._pair else self._sign
-        bits = np.unpackbits(
-            np.frombuffer(self._random.bytes(-(-values.size // 8)), np.uint8), count=values.size
-        )
-        return np.asarray((2 * bits.view(np.int8) - 1).reshape(values.shape) * self._sign)
-
-    def of_rounded(self, value: Array) -> Array:
-        """Returns a half-precision input as it may have been before it was rounded, in float32."""
-        if not _is_half(value):
-            return value
-        storage, wide = OF_DTYPE[value.dtype.name], value.astype(np.float32)
-        error = np.maximum(np.abs(np.nan_to_num(wide)), storage.tiny) * storage.unit
-        return (wide + self._signs(wide) * self._strength * error).astype(np.float32)
-
-    def __call__(self, step: Step, expected: Expectation) -> Array:
-        stored, exact = expected.stored, expected.exact
-        if exact.dtype.kind != "f":
-            return stored
-        allowed = np.where(np.isfinite(expected.allowed), expected.allowed, 0.0)
-        signs = self._signs(exact)
-        if holds_floats(stored):
-            storage = OF_DTYPE[stored.dtype.name]
-            # A result that needs no rounding gets none from a kernel that only rounds.
-            settled = (stored == exact) & (allowed <= np.abs(exact) * storage.unit + storage.tiny)
-            if expected.noise is not None:
-                allowed = np.maximum(allowed - expected.noise * (1 - TYPICAL * self.has_noise), 0.0)
-            # One rounding more, so that rounding to the stored type cannot undo the push.
-            allowed = allowed + np.fmin(np.abs(exact) * storage.unit + storage.tiny, allowed)
-            pushed = np.where(settled, exact, exact + self._strength * signs * allowed)
-        else:
-            pushed = np.where(signs > 0, np.floor(exact + allowed), np.ceil(exact - allowed))
-            limits = (
-                (0, 1) if stored.dtype == bool else (np.iinfo(stored.dtype).min, np.iinfo(stored.dtype).max)
-            )
-            pushed = pushed.clip(*limits)
-        return np.where(expected.undefined, stored, pushed.astype(stored.dtype))
 
 
 def _evened(expected: Expectation, factor: float) -> Expectation:
@@ -355,15 +304,6 @@ def _steady_sites(graph: Graph) -> set[Site]:
         return set()
     written = {index for operator in body.operators for index in operator.outputs}
     return {site for site, operator in graph.operators() if written.isdisjoint(operator.operands)}
-
-
-def _is_half(value: Array) -> bool:
-    return holds_floats(value) and value.itemsize == 2
-
-
-def _unrounded(step: Step, expected: Expectation) -> Array:
-    """Runtimes chain half-precision operators in float32, whose results lie between those of any push."""
-    return expected.exact.astype(np.float32) if _is_half(expected.stored) else expected.stored
 
 
 def _arbitrary(step: Step, expected: Expectation) -> Array:

@@ -17,6 +17,7 @@ from ..ops.table import definition_of
 from .resolution import Resolution
 
 _FINER_THAN_A_HALF = 2.0**-9
+_FEW_ELEMENTS = 8
 Draw = Callable[[tuple[int, ...]], Array]
 
 
@@ -32,6 +33,8 @@ def needs_probes(graph: Graph, resolution: Resolution | None) -> bool:
 def probes_for(case: Case) -> list[Case]:
     """Returns cases of the same shapes with other floats, or nothing if it has none."""
     places = [at for at, value in enumerate(case.inputs) if holds_floats(value) and value.size and value.ndim]
+    # A short operand after the first may be a scale or a size, which has a meaning of its own.
+    places = places[:1] + [at for at in places[1:] if case.inputs[at].size > _FEW_ELEMENTS]
     random = np.random.default_rng(0)
 
     def plain(shape: tuple[int, ...]) -> Array:
@@ -43,7 +46,10 @@ def probes_for(case: Case) -> list[Case]:
         return np.where(is_peak, random.uniform(8, 32, shape), plain(shape) / 32)
 
     def sparse(shape: tuple[int, ...]) -> Array:
-        return np.where((values := peaked(shape)) > 1, values, 0.0)
+        """One element along the longest axis is not zero."""
+        ranks = random.random(shape)
+        is_kept = ranks == ranks.max(axis=int(np.argmax(shape)), keepdims=True)
+        return np.where(is_kept, random.uniform(8, 32, shape), 0.0)
 
     def positive(shape: tuple[int, ...]) -> Array:
         return np.abs(plain(shape))

@@ -8,24 +8,20 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from weakref import WeakKeyDictionary
+from dataclasses import replace
 
 import numpy as np
 
 from ..cases.case import Case, Origin
 from ..errors import UndefinedError, UnsupportedError
-from ..formats.graph import Array, Graph, Site
+from ..formats.graph import Array, Site
 from ..formats.model import Model
 from ..lanes import spill
 from ..lanes.lane import Lane
-from ..lanes.lane_id import LaneId
 from ..lanes.pool import Pool
 from ..ops.cost import cost_of
 from ..ops.rounding import Expectation
 from ..ops.step import Step
-from ..ops.table import traits_of
-from ..ops.traits import Trait
 from .bytediff import equal_in_value
 from .direction import BiasTally
 from .error_propagation import OpenResult, Spread, Watch
@@ -37,16 +33,14 @@ from .op_runner import OpRunner
 from .open_results import differences_on_undefined_case, open_differences
 from .per_operator import OperatorWalk
 from .probes import kind_of, needs_probes, probes_for
-from .resolution import Resolution, finest
 from .stretches import Measurement, Stretch, can_be_divided, whole_model
+from .tally import NEAR, Tally
 from .tapped_run import StretchResult, TappedRun
 from .taps import Outputs, Tapper, values_of
 from .tolerance import Tolerance, is_one_operator
 from .violation import Counterexample, Violation
 
 _TOO_LONG = "no tap near it keeps the outputs, and the stretch around it is too long to bound"
-_TOO_COARSE = "rounding may move its result so far that an error of a tenth would not have been caught"
-_NEAR = Resolution(3 / 256, 3)
 _LEAST_TRIALS, _TRIALS_FOR_COVERAGE = 4, 16  # generated ones; the second while something is unjudged
 
 
@@ -88,13 +82,13 @@ class RunJudge:
 
         It takes the trials in order until `budget`, in rough seconds of work, is spent.
         """
-        self._tally = tally = _Tally(wanted)
+        self._tally = tally = Tally(wanted, demands_resolution=self._pool is not None)
         is_finished, generated = False, 0
         try:
             for trial in trials:
                 if trial.cases[0].origin is Origin.GENERATED:
                     if generated >= _LEAST_TRIALS and sum(tally.work.values()) > budget:
-                        so_far = self._judgement(False)
+                        so_far = tally.judgement(self._graph, False)
                         is_covered = not (so_far.undefined_because or NOT_REACHED in so_far.unjudged.values())
                         if is_covered or generated >= _TRIALS_FOR_COVERAGE:
                             break
@@ -106,7 +100,7 @@ class RunJudge:
             self._examine()
             is_finished = True
         finally:
-            yield self._judgement(is_finished)
+            yield tally.judgement(self._graph, is_finished)
 
     def _add(self, trial: Trial) -> None:
         """Judges a sequence up to a case that has no defined result."""
@@ -361,87 +355,12 @@ class RunJudge:
             if (found[0].site == wrong.site) if found else (is_certain and not is_explained):
                 kinds.add(kind)
 
-    def _judgement(self, is_finished: bool) -> Judgement:
-        tally, wrong = self._tally, []
-        shares, unjudged, reasons = dict(tally.shares), dict(tally.unjudged), dict(tally.open)
-        for stretch, walk in tally.walks.items():
-            unjudged |= {stretch.origin(site): reason for site, reason in walk.unjudged.items()}
-            reasons |= {stretch.origin(site): reason for site, reason in walk.open.items()}
-            if walk.has_finished:
-                # Control flow has no result of its own, and is judged with the subgraph that it stands in.
-                # A call without operands has no condition, so its subgraph has run too.
-                ran = {*(entry for entry, _ in stretch.graph.entries), *(at.subgraph for at in walk.shares)}
-                calls = (item for at, item in stretch.graph.operators() if at.subgraph in ran)
-                ran.update([callee for item in calls if not item.operands for callee in item.callees])
-                shares |= {
-                    stretch.origin(site): walk.shares.get(site, 0.0)
-                    for site, operator in stretch.graph.operators()
-                    if site in walk.shares
-                    or (site.subgraph in ran and Trait.STRUCTURAL in traits_of(self._graph.format, operator))
-                }
-            for site, example in (walk.disputes | walk.biased() | walk.wrong).items():
-                site = stretch.origin(site)
-                wrong.append(Wrong(example.within(stretch.origin), tally.first_seen[site], site))
-        wrong += [*tally.confirmed, *(item for (rank, item) in tally.violations.values() if rank[0])]
-        blamed = {site for item in wrong for site in (item.stretch.sites if item.stretch else [item.site])}
-        for site, resolution in tally.resolutions.items() if self._pool else ():
-            if not resolution.is_fine and site not in blamed:
-                unjudged.setdefault(site, _TOO_COARSE)
-        for site, _ in self._graph.operators():
-            if site not in shares:
-                unjudged.setdefault(site, reasons.get(site, NOT_REACHED))
-        right = shares.keys() - unjudged.keys() - blamed
-        return Judgement(
-            {site: share for site, share in shares.items() if site not in unjudged},
-            unjudged,
-            sorted(wrong, key=lambda item: (item.site is None, item.site or ())),
-            dict(tally.trials),
-            dict(tally.open_differences),
-            is_finished,
-            {site: tally.resolutions[site] for site in right if site in tally.resolutions}
-            | {site: max(tally.resolutions.get(site, _NEAR), _NEAR) for site in right & tally.nearly_chained},
-        )
-
-
-@dataclass
-class _Tally:
-    """What one call of `RunJudge.judge` has found so far."""
-
-    wanted: Callable[[Stretch], bool]
-    shares: dict[Site, float] = field(default_factory=dict)
-    unjudged: dict[Site, str] = field(default_factory=dict)  # whatever other cases show
-    open: dict[Site, str] = field(default_factory=dict)  # why some case gave it no bound
-    trials: dict[Trial, Coverage] = field(default_factory=dict)
-    open_differences: dict[LaneId, str] = field(default_factory=dict)
-    # The first part of a rank says whether the stretch is wrong however the lane may have fused it.
-    violations: dict[Stretch, tuple[tuple[bool, bool, tuple[bool, float]], Wrong]] = field(
-        default_factory=dict
-    )
-    confirmed: list[Wrong] = field(default_factory=list)
-    directions: dict[Stretch, BiasTally] = field(default_factory=dict)
-    walks: dict[Stretch, OperatorWalk] = field(default_factory=dict)
-    first_seen: dict[Site, Trial] = field(default_factory=dict)
-    resolutions: dict[Site, Resolution] = field(default_factory=dict)
-    # By the operators to which some case gave no fine resolution: their model, its origin, and that case.
-    unresolved: dict[tuple[Site, ...], tuple[Graph, Callable[[Site], Site], Case]] = field(
-        default_factory=dict
-    )
-    nearly_chained: set[Site] = field(default_factory=set)  # see `_is_near`
-    work: dict[Stretch, float] = field(default_factory=dict)  # each thread adds to its own stretch's
-    # By a stretch's own case: the trial and the place of the model's case that it was taken from.
-    in_model: WeakKeyDictionary[Case, tuple[Trial, int]] = field(default_factory=WeakKeyDictionary)
-
-    def resolve(self, found: Mapping[Site, Resolution | None]) -> None:
-        for site, resolution in found.items():
-            if best := finest([self.resolutions.get(site), resolution]):
-                self.resolutions[site] = best
-
 
 def _is_near(stretch: Stretch, chained: Outputs, actual: Outputs) -> bool:
     """Whether a quantised stretch gives what its operators give in turn, as nearly as a fused group must."""
     is_plain = len(stretch.graph.subgraphs) == 1 and not is_short(stretch.graph)
     pairs = zip(chained, actual, strict=True)
-    return is_plain and all(are_steps_apart(stretch.graph, *pair, _NEAR.steps - 1) for pair in pairs)
+    return is_plain and all(are_steps_apart(stretch.graph, *pair, NEAR.steps - 1) for pair in pairs)
 
 
 def _of_model(

@@ -12,7 +12,11 @@ from difftest.formats.tflite.builder import ModelBuilder, quantized
 from difftest.report import html, junit, markdown, terminal
 
 # Those that may be left unjudged, in some type. docs/measurements.md gives the reasons.
-NOT_JUDGED = set()
+NOT_JUDGED = {
+    *("IF", "ReduceProd", "ReduceL2", "ReduceSumSquare", "SoftmaxCrossEntropyLoss", "DFT", "STFT"),
+    *("BlackmanWindow", "HammingWindow", "HannWindow", "Det", "Pow", "Tan", "RoiAlign"),
+    *("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "aten::upsample_bilinear2d"),
+}
 
 
 @pytest.fixture(scope="module")

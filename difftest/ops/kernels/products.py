@@ -14,6 +14,7 @@ from ..arithmetic import FP32, FP64, Arithmetic
 from ..exact import OPERANDS_MUST_FIT, Exact, check_size, keeping_noise, noisy
 from .summation import Error, Terms, carried_error, regularity, root_of_squares, sum_error
 
+_SPARSE = 16  # with fewer than one in so many elements set, counting the terms is worth another product
 _LARGEST_BYTE_PRODUCT = 255 * 128
 BLOCK = 2**19  # elements of a temporary array, so that it stays in the cache
 
@@ -137,6 +138,8 @@ def sum_of_products(
         size = root_of_squares(against(np.square(sizes), np.square), total)
         regular = regularity(x) and regularity(x) * regularity(weights.first_rows(channel_axis))
         number = depth or np.count_nonzero(x, axis=-1, keepdims=x.ndim > 1)
+        if depth and np.count_nonzero(x) < x.size / _SPARSE:
+            number = against((x != 0).astype(np.float32), np.ones_like)
         terms = Terms(number, value if bias is None else value - bias, total, size, regular)
         # A hybrid kernel also has two scales, each rounded and applied.
         found = sum_error(terms, arithmetic, extra if quantised_over is None else extra + 4, bias)

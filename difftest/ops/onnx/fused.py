@@ -13,7 +13,7 @@ from ...errors import UndefinedError, UnsupportedError
 from ...formats.graph import ABSENT, Array, Operator, Subgraph, Tensor
 from ...formats.onnx.terms import is_of_onnxruntime
 from ...formats.storage import dtype_name
-from ..arithmetic import Arithmetic
+from ..arithmetic import FP16, FP32, Arithmetic
 from ..call import Call
 from ..exact import OPERANDS_MUST_FIT, Exact, Output, noisy
 from ..graph_builder import GraphBuilder
@@ -208,11 +208,16 @@ def _normalized(total: Exact, gamma: Array, beta: Array | None, epsilon: float, 
     x = total.value
     if not x.ndim or gamma.shape != x.shape[-1:]:
         raise UndefinedError(f"factors of {list(gamma.shape)} do not fit {list(x.shape)}")
+
+    def moments_in(lane: Arithmetic) -> Arithmetic:
+        """Kernels on GPUs sum float16 in itself, but none sums bfloat16."""
+        return FP32 if lane.digits < FP16.digits else lane
+
     if centres:
         offset = np.zeros(()) if beta is None else beta
-        result = normalization.standardize(x, (x.ndim - 1,), gamma, offset, epsilon, by_squares=True)
+        result = normalization.standardize(x, (x.ndim - 1,), gamma, offset, epsilon, True, moments_in)
     else:
-        result = normalization.rms_normalize(x, gamma, None, epsilon)
+        result = normalization.rms_normalize(x, gamma, None, epsilon, moments_in)
 
     def mean(terms: Array) -> Array:
         return np.asarray(terms.mean(axis=-1, keepdims=True))
