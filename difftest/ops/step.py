@@ -149,7 +149,10 @@ class Step:
         return call, outputs
 
     def _or_rescaled(self, output: Output, expected: Expectation, tensor: Tensor) -> Expectation:
-        """Where only one side of a copy is quantised, the model does not say whether values are rescaled."""
+        """Where only one side of a copy is quantised, the model does not say whether values are rescaled.
+
+        A runtime may also take a missing scale for 0, and then gives real zeros.
+        """
         if not isinstance(output, Moved) or not self.operator.operands:
             return expected
         alike = [
@@ -159,9 +162,12 @@ class Step:
         ]
         if not alike or any(is_quantized(item) == is_quantized(tensor) for item in alike):
             return expected
-        rescaled = expectation(Exact(to_real(output.value, alike[0]).astype(np.float64)), tensor, FP32)
-        exact = expected.stored.astype(np.float64)
-        return replace(expected, exact=exact, allowed=np.abs(rescaled.stored - exact))
+        real = to_real(output.value, alike[0]).astype(np.float64)
+        exact, others = (
+            expected.stored.astype(np.float64),
+            (to_stored(Exact(real * at), tensor) for at in (1, 0)),
+        )
+        return replace(expected, exact=exact, allowed=np.maximum(*(np.abs(item - exact) for item in others)))
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
