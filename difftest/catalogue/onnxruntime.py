@@ -59,6 +59,11 @@ def _crops_only_resized_axes(s: Symptom) -> bool | None:
     return s.acts_as(s.with_operands({1: region.reshape(-1).astype(s.values[1].dtype)})) or None
 
 
+def _lacks_an_axis(s: Symptom) -> bool:
+    pairs = zip(s.violation.actual, s.violation.expected, strict=True)
+    return any((given.ndim + 1, given.size) == (right.ndim, right.size) for given, right in pairs)
+
+
 ENTRIES: tuple[Entry, ...] = (
     Entry(
         "onnxruntime-col2im-dilated-in-3d",
@@ -324,7 +329,7 @@ ENTRIES: tuple[Entry, ...] = (
         "SplitToSequence",
         lambda s: s.option("keepdims") == 0 and s.has(1) and not s.tensor(1).shape,
         Shows.SHAPE | Shows.FAILURE,
-        signature=lambda s: (s.says("new size") if s.fails else s.is_misshapen) or None,
+        signature=lambda s: (s.says("new size") if s.fails else _lacks_an_axis(s)) or None,
     ),
     Entry(
         "onnxruntime-transpose-before-two-products",

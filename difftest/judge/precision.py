@@ -14,7 +14,6 @@ from ..results import Cause, Kind, Reason
 from .check import Fault
 
 _LOWER = {"float64": ("fp32", "tf32", "fp16", "bf16"), "float32": ("tf32", "fp16", "bf16")}  # finest first
-_ADDITIONS = ("Add", "ADD", "aten::add")
 _VALUES = np.sqrt(np.linspace(2, 3, 64))  # with every digit in use
 _BEYOND_FLOAT16 = 1e6
 
@@ -29,7 +28,9 @@ def of_lower_precision(faults: Sequence[Fault], dtype: str) -> list[Fault]:
         return []
     check, format = own[0].check, own[0].example.model.graph.format
     values, build = _VALUES.astype(dtype), FORMATS[format].module("builder").weighted_model
-    plain = [Model(build(format, avoided, values[::-1].copy())) for avoided in ((), _ADDITIONS)]
+    adding = build(format, (), values[::-1].copy())
+    multiplying = build(format, {item.name for _, item in adding.operators()}, values[::-1].copy())
+    plain = [Model(adding), Model(multiplying)]
     cases = [Case((values,)), Case((values * _BEYOND_FLOAT16,))]
     if not all(check.violation(model, cases[:1]) for model in plain):
         return []

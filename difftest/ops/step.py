@@ -51,6 +51,8 @@ class Step:
         self._machine = machine
         self._states = states
         self.output_tensors = [subgraph.tensors[index] for index in operator.outputs]
+        if self._half_quantized():
+            self.traits |= Trait.CHOOSES
 
     def compute(self) -> list[Array]:
         with self._explaining():
@@ -90,7 +92,8 @@ class Step:
             expectations = expect_each(outputs)
             if inputs is None:
                 self._keep_states(call, lowered or native)
-            expectations = list(map(self._or_rescaled, outputs, expectations, self.output_tensors))
+            seen: Sequence[Array | None] = list(observed) if observed else [None] * len(outputs)
+            expectations = list(map(self._or_rescaled, outputs, expectations, self.output_tensors, seen))
             if arithmetic and arithmetic.dequantizes and self._is_all_quantized:
                 return list(map(_spanning, expectations, self._in_floats(operands, arithmetic)))
             variants = [_flushed(operands, lowered)]
@@ -148,26 +151,33 @@ class Step:
             )
         return call, outputs
 
-    def _or_rescaled(self, output: Output, expected: Expectation, tensor: Tensor) -> Expectation:
-        """Where only one side of a copy is quantised, the model does not say whether values are rescaled.
-
-        A runtime may also take a missing scale for 0, and then gives real zeros.
-        """
-        if not isinstance(output, Moved) or not self.operator.operands:
-            return expected
-        alike = [
-            item
-            for index in self.operator.operands
-            if (item := self._subgraph.tensors[index]).dtype == tensor.dtype
-        ]
-        if not alike or any(is_quantized(item) == is_quantized(tensor) for item in alike):
-            return expected
-        real = to_real(output.value, alike[0]).astype(np.float64)
-        exact, others = (
-            expected.stored.astype(np.float64),
-            (to_stored(Exact(real * at), tensor) for at in (1, 0)),
+    def _half_quantized(self) -> Tensor | None:
+        """Returns the operand of a copy, if only that or only the result has a scale."""
+        if Trait.MOVES not in self.definition.traits or not self.output_tensors:
+            return None
+        result, operands = (
+            self.output_tensors[0],
+            (self._subgraph.tensors[at] for at in self.operator.operands),
         )
-        return replace(expected, exact=exact, allowed=np.maximum(*(np.abs(item - exact) for item in others)))
+        alike = [item for item in operands if item.dtype == result.dtype]
+        is_half = alike and all(is_quantized(item) != is_quantized(result) for item in alike)
+        return alike[0] if is_half else None
+
+    def _or_rescaled(
+        self, output: Output, expected: Expectation, tensor: Tensor, seen: Array | None
+    ) -> Expectation:
+        """Such a model does not say whether values are rescaled, nor whether a missing scale means 0.
+
+        The lane is held to the meaning that is nearest to its result.
+        """
+        if not isinstance(output, Moved) or (operand := self._half_quantized()) is None:
+            return expected
+        real, exact = to_real(output.value, operand).astype(np.float64), expected.stored.astype(np.float64)
+        others = [expectation(Exact(real * factor), tensor, FP32) for factor in (1, 0)]
+        if seen is None or seen.shape != exact.shape:
+            reach = np.maximum(*(np.abs(item.stored - exact) for item in others))
+            return replace(expected, exact=exact, allowed=reach)
+        return min([expected, *others], key=lambda item: int(item.violations(seen).sum()))
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ import pytest
 
 import difftest
 from difftest.formats.onnx.builder import OnnxBuilder
-from difftest.formats.tflite.builder import ModelBuilder
+from difftest.formats.tflite.builder import ModelBuilder, quantized
 from difftest.ops.interpreter import Interpreter
 from difftest.ops.onnx.unsigned import with_unsigned_activations
 from tests.judge.test_pte_layers import BACKEND
@@ -125,3 +125,14 @@ def test_a_lower_precision_does_not_cover_a_gross_fault_beside_it(judged, tamper
         (("precision",), "SIN", 1),
     ]
     assert any("--precision npu=fp16" in item.summary for item in findings)
+
+
+@pytest.mark.parametrize(
+    ("result", "passes"), [("y", True), ("[y[0] * 0 + np.uint8(127)]", True), ("[y[0] ^ np.uint8(8)]", False)]
+)
+def test_a_copy_with_a_scale_on_one_side_is_held_to_one_of_its_meanings(judged, tampering, result, passes):
+    model = ModelBuilder()
+    x = model.input([1, 4, 4, 2], "uint8")
+    model.output(model.op("SPACE_TO_DEPTH", [x], [1, 2, 2, 8], "uint8", quantized(0.01, 127), block_size=2))
+    found = judged(model, tampering(f"y = {result}"))
+    assert found.verdict in (("identical", "rounding") if passes else ("mismatch",))

@@ -11,11 +11,12 @@ from benchmarks._wide_layers import wide_layers
 from difftest.formats.tflite.builder import ModelBuilder, quantized
 from difftest.report import html, junit, markdown, terminal
 
-# Those that may be left unjudged, in some type. docs/measurements.md gives the reasons.
+# Those that may be left unjudged in a half. docs/measurements.md gives the reasons.
 NOT_JUDGED = {
     *("IF", "ReduceProd", "ReduceL2", "ReduceSumSquare", "SoftmaxCrossEntropyLoss", "DFT", "STFT"),
     *("BlackmanWindow", "HammingWindow", "HannWindow", "Det", "Pow", "Tan", "RoiAlign"),
     *("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "aten::upsample_bilinear2d"),
+    *("MaxPoolingWithArgmax2D", "MaxUnpooling2D"),
 }
 
 
@@ -41,7 +42,8 @@ def shortfalls(trying, models, dtype, may_be_unjudged=()):
 def test_every_float_operator_is_caught_if_it_is_zeroed_negated_or_a_tenth_too_large(trying, format, dtype):
     if format == "onnx":
         pytest.importorskip("onnx")
-    assert shortfalls(trying, resolution.generated(format, dtype), dtype, NOT_JUDGED) == []
+    excused = ("IF", "ReduceProd") if dtype == "float32" else NOT_JUDGED
+    assert shortfalls(trying, resolution.generated(format, dtype), dtype, excused) == []
 
 
 @pytest.mark.slow

@@ -33,7 +33,7 @@ def test_a_comparison_that_did_not_run_is_not_hidden_by_one_that_did():
     healthy = model("identical")
     refused = Comparison("npu:copy", "npu:no-copy", Verdict.UNSUPPORTED, reason="it cannot map files")
     result = run(replace(healthy, comparisons=(*healthy.comparisons, refused)))
-    assert "identical, in part |  | `npu:no-copy was not compared with npu:copy" in markdown.render(result)
+    assert "identical, in part |  |  | `npu:no-copy was not compared with npu:copy" in markdown.render(result)
     assert "in part" in html.render(result) and "in part" not in html.render(run(healthy))
 
 
