@@ -11,7 +11,7 @@ from benchmarks._wide_layers import wide_layers
 from difftest.formats.tflite.builder import ModelBuilder, quantized
 from difftest.report import html, junit, markdown, terminal
 
-# Those that may be left unjudged in a half. docs/measurements.md gives the reasons.
+# Those that may be left unjudged in a half. docs/measurements.md lists them by type.
 NOT_JUDGED = {
     *("IF", "ReduceProd", "ReduceL2", "ReduceSumSquare", "SoftmaxCrossEntropyLoss", "DFT", "STFT"),
     *("BlackmanWindow", "HammingWindow", "HannWindow", "Det", "Pow", "Tan", "RoiAlign"),
