@@ -62,7 +62,7 @@ class Neighbours:
         return {
             index
             for position, readers in enumerate(self._readers)
-            if Trait.POINTWISE in self._traits[position] or self._sums[position]
+            if self._traits[position] & (Trait.POINTWISE | Trait.MOVES) or self._sums[position]
             if not self._multiplies[position] and not all(self._multiplies[at] for at in readers)
             for index in self._body.operators[position].outputs
         }

@@ -136,3 +136,14 @@ def test_a_copy_with_a_scale_on_one_side_is_held_to_one_of_its_meanings(judged, 
     model.output(model.op("SPACE_TO_DEPTH", [x], [1, 2, 2, 8], "uint8", quantized(0.01, 127), block_size=2))
     found = judged(model, tampering(f"y = {result}"))
     assert found.verdict in (("identical", "rounding") if passes else ("mismatch",))
+
+
+def test_a_half_may_pass_unrounded_through_operators_that_only_move_it(checked):
+    pytest.importorskip("onnxruntime")
+    net = OnnxBuilder(13)
+    tiny = net.op("Relu", [net.op("MatMul", [net.input([5, 7], "float16"), net.input([7, 64], "float16")])])
+    results = [net.tensor(None, dtype) for dtype in ("float16", "int64")]
+    padded = net.op("Pad", [tiny, np.array([0, 0, -1, 0])])
+    net.operator("TopK", [padded, np.array([21])], results)
+    net.output(tiny, padded, *results)
+    assert not checked(net, "onnxruntime", ranges={"0": (-2e-4, 2e-4), "1": (-1e-6, 1e-6)}).findings

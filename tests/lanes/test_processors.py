@@ -12,7 +12,7 @@ import difftest
 from difftest import build
 from difftest.lanes.installing import install
 from difftest.ops.arithmetic import DECLARABLE
-from difftest.ops.kernels import unary
+from difftest.ops.kernels import binary, unary
 from difftest.reproducer.replay import replay
 from tests.runtimes import installed
 from tests.scripts import add_model
@@ -91,6 +91,11 @@ def test_an_install_without_its_emulator_leaves_nothing(tmp_path, monkeypatch):
     with pytest.raises(difftest.UsageError, match=r"qemu-x86_64 is missing|only on Linux"):
         install("litert", "nehalem")
     assert os.listdir(tmp_path) == [".lock"]
+
+
+def test_a_shaders_atan2_may_be_as_coarse_as_its_atan():
+    bound = binary.atan2(np.array(-1.0), np.array(12.0)).bound
+    assert bound(DECLARABLE["fp32"]) < 1e-7 < 6e-5 < bound(DECLARABLE["shader-fp32"]) < 1e-4
 
 
 def test_a_shaders_sine_may_be_coarser_than_a_cpus():

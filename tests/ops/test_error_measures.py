@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from benchmarks.margins import DTYPES, expected, margins
+from difftest.ops.kernels.attention import Scoring, attend
 from difftest.ops.kernels.convolution import convolution
 from difftest.ops.kernels.products import Weights, matmul
+from difftest.ops.kernels.tracking import Estimate, Tracker, tracked
 from difftest.ops.kernels.windows import Window
 
 RANDOM = np.random.default_rng(0)
@@ -65,3 +67,15 @@ def test_errors_that_each_element_may_have_are_too_large_together(fault, says):
 def test_equal_results_count_once():
     own = expected(matmul(X[:1].repeat(500, 0).astype("f8"), Weights(WEIGHTS[:1])), "float16")
     assert not own.violations(own.exact + 0.9 * own.allowed).any()
+
+
+def test_scores_may_all_be_rounded_as_far_as_a_large_mask_takes_them():
+    query, key, value = (RANDOM.normal(size=(1, 1, count, 8)).astype("f4") for count in (500, 3, 3))
+    scores = query @ key.swapaxes(2, 3) + np.float32(-10000)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    operands, scoring = (
+        [Estimate(item.astype("f8")) for item in (query, key, value)],
+        Scoring(1.0, 0, (-10000.0,)),
+    )
+    (result,) = tracked(lambda arithmetic: [attend(Tracker(arithmetic), *operands, scoring).output])
+    assert not expected(result, "float32").violations(weights / weights.sum(-1, keepdims=True) @ value).any()

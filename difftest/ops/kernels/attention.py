@@ -17,6 +17,8 @@ from .tracking import Estimate, Tracker, joined
 
 _SCALING_ROUNDINGS = 6  # the scale's root is taken and rounded, and applied to both factors
 _MANY_FEATURES = 32
+# A single rounding often reaches its limit, so it counts this much beside limits that are rarely reached.
+_HARD = 4
 _MOST_LOST = 0.02  # of the denominator, which an attention kernel sums in blocks of keys or in float32
 
 
@@ -96,7 +98,7 @@ def _biased(tracker: Tracker, scores: Estimate, biases: tuple[Array, ...]) -> Es
     if tracker.arithmetic is None or not biases:
         return Estimate(value, scores.error)
     additions = sum(bool((np.isfinite(bias) & (bias != 0)).any()) for bias in biases)  # others round nothing
-    rounding = np.where(np.isneginf(value), 0.0, additions * tracker.arithmetic.unit * sizes)
+    rounding = np.where(np.isneginf(value), 0.0, _HARD * additions * tracker.arithmetic.unit * sizes)
     return Estimate(value, scores.error + rounding)
 
 

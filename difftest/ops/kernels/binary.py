@@ -10,7 +10,7 @@ from ...formats.graph import Array
 from ..arithmetic import FP32, Arithmetic
 from ..exact import Exact
 from .integers import checked, indivisible, is_integer, truncated_quotient
-from .unary import within_ulps
+from .unary import inverse_trigonometric, within_ulps
 
 _DIVISION_UNITS = 5  # OpenCL's 2.5 ULP, which admits a product with the reciprocal
 
@@ -146,7 +146,7 @@ def power(base: Array, exponent: Array) -> Exact:
 
 def atan2(y: Array, x: Array) -> Exact:
     """OpenCL's 6 ULP."""
-    return within_ulps(np.arctan2(y, x), 6)
+    return inverse_trigonometric(np.arctan2(y, x), 6)
 
 
 def compare(relation: Callable[[Array, Array], Array], a: Array, b: Array, resolution: float = 0) -> Exact:

@@ -142,11 +142,11 @@ def tan(x: Array) -> Exact:
     return Exact(value, bound)
 
 
-def inverse_trigonometric(value: Array) -> Exact:
+def inverse_trigonometric(value: Array, least_ulps: int = 5) -> Exact:
     """OpenCL's 5 ULP for atan, the loosest of the three."""
 
     def bound(arithmetic: Arithmetic) -> Array:
-        ulps = max(5, in_shader(arithmetic, 2048, 0))  # 4096 there, where the unit is a whole ULP
+        ulps = max(least_ulps, in_shader(arithmetic, 2048, 0))  # 4096 there, where the unit is a whole ULP
         return np.asarray(
             np.maximum(2 * ulps * arithmetic.unit * np.abs(value), in_shader(arithmetic, 6.81e-5, 3.91e-3))
         )
