@@ -147,3 +147,12 @@ def test_a_half_may_pass_unrounded_through_operators_that_only_move_it(checked):
     net.operator("TopK", [padded, np.array([21])], results)
     net.output(tiny, padded, *results)
     assert not checked(net, "onnxruntime", ranges={"0": (-2e-4, 2e-4), "1": (-1e-6, 1e-6)}).findings
+
+
+def test_a_bias_may_be_added_before_an_integer_product_is_scaled(checked):
+    pytest.importorskip("openvino")
+    net, scales = OnnxBuilder(13), [np.float32(0.0031), np.float32([0.0007] * 64)]
+    weights, bias = RANDOM.integers(0, 9, (3, 64), dtype=np.uint8), RANDOM.normal(size=64).astype("f4")
+    operands = [net.input([50, 3], "uint8"), weights, *scales, np.uint8(3), np.uint8([4] * 64), bias]
+    net.output(net.op("com.microsoft.MatMulIntegerToFloat", operands, [50, 64], "float32"))
+    assert_decided(checked(net, "openvino"))

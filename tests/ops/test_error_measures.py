@@ -7,6 +7,7 @@ from benchmarks.margins import DTYPES, expected, margins
 from difftest.ops.kernels.attention import Scoring, attend
 from difftest.ops.kernels.convolution import convolution
 from difftest.ops.kernels.products import Weights, matmul
+from difftest.ops.kernels.softmax import softmax
 from difftest.ops.kernels.tracking import Estimate, Tracker, tracked
 from difftest.ops.kernels.windows import Window
 
@@ -62,6 +63,12 @@ def test_errors_that_each_element_may_have_are_too_large_together(fault, says):
     actual = fault(own.exact, own.allowed)
     assert (np.abs(actual - own.exact) < own.allowed).all()
     assert own.violations(actual).any() and says in own.limits(actual)[1]
+
+
+def test_an_exponential_near_the_least_normal_number_may_lose_its_flushed_part():
+    own = expected(softmax(np.array([-85.13682, 0.0])), "float32")
+    assert not own.violations(np.float32([2.0**-123, 1])).any()
+    assert own.violations(np.float32([2.0**-121, 1])).any()
 
 
 def test_equal_results_count_once():

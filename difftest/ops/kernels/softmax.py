@@ -91,8 +91,9 @@ def _errors(
     each = np.where(
         np.isfinite(shifted), np.maximum(highest - terms, -terms * np.expm1(-arithmetic.unit * drift)), 0
     )
-    each += np.where(terms < 2 * arithmetic.tiny, np.minimum(terms + each, 2 * arithmetic.tiny), 0.0)
+    flushed = np.where(terms < 2 * arithmetic.tiny, np.minimum(terms + each, 2 * arithmetic.tiny), 0.0)
     if fixed:
         each += terms * fixed.relative + fixed.absolute
-    overall = each.sum(axis=-1, keepdims=True) + denominator_error(terms, arithmetic)
+    overall = (each + flushed).sum(axis=-1, keepdims=True) + denominator_error(terms, arithmetic)
+    each += 2 * arithmetic.tiny  # a part of a larger exponential may be flushed too
     return each, np.where(total >= (fixed.largest_sum if fixed else arithmetic.largest), np.inf, overall)

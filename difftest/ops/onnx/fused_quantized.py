@@ -191,11 +191,15 @@ def _dynamic_matmul(call: Call) -> Exact:
 
 
 def _scaled_sums(sums: Array, scale: Array, bias: Array | None) -> Exact:
-    """The sum and the product of the scales are each rounded, and then multiplied."""
+    """The sum and the product of the scales are each rounded, and then multiplied.
+
+    The bias may be divided by the scale, and added first.
+    """
     with OPERANDS_MUST_FIT:
         scaled = sums * scale
         value = scaled if bias is None else scaled + bias
-    return Exact(value, lambda arithmetic: 4 * arithmetic.unit * np.abs(scaled), np.abs(sums) >= 2**31)
+    size = np.abs(scaled) + (0 if bias is None else np.abs(bias))
+    return Exact(value, lambda arithmetic: 4 * arithmetic.unit * size, np.abs(sums) >= 2**31)
 
 
 @OPERATORS.define(
