@@ -54,6 +54,12 @@ class Push:
             # One rounding more, so that rounding to the stored type cannot undo the push.
             allowed = allowed + np.fmin(np.abs(exact) * storage.unit + storage.tiny, allowed)
             pushed = np.where(settled, exact, exact + self._strength * signs * allowed)
+            if (
+                is_half(stored)
+                and not allowed[np.abs(exact) >= storage.tiny].any()
+                and (stored != exact).any()
+            ):
+                return pushed.astype(np.float32)  # a copy passes an unrounded operand on as it is
         else:
             pushed = np.where(signs > 0, np.floor(exact + allowed), np.ceil(exact - allowed))
             limits = (

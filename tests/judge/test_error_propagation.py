@@ -83,6 +83,15 @@ def test_a_half_precision_chain_may_keep_its_inner_result_unrounded():
     assert spread.unexplained([[np.float16([3])]]) is not None
 
 
+def test_a_half_that_was_rounded_may_cross_a_step_after_it_is_copied():
+    pytest.importorskip("onnx")
+    model = OnnxBuilder()
+    model.output(model.op("Ceil", [model.op("Transpose", [model.input([1], "float16")])]))
+    spread = Spread(model.graph(), [Case((np.float16([4]),))], Tolerance(), rounded_inputs=True)
+    assert spread.unexplained([[np.float16([5])]]) is None
+    assert spread.unexplained([[np.float16([12])]]) is not None
+
+
 def test_a_folded_normalisation_may_overflow_between_its_scale_and_its_shift():
     pytest.importorskip("onnx")
     model, large = OnnxBuilder(), np.float32([-3e38])
