@@ -1,6 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<testsuites name="difftest" tests="25" failures="0" errors="0" time="15.376">
-  <testsuite name="difftest" tests="25" failures="0" errors="0" time="15.376" skipped="4">
+<testsuites name="difftest" tests="25" failures="0" errors="0" time="21.515">
+  <testsuite name="difftest" tests="25" failures="0" errors="0" time="21.515" skipped="4">
     <properties>
       <property name="seed" value="2" />
       <property name="difftest" value="0.1.0" />
@@ -13,7 +13,7 @@
       <property name="litert-builtin" value="2.4.1" />
       <property name="litert-ref" value="2.4.1" />
     </properties>
-    <testcase classname="models/float_cnn.tflite" name="reference" time="1.119">
+    <testcase classname="models/float_cnn.tflite" name="reference" time="1.242">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/7 operators judged
 reference:inline against reference:copy: identical, 0/7 operators judged
@@ -26,51 +26,51 @@ reference:poisoned against reference:copy: identical, 0/7 operators judged
 reference:shared against reference:copy: identical, 0/7 operators judged
 reference:as-inputs against reference:copy: identical, 0/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/float_cnn.tflite" name="litert" time="1.119">
+    <testcase classname="models/float_cnn.tflite" name="litert" time="1.242">
       <system-out>rounding
-litert:no-copy against litert:copy: identical, 7/7 operators judged
-litert:no-reuse against litert:copy: identical, 7/7 operators judged
-litert:inline against litert:copy: identical, 7/7 operators judged
-litert:trailing against litert:copy: identical, 7/7 operators judged
-litert:merged against litert:copy: identical, 7/7 operators judged
-litert:split against litert:copy: identical, 7/7 operators judged
-litert:least-aligned against litert:copy: identical, 7/7 operators judged
-litert:cache-cold against litert:copy: identical, 7/7 operators judged
-litert:cache-warm against litert:cache-cold: identical, 7/7 operators judged
-litert:poisoned against litert:copy: identical, 7/7 operators judged
-litert:shared against litert:copy: identical, 7/7 operators judged
-litert:as-inputs against litert:copy: rounding, 7/7 operators judged
-litert:copy against reference:copy: rounding, 7/7 operators judged</system-out>
+litert:no-copy against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
+litert:no-reuse against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
+litert:inline against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
+litert:trailing against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
+litert:merged against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
+litert:split against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
+litert:least-aligned against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
+litert:cache-cold against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
+litert:cache-warm against litert:cache-cold: identical, 7/7 operators judged, resolution 0.00095%
+litert:poisoned against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
+litert:shared against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
+litert:as-inputs against litert:copy: rounding, 7/7 operators judged, resolution 0.00095%
+litert:copy against reference:copy: rounding, 7/7 operators judged, resolution 0.00095%</system-out>
     </testcase>
-    <testcase classname="models/float_cnn.tflite" name="litert-builtin" time="1.119">
+    <testcase classname="models/float_cnn.tflite" name="litert-builtin" time="1.242">
       <system-out>rounding
-litert-builtin:no-copy against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:no-reuse against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:inline against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:trailing against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:merged against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:split against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:least-aligned against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:poisoned against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:shared against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:as-inputs against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:copy against reference:copy: rounding, 7/7 operators judged</system-out>
+litert-builtin:no-copy against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-builtin:no-reuse against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-builtin:inline against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-builtin:trailing against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-builtin:merged against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-builtin:split against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-builtin:least-aligned against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-builtin:poisoned against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-builtin:shared against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-builtin:as-inputs against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-builtin:copy against reference:copy: rounding, 7/7 operators judged, resolution 0.00093%</system-out>
     </testcase>
-    <testcase classname="models/float_cnn.tflite" name="litert-ref" time="1.119">
+    <testcase classname="models/float_cnn.tflite" name="litert-ref" time="1.242">
       <system-out>rounding
-litert-ref:no-copy against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:no-reuse against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:inline against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:trailing against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:merged against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:split against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:least-aligned against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:poisoned against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:shared against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:as-inputs against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:copy against reference:copy: rounding, 7/7 operators judged</system-out>
+litert-ref:no-copy against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-ref:no-reuse against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-ref:inline against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-ref:trailing against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-ref:merged against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-ref:split against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-ref:least-aligned against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-ref:poisoned against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-ref:shared against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-ref:as-inputs against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-ref:copy against reference:copy: rounding, 7/7 operators judged, resolution 0.00093%</system-out>
     </testcase>
-    <testcase classname="models/int8_cnn.tflite" name="reference" time="0.323">
+    <testcase classname="models/int8_cnn.tflite" name="reference" time="0.367">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/7 operators judged
 reference:inline against reference:copy: identical, 0/7 operators judged
@@ -83,51 +83,51 @@ reference:poisoned against reference:copy: identical, 0/7 operators judged
 reference:shared against reference:copy: identical, 0/7 operators judged
 reference:as-inputs against reference:copy: identical, 0/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/int8_cnn.tflite" name="litert" time="0.323">
+    <testcase classname="models/int8_cnn.tflite" name="litert" time="0.367">
       <system-out>rounding
-litert:no-copy against litert:copy: identical, 7/7 operators judged
-litert:no-reuse against litert:copy: identical, 7/7 operators judged
-litert:inline against litert:copy: identical, 7/7 operators judged
-litert:trailing against litert:copy: identical, 7/7 operators judged
-litert:merged against litert:copy: identical, 7/7 operators judged
-litert:split against litert:copy: identical, 7/7 operators judged
-litert:least-aligned against litert:copy: identical, 7/7 operators judged
-litert:cache-cold against litert:copy: identical, 7/7 operators judged
-litert:cache-warm against litert:cache-cold: identical, 7/7 operators judged
-litert:poisoned against litert:copy: identical, 7/7 operators judged
-litert:shared against litert:copy: identical, 7/7 operators judged
-litert:as-inputs against litert:copy: rounding, 7/7 operators judged
-litert:copy against reference:copy: identical, 7/7 operators judged</system-out>
+litert:no-copy against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:no-reuse against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:inline against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:trailing against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:merged against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:split against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:least-aligned against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:cache-cold against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:cache-warm against litert:cache-cold: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:poisoned against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:shared against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:as-inputs against litert:copy: rounding, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:copy against reference:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)</system-out>
     </testcase>
-    <testcase classname="models/int8_cnn.tflite" name="litert-builtin" time="0.323">
+    <testcase classname="models/int8_cnn.tflite" name="litert-builtin" time="0.367">
       <system-out>rounding
-litert-builtin:no-copy against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:no-reuse against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:inline against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:trailing against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:merged against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:split against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:least-aligned against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:poisoned against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:shared against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:as-inputs against litert-builtin:copy: identical, 7/7 operators judged
-litert-builtin:copy against reference:copy: rounding, 7/7 operators judged</system-out>
+litert-builtin:no-copy against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-builtin:no-reuse against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-builtin:inline against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-builtin:trailing against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-builtin:merged against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-builtin:split against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-builtin:least-aligned against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-builtin:poisoned against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-builtin:shared against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-builtin:as-inputs against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-builtin:copy against reference:copy: rounding, 7/7 operators judged, resolution 0.78% (2 steps)</system-out>
     </testcase>
-    <testcase classname="models/int8_cnn.tflite" name="litert-ref" time="0.323">
+    <testcase classname="models/int8_cnn.tflite" name="litert-ref" time="0.367">
       <system-out>rounding
-litert-ref:no-copy against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:no-reuse against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:inline against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:trailing against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:merged against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:split against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:least-aligned against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:poisoned against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:shared against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:as-inputs against litert-ref:copy: identical, 7/7 operators judged
-litert-ref:copy against reference:copy: rounding, 7/7 operators judged</system-out>
+litert-ref:no-copy against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-ref:no-reuse against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-ref:inline against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-ref:trailing against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-ref:merged against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-ref:split against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-ref:least-aligned against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-ref:poisoned against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-ref:shared against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-ref:as-inputs against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-ref:copy against reference:copy: rounding, 7/7 operators judged, resolution 0.78% (2 steps)</system-out>
     </testcase>
-    <testcase classname="models/loop.tflite" name="reference" time="0.345">
+    <testcase classname="models/loop.tflite" name="reference" time="0.406">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/4 operators judged
 reference:inline against reference:copy: identical, 0/4 operators judged
@@ -140,51 +140,51 @@ reference:poisoned against reference:copy: identical, 0/4 operators judged
 reference:shared against reference:copy: identical, 0/4 operators judged
 reference:as-inputs against reference:copy: identical, 0/4 operators judged</system-out>
     </testcase>
-    <testcase classname="models/loop.tflite" name="litert" time="0.345">
+    <testcase classname="models/loop.tflite" name="litert" time="0.406">
       <system-out>rounding
-litert:no-copy against litert:copy: identical, 4/4 operators judged
-litert:no-reuse against litert:copy: identical, 4/4 operators judged
-litert:inline against litert:copy: identical, 4/4 operators judged
-litert:trailing against litert:copy: identical, 4/4 operators judged
-litert:merged against litert:copy: identical, 4/4 operators judged
-litert:split against litert:copy: identical, 4/4 operators judged
-litert:least-aligned against litert:copy: identical, 4/4 operators judged
-litert:cache-cold against litert:copy: identical, 4/4 operators judged
-litert:cache-warm against litert:cache-cold: identical, 4/4 operators judged
-litert:poisoned against litert:copy: identical, 4/4 operators judged
-litert:shared against litert:copy: identical, 4/4 operators judged
-litert:as-inputs against litert:copy: identical, 4/4 operators judged
-litert:copy against reference:copy: rounding, 4/4 operators judged</system-out>
+litert:no-copy against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert:no-reuse against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert:inline against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert:trailing against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert:merged against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert:split against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert:least-aligned against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert:cache-cold against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert:cache-warm against litert:cache-cold: identical, 4/4 operators judged, resolution 0.000074%
+litert:poisoned against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert:shared against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert:as-inputs against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert:copy against reference:copy: rounding, 4/4 operators judged, resolution 0.000074%</system-out>
     </testcase>
-    <testcase classname="models/loop.tflite" name="litert-builtin" time="0.345">
+    <testcase classname="models/loop.tflite" name="litert-builtin" time="0.406">
       <system-out>rounding
-litert-builtin:no-copy against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:no-reuse against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:inline against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:trailing against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:merged against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:split against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:least-aligned against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:poisoned against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:shared against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:as-inputs against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:copy against reference:copy: rounding, 4/4 operators judged</system-out>
+litert-builtin:no-copy against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
+litert-builtin:no-reuse against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
+litert-builtin:inline against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
+litert-builtin:trailing against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
+litert-builtin:merged against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
+litert-builtin:split against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
+litert-builtin:least-aligned against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
+litert-builtin:poisoned against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
+litert-builtin:shared against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
+litert-builtin:as-inputs against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
+litert-builtin:copy against reference:copy: rounding, 4/4 operators judged, resolution 0.000077%</system-out>
     </testcase>
-    <testcase classname="models/loop.tflite" name="litert-ref" time="0.345">
+    <testcase classname="models/loop.tflite" name="litert-ref" time="0.406">
       <system-out>rounding
-litert-ref:no-copy against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:no-reuse against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:inline against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:trailing against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:merged against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:split against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:least-aligned against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:poisoned against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:shared against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:as-inputs against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:copy against reference:copy: rounding, 4/4 operators judged</system-out>
+litert-ref:no-copy against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert-ref:no-reuse against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert-ref:inline against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert-ref:trailing against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert-ref:merged against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert-ref:split against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert-ref:least-aligned against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert-ref:poisoned against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert-ref:shared against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert-ref:as-inputs against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert-ref:copy against reference:copy: rounding, 4/4 operators judged, resolution 0.000074%</system-out>
     </testcase>
-    <testcase classname="models/mlp.circle" name="reference" time="0.387">
+    <testcase classname="models/mlp.circle" name="reference" time="0.416">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/2 operators judged
 reference:inline against reference:copy: identical, 0/2 operators judged
@@ -197,51 +197,51 @@ reference:poisoned against reference:copy: identical, 0/2 operators judged
 reference:shared against reference:copy: identical, 0/2 operators judged
 reference:as-inputs against reference:copy: identical, 0/2 operators judged</system-out>
     </testcase>
-    <testcase classname="models/mlp.circle" name="litert" time="0.387">
+    <testcase classname="models/mlp.circle" name="litert" time="0.416">
       <system-out>rounding
-litert:no-copy against litert:copy: identical, 2/2 operators judged
-litert:no-reuse against litert:copy: identical, 2/2 operators judged
-litert:inline against litert:copy: identical, 2/2 operators judged
-litert:trailing against litert:copy: identical, 2/2 operators judged
-litert:merged against litert:copy: identical, 2/2 operators judged
-litert:split against litert:copy: identical, 2/2 operators judged
-litert:least-aligned against litert:copy: identical, 2/2 operators judged
-litert:cache-cold against litert:copy: identical, 2/2 operators judged
-litert:cache-warm against litert:cache-cold: identical, 2/2 operators judged
-litert:poisoned against litert:copy: identical, 2/2 operators judged
-litert:shared against litert:copy: identical, 2/2 operators judged
-litert:as-inputs against litert:copy: rounding, 2/2 operators judged
-litert:copy against reference:copy: rounding, 2/2 operators judged</system-out>
+litert:no-copy against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
+litert:no-reuse against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
+litert:inline against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
+litert:trailing against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
+litert:merged against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
+litert:split against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
+litert:least-aligned against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
+litert:cache-cold against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
+litert:cache-warm against litert:cache-cold: identical, 2/2 operators judged, resolution 0.00023%
+litert:poisoned against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
+litert:shared against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
+litert:as-inputs against litert:copy: rounding, 2/2 operators judged, resolution 0.00024%
+litert:copy against reference:copy: rounding, 2/2 operators judged, resolution 0.00023%</system-out>
     </testcase>
-    <testcase classname="models/mlp.circle" name="litert-builtin" time="0.387">
+    <testcase classname="models/mlp.circle" name="litert-builtin" time="0.416">
       <system-out>rounding
-litert-builtin:no-copy against litert-builtin:copy: identical, 2/2 operators judged
-litert-builtin:no-reuse against litert-builtin:copy: identical, 2/2 operators judged
-litert-builtin:inline against litert-builtin:copy: identical, 2/2 operators judged
-litert-builtin:trailing against litert-builtin:copy: identical, 2/2 operators judged
-litert-builtin:merged against litert-builtin:copy: identical, 2/2 operators judged
-litert-builtin:split against litert-builtin:copy: identical, 2/2 operators judged
-litert-builtin:least-aligned against litert-builtin:copy: identical, 2/2 operators judged
-litert-builtin:poisoned against litert-builtin:copy: identical, 2/2 operators judged
-litert-builtin:shared against litert-builtin:copy: identical, 2/2 operators judged
-litert-builtin:as-inputs against litert-builtin:copy: identical, 2/2 operators judged
-litert-builtin:copy against reference:copy: rounding, 2/2 operators judged</system-out>
+litert-builtin:no-copy against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-builtin:no-reuse against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-builtin:inline against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-builtin:trailing against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-builtin:merged against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-builtin:split against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-builtin:least-aligned against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-builtin:poisoned against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-builtin:shared against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-builtin:as-inputs against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-builtin:copy against reference:copy: rounding, 2/2 operators judged, resolution 0.00024%</system-out>
     </testcase>
-    <testcase classname="models/mlp.circle" name="litert-ref" time="0.387">
+    <testcase classname="models/mlp.circle" name="litert-ref" time="0.416">
       <system-out>rounding
-litert-ref:no-copy against litert-ref:copy: identical, 2/2 operators judged
-litert-ref:no-reuse against litert-ref:copy: identical, 2/2 operators judged
-litert-ref:inline against litert-ref:copy: identical, 2/2 operators judged
-litert-ref:trailing against litert-ref:copy: identical, 2/2 operators judged
-litert-ref:merged against litert-ref:copy: identical, 2/2 operators judged
-litert-ref:split against litert-ref:copy: identical, 2/2 operators judged
-litert-ref:least-aligned against litert-ref:copy: identical, 2/2 operators judged
-litert-ref:poisoned against litert-ref:copy: identical, 2/2 operators judged
-litert-ref:shared against litert-ref:copy: identical, 2/2 operators judged
-litert-ref:as-inputs against litert-ref:copy: identical, 2/2 operators judged
-litert-ref:copy against reference:copy: rounding, 2/2 operators judged</system-out>
+litert-ref:no-copy against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
+litert-ref:no-reuse against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
+litert-ref:inline against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
+litert-ref:trailing against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
+litert-ref:merged against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
+litert-ref:split against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
+litert-ref:least-aligned against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
+litert-ref:poisoned against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
+litert-ref:shared against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
+litert-ref:as-inputs against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
+litert-ref:copy against reference:copy: rounding, 2/2 operators judged, resolution 0.00034%</system-out>
     </testcase>
-    <testcase classname="models/running_mlp.pte" name="reference" time="1.542">
+    <testcase classname="models/running_mlp.pte" name="reference" time="2.096">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/5 operators judged
 reference:planned against reference:copy: identical, 0/5 operators judged
@@ -256,7 +256,7 @@ reference:poisoned against reference:copy: identical, 0/5 operators judged
 reference:shared against reference:copy: identical, 0/5 operators judged
 reference:as-inputs against reference:copy: identical, 0/5 operators judged</system-out>
     </testcase>
-    <testcase classname="models/defects/int4_embedding.tflite" name="reference" time="0.420">
+    <testcase classname="models/defects/int4_embedding.tflite" name="reference" time="0.822">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/3 operators judged
 reference:inline against reference:copy: identical, 0/3 operators judged
@@ -269,7 +269,7 @@ reference:poisoned against reference:copy: identical, 0/3 operators judged
 reference:shared against reference:copy: identical, 0/3 operators judged
 reference:as-inputs against reference:copy: identical, 0/3 operators judged</system-out>
     </testcase>
-    <testcase classname="models/defects/int4_embedding.tflite" name="litert" time="0.420">
+    <testcase classname="models/defects/int4_embedding.tflite" name="litert" time="0.822">
       <skipped type="known" message="known: litert:copy is wrong at operator 0, EMBEDDING_LOOKUP &quot;t2&quot; (float32[1,5]) (LiteRT misreads an int4 row that starts in the middle of a byte)">litert:copy is wrong at operator 0, EMBEDDING_LOOKUP "t2" (float32[1,5])
   exact 0   got 1.5   allowed 1.2e-38   (element [0, 3]; 5 of 5 are wrong)
   also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:cache-warm, litert:poisoned, litert:shared, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-builtin:least-aligned, litert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-ref:copy, litert-ref:no-copy, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs
@@ -283,21 +283,21 @@ output 0 "t2" (float32[1,5]): 7 of 20 bytes differ, first at byte 3 = element [0
   largest difference: 1.5 absolute, 2116026368 ULP
 fingerprint: 396ac316a8bc (known: LiteRT misreads an int4 row that starts in the middle of a byte)
 reproduce: difftest replay reports/sample/int4_embedding-embedding_lookup-396ac33001
-litert:no-copy against litert:copy: identical, 3/3 operators judged
-litert:no-reuse against litert:copy: identical, 3/3 operators judged
-litert:inline against litert:copy: identical, 3/3 operators judged
-litert:trailing against litert:copy: identical, 3/3 operators judged
-litert:merged against litert:copy: identical, 3/3 operators judged
-litert:split against litert:copy: identical, 3/3 operators judged
-litert:least-aligned against litert:copy: identical, 3/3 operators judged
-litert:cache-cold against litert:copy: identical, 3/3 operators judged
-litert:cache-warm against litert:cache-cold: identical, 3/3 operators judged
-litert:poisoned against litert:copy: identical, 3/3 operators judged
-litert:shared against litert:copy: identical, 3/3 operators judged
-litert:as-inputs against litert:copy: mismatch, 3/3 operators judged
-litert:copy against reference:copy: mismatch, 3/3 operators judged</skipped>
+litert:no-copy against litert:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert:no-reuse against litert:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert:inline against litert:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert:trailing against litert:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert:merged against litert:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert:split against litert:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert:least-aligned against litert:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert:cache-cold against litert:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert:cache-warm against litert:cache-cold: identical, 3/3 operators judged, resolution 0.00011%
+litert:poisoned against litert:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert:shared against litert:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert:as-inputs against litert:copy: mismatch, 3/3 operators judged, resolution 0.00011%
+litert:copy against reference:copy: mismatch, 3/3 operators judged, resolution 0.00011%</skipped>
     </testcase>
-    <testcase classname="models/defects/int4_embedding.tflite" name="litert-builtin" time="0.420">
+    <testcase classname="models/defects/int4_embedding.tflite" name="litert-builtin" time="0.822">
       <skipped type="known" message="known: litert:copy is wrong at operator 0, EMBEDDING_LOOKUP &quot;t2&quot; (float32[1,5]) (LiteRT misreads an int4 row that starts in the middle of a byte)">litert:copy is wrong at operator 0, EMBEDDING_LOOKUP "t2" (float32[1,5])
   exact 0   got 1.5   allowed 1.2e-38   (element [0, 3]; 5 of 5 are wrong)
   also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:cache-warm, litert:poisoned, litert:shared, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-builtin:least-aligned, litert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-ref:copy, litert-ref:no-copy, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs
@@ -311,19 +311,19 @@ output 0 "t2" (float32[1,5]): 7 of 20 bytes differ, first at byte 3 = element [0
   largest difference: 1.5 absolute, 2116026368 ULP
 fingerprint: 396ac316a8bc (known: LiteRT misreads an int4 row that starts in the middle of a byte)
 reproduce: difftest replay reports/sample/int4_embedding-embedding_lookup-396ac33001
-litert-builtin:no-copy against litert-builtin:copy: identical, 3/3 operators judged
-litert-builtin:no-reuse against litert-builtin:copy: identical, 3/3 operators judged
-litert-builtin:inline against litert-builtin:copy: identical, 3/3 operators judged
-litert-builtin:trailing against litert-builtin:copy: identical, 3/3 operators judged
-litert-builtin:merged against litert-builtin:copy: identical, 3/3 operators judged
-litert-builtin:split against litert-builtin:copy: identical, 3/3 operators judged
-litert-builtin:least-aligned against litert-builtin:copy: identical, 3/3 operators judged
-litert-builtin:poisoned against litert-builtin:copy: identical, 3/3 operators judged
-litert-builtin:shared against litert-builtin:copy: identical, 3/3 operators judged
-litert-builtin:as-inputs against litert-builtin:copy: identical, 3/3 operators judged
-litert-builtin:copy against reference:copy: mismatch, 3/3 operators judged</skipped>
+litert-builtin:no-copy against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert-builtin:no-reuse against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert-builtin:inline against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert-builtin:trailing against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert-builtin:merged against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert-builtin:split against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert-builtin:least-aligned against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert-builtin:poisoned against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert-builtin:shared against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert-builtin:as-inputs against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert-builtin:copy against reference:copy: mismatch, 3/3 operators judged, resolution 0.00011%</skipped>
     </testcase>
-    <testcase classname="models/defects/int4_embedding.tflite" name="litert-ref" time="0.420">
+    <testcase classname="models/defects/int4_embedding.tflite" name="litert-ref" time="0.822">
       <skipped type="known" message="known: litert:copy is wrong at operator 0, EMBEDDING_LOOKUP &quot;t2&quot; (float32[1,5]) (LiteRT misreads an int4 row that starts in the middle of a byte)">litert:copy is wrong at operator 0, EMBEDDING_LOOKUP "t2" (float32[1,5])
   exact 0   got 1.5   allowed 1.2e-38   (element [0, 3]; 5 of 5 are wrong)
   also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:cache-warm, litert:poisoned, litert:shared, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-builtin:least-aligned, litert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-ref:copy, litert-ref:no-copy, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs
@@ -337,19 +337,19 @@ output 0 "t2" (float32[1,5]): 7 of 20 bytes differ, first at byte 3 = element [0
   largest difference: 1.5 absolute, 2116026368 ULP
 fingerprint: 396ac316a8bc (known: LiteRT misreads an int4 row that starts in the middle of a byte)
 reproduce: difftest replay reports/sample/int4_embedding-embedding_lookup-396ac33001
-litert-ref:no-copy against litert-ref:copy: identical, 3/3 operators judged
-litert-ref:no-reuse against litert-ref:copy: identical, 3/3 operators judged
-litert-ref:inline against litert-ref:copy: identical, 3/3 operators judged
-litert-ref:trailing against litert-ref:copy: identical, 3/3 operators judged
-litert-ref:merged against litert-ref:copy: identical, 3/3 operators judged
-litert-ref:split against litert-ref:copy: identical, 3/3 operators judged
-litert-ref:least-aligned against litert-ref:copy: identical, 3/3 operators judged
-litert-ref:poisoned against litert-ref:copy: identical, 3/3 operators judged
-litert-ref:shared against litert-ref:copy: identical, 3/3 operators judged
-litert-ref:as-inputs against litert-ref:copy: identical, 3/3 operators judged
-litert-ref:copy against reference:copy: mismatch, 3/3 operators judged</skipped>
+litert-ref:no-copy against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
+litert-ref:no-reuse against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
+litert-ref:inline against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
+litert-ref:trailing against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
+litert-ref:merged against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
+litert-ref:split against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
+litert-ref:least-aligned against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
+litert-ref:poisoned against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
+litert-ref:shared against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
+litert-ref:as-inputs against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
+litert-ref:copy against reference:copy: mismatch, 3/3 operators judged, resolution 0.0001%</skipped>
     </testcase>
-    <testcase classname="models/defects/xnnpack_cos.tflite" name="reference" time="0.865">
+    <testcase classname="models/defects/xnnpack_cos.tflite" name="reference" time="1.602">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/4 operators judged
 reference:inline against reference:copy: identical, 0/4 operators judged
@@ -362,7 +362,7 @@ reference:poisoned against reference:copy: identical, 0/4 operators judged
 reference:shared against reference:copy: identical, 0/4 operators judged
 reference:as-inputs against reference:copy: identical, 0/4 operators judged</system-out>
     </testcase>
-    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert" time="0.865">
+    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert" time="1.602">
       <skipped type="known" message="known: litert:copy is wrong at operator 2, COS &quot;t4&quot; (float32[32]) (XNNPACK's COS is not made for large arguments: it gives -4902 for 1e10)">litert:copy is wrong at operator 2, COS "t4" (float32[32])
   input 9e+10   exact -0.284528344   got -11085.2559   allowed 1.3   (element [0]; 1 of 32 are wrong)
   also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:cache-warm, litert:poisoned, litert:shared, litert:as-inputs
@@ -376,47 +376,47 @@ output 0 "t4" (float32[32]): 4 of 128 bytes differ, first at byte 0 = element [0
   largest difference: 11085 absolute, 127633235 ULP
 fingerprint: 1a87067777d4 (known: XNNPACK's COS is not made for large arguments: it gives -4902 for 1e10)
 reproduce: difftest replay reports/sample/xnnpack_cos-cos-1a8706f865
-litert:no-copy against litert:copy: identical, 4/4 operators judged
-litert:no-reuse against litert:copy: identical, 4/4 operators judged
-litert:inline against litert:copy: identical, 4/4 operators judged
-litert:trailing against litert:copy: identical, 4/4 operators judged
-litert:merged against litert:copy: identical, 4/4 operators judged
-litert:split against litert:copy: identical, 4/4 operators judged
-litert:least-aligned against litert:copy: identical, 4/4 operators judged
-litert:cache-cold against litert:copy: identical, 4/4 operators judged
-litert:cache-warm against litert:cache-cold: identical, 4/4 operators judged
-litert:poisoned against litert:copy: identical, 4/4 operators judged
-litert:shared against litert:copy: identical, 4/4 operators judged
-litert:as-inputs against litert:copy: identical, 4/4 operators judged
-litert:copy against reference:copy: mismatch, 4/4 operators judged</skipped>
+litert:no-copy against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
+litert:no-reuse against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
+litert:inline against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
+litert:trailing against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
+litert:merged against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
+litert:split against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
+litert:least-aligned against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
+litert:cache-cold against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
+litert:cache-warm against litert:cache-cold: identical, 4/4 operators judged, resolution 0.000007%
+litert:poisoned against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
+litert:shared against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
+litert:as-inputs against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
+litert:copy against reference:copy: mismatch, 4/4 operators judged, resolution 0.000007%</skipped>
     </testcase>
-    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert-builtin" time="0.865">
+    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert-builtin" time="1.602">
       <system-out>rounding
-litert-builtin:no-copy against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:no-reuse against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:inline against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:trailing against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:merged against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:split against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:least-aligned against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:poisoned against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:shared against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:as-inputs against litert-builtin:copy: identical, 4/4 operators judged
-litert-builtin:copy against reference:copy: rounding, 4/4 operators judged</system-out>
+litert-builtin:no-copy against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-builtin:no-reuse against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-builtin:inline against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-builtin:trailing against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-builtin:merged against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-builtin:split against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-builtin:least-aligned against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-builtin:poisoned against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-builtin:shared against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-builtin:as-inputs against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-builtin:copy against reference:copy: rounding, 4/4 operators judged, resolution 0.00027%</system-out>
     </testcase>
-    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert-ref" time="0.865">
+    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert-ref" time="1.602">
       <system-out>rounding
-litert-ref:no-copy against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:no-reuse against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:inline against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:trailing against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:merged against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:split against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:least-aligned against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:poisoned against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:shared against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:as-inputs against litert-ref:copy: identical, 4/4 operators judged
-litert-ref:copy against reference:copy: rounding, 4/4 operators judged</system-out>
+litert-ref:no-copy against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-ref:no-reuse against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-ref:inline against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-ref:trailing against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-ref:merged against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-ref:split against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-ref:least-aligned against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-ref:poisoned against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-ref:shared against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-ref:as-inputs against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-ref:copy against reference:copy: rounding, 4/4 operators judged, resolution 0.00027%</system-out>
     </testcase>
   </testsuite>
 </testsuites>

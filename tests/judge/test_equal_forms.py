@@ -11,6 +11,7 @@ from difftest.ops.onnx.unsigned import with_unsigned_activations
 from tests.judge.test_pte_layers import BACKEND
 
 pytest.importorskip("onnx")
+pytestmark = pytest.mark.slow
 RANDOM = np.random.default_rng(0)
 
 
