@@ -21,7 +21,6 @@ from ..ops.cutting import Part
 from ..ops.interpreter import Interpreter
 from ..ops.rounding import Expectation
 from ..ops.step import Step
-from ..ops.traits import Trait
 from .bytediff import same_layouts
 from .direction import BiasTally
 from .error_propagation import OpenResult, Watch, open_result
@@ -156,8 +155,8 @@ class OperatorWalk:
         if margin > 1 or not any(map(_is_open, expectations)) or any(map(has_bound, expectations)):
             self.shares[step.site] = max(margin, self.shares.get(step.site, 0.0))
             known = self.resolutions.get(step.site)
-            tells = step.traits & (Trait.POINTWISE | Trait.MOVES) or is_telling(alone.history[-1])
-            if np.isfinite(margin) and tells and not (known and known.is_final):
+            is_final = known and known.is_final
+            if np.isfinite(margin) and not is_final and is_telling(alone.history[-1], [step.traits]):
                 self.resolutions[step.site] = known = finest([known, resolution_of(expectations, actual)])
             if needs_probes(alone.part.graph, known):
                 self.unresolved.setdefault(step.site, (alone.part, alone.history[-1]))

@@ -13,6 +13,7 @@ from ..formats.graph import Array
 from ..formats.storage import holds_floats
 from ..ops.joint_errors import least_gain_caught
 from ..ops.rounding import Expectation
+from ..ops.traits import Trait
 
 COARSEST = 0.1  # an operator that is not judged to this is not judged
 _FEW_ELEMENTS, _SAMPLE = 16, 1024
@@ -42,8 +43,13 @@ def resolution_of(expectations: Sequence[Expectation], actual: Sequence[Array]) 
     return None if None in found and worst and worst.is_fine else worst
 
 
-def is_telling(case: Case) -> bool:
-    """Returns False if a float operand is one value throughout. Then much of a kernel's work cancels out."""
+def is_telling(case: Case, traits: Iterable[Trait]) -> bool:
+    """Returns False if a float operand is one value throughout. Then much of a kernel's work cancels out.
+
+    That holds only if one of the operators, which have these `traits`, mixes elements.
+    """
+    if all(own & (Trait.POINTWISE | Trait.MOVES) for own in traits):
+        return True
     large = (value for value in case.inputs if holds_floats(value) and value.size > _FEW_ELEMENTS)
     return not any(value.flat[0] == value.flat[-1] and (value == value.flat[0]).all() for value in large)
 

@@ -72,9 +72,7 @@ class Stretch:
         return self.resolution is not None and self.resolution.is_final
 
     def _may_resolve(self, case: Case) -> bool:
-        """A constant operand tells little only where elements are mixed."""
-        mixes = any(not self._traits[at] & (Trait.POINTWISE | Trait.MOVES) for at in self.working)
-        return not self._is_resolved and (not mixes or is_telling(case))
+        return not self._is_resolved and is_telling(case, (self._traits[at] for at in self.working))
 
     def origin(self, site: Site) -> Site:
         return site if self.is_whole else self.part.origin(site)

@@ -136,7 +136,8 @@ def sum_of_products(
         sizes = np.abs(x, dtype=np.float32 if is_large else np.float64)
         total = against(sizes, np.abs)
         size = root_of_squares(against(np.square(sizes), np.square), total)
-        regular = regularity(x) and regularity(x) * regularity(weights.first_rows(channel_axis))
+        if regular := regularity(x):
+            regular *= regularity(weights.first_rows(channel_axis))
         number = depth or np.count_nonzero(x, axis=-1, keepdims=x.ndim > 1)
         if depth and np.count_nonzero(x) < x.size / _SPARSE:
             number = against((x != 0).astype(np.float32), np.ones_like)
