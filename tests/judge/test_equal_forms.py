@@ -157,3 +157,12 @@ def test_a_bias_may_be_added_before_an_integer_product_is_scaled(checked):
     operands = [net.input([50, 3], "uint8"), weights, *scales, np.uint8(3), np.uint8([4] * 64), bias]
     net.output(net.op("com.microsoft.MatMulIntegerToFloat", operands, [50, 64], "float32"))
     assert_decided(checked(net, "openvino"))
+
+
+def test_an_integer_product_may_be_summed_in_floats_whose_terms_cancel(checked):
+    pytest.importorskip("openvino")
+    net, scales = OnnxBuilder(13), [np.float32(0.031), np.float32([0.07] * 64)]
+    weights = RANDOM.integers(0, 17, (40, 64), dtype=np.uint8)
+    operands = [net.input([50, 40], "uint8"), weights, *scales, np.uint8(128), np.uint8([8] * 64)]
+    net.output(net.op("com.microsoft.MatMulIntegerToFloat", operands, [50, 64], "float32"))
+    assert_decided(checked(net, "openvino"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ...errors import UndefinedError, UnsupportedError
 from ...formats.graph import Array, Operator
-from ..arithmetic import BF16, FP16
+from ..arithmetic import BF16, FP16, Arithmetic
 from ..call import Call
 from ..exact import OPERANDS_MUST_FIT, Exact
 from ..graph_builder import GraphBuilder, Value
@@ -212,7 +213,15 @@ def _matmul_to_float(call: Call) -> Exact:
     with OPERANDS_MUST_FIT:
         scale = per_column(call, 2) * per_column(call, 3)
         left, right = (floats_of(call, at) - per_column(call, 4 + at) for at in (0, 1))
-    return _scaled_sums(multiply(left, right).value, scale, call.optional(6))
+    result = _scaled_sums(multiply(left, right).value, scale, call.optional(6))
+
+    def bound(arithmetic: Arithmetic) -> Array:
+        """A runtime may also dequantise the operands first, and sum in floats."""
+        in_floats = multiply(left, right).bound
+        assert result.bound is not None and in_floats is not None
+        return np.asarray(result.bound(arithmetic) + np.abs(scale) * in_floats(arithmetic))
+
+    return replace(result, bound=bound)
 
 
 @OPERATORS.generator("com.microsoft.DynamicQuantizeMatMul", schemes=("float32",))
