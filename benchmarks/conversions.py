@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,22 +14,10 @@ import difftest
 from difftest.formats.files import read_model, write_model
 from difftest.formats.graph import Constant, Graph, Signature
 
-from . import NotRunError, Ratio
+from . import Ratio
+from ._exporters import run_script
 
-TORCH_VARIABLE = "DIFFTEST_TORCH"  # an environment with the packages that `.ci/run` installs in .venv-torch
 _CNN = Path(__file__).parents[1] / "models" / "float_cnn.tflite"
-
-
-def convert(job: str, folder: Path) -> None:
-    if not os.environ.get(TORCH_VARIABLE):
-        raise NotRunError(f"set {TORCH_VARIABLE} to an environment with torch and the exporters")
-    python, script = (
-        Path(os.environ[TORCH_VARIABLE], "bin", "python"),
-        Path(__file__).with_name("_converters.py"),
-    )
-    done = subprocess.run([python, "-I", script, job, folder], capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise NotRunError(done.stderr[-2000:])
 
 
 def _tflite_variants(graph: Graph) -> Iterator[tuple[str, Graph]]:
@@ -87,7 +73,7 @@ def prepare(folder: Path) -> None:
     signature = Signature("serving_default", 0, (("image", body.inputs[0]),), (("logits", body.outputs[0]),))
     for name, variant in _tflite_variants(replace(graph, signatures=(signature,))):
         write_model(variant, folder / f"{name}.tflite")
-    convert("conversions", folder)
+    run_script("_converters.py", "conversions", folder)
 
 
 def measure() -> Iterator[Ratio]:

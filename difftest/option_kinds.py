@@ -174,6 +174,9 @@ NUMBER = Kind(
     lambda value: require(_is_number(value) and math.isfinite(value), "must be a number", value), float
 )
 AMOUNT = Kind(_amount, float)
+SHARE = Kind(
+    lambda value: require(_is_number(value) and 0 <= value <= 1, "must be from 0 to 1", value), float
+)
 POSITIVE = Kind(_positive, float)
 SWITCH = Kind(
     bool,

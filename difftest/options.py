@@ -23,6 +23,7 @@ from .option_kinds import Form, Kind, Move, located
 VALUE_KINDS = ("ordinary", "extreme", "luci")
 PRECISIONS = ("fp32", "fp16", "bf16", "tf32", "shader-fp32", "shader-fp16")
 PIXEL_SCALINGS = ("unit", "signed", "raw", "imagenet")
+TORCH = "torch"  # the backend that runs a PyTorch source
 DEFAULT_PATHS = ("copy", "no-copy")
 DEFAULT_CASES = 100
 DEFAULT_LAYER_SQNR = 10.0
@@ -200,8 +201,25 @@ class Options:
         kinds.NUMBER,
         None,
         "--min-layer-sqnr DB",
-        "likewise for one layer's own loss (default: 10)",
+        "likewise for each layer on its own, in place of the limit that its types give",
         Scope.ONE_MODEL,
+    )
+    min_top1: float | None = _row(
+        kinds.SHARE,
+        None,
+        "--min-top1 SHARE",
+        "with --against: the least share of rows, from 0 to 1, that have the source's top class",
+        Scope.ONE_MODEL,
+    )
+    max_kl: float | None = _row(
+        kinds.AMOUNT,
+        None,
+        "--max-kl X",
+        "with --against: the largest mean KL divergence of logits from the source's, in nats",
+        Scope.ONE_MODEL,
+    )
+    no_advice: bool = _row(
+        kinds.SWITCH, False, "--no-advice", "with --against: rank no layers to keep in float"
     )
     ptd: StrPath | None = _row(
         kinds.file(".ptd"),
@@ -276,6 +294,11 @@ class Options:
     def job_count(self) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return self.jobs or cores or 1
+
+    @property
+    def names_runtimes(self) -> bool:
+        """Whether `backends` replaces the default ones. PyTorch does not, since it only runs a source."""
+        return any(spec.backend != TORCH for spec in self.backends)
 
     @property
     def files(self) -> list[str]:

@@ -8,6 +8,7 @@ from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import Any
 
+from .conversion_results import Advice, LayerLoss, OutputFigures
 from .records import from_plain, to_plain
 
 FORMAT = 1
@@ -120,23 +121,6 @@ class OutputDiff:
 
 
 @dataclass(frozen=True)
-class LayerLoss:
-    """A layer of a converted model. Its local loss is against the source's layer on the same operands."""
-
-    node: str  # in the source
-    sqnr_db: float
-    local_sqnr_db: float
-    cosine: float = 1.0
-    local_cosine: float = 1.0
-    clipped: float = 0.0  # shares of its elements
-    overflowed: float = 0.0
-    operator: str = ""
-    tensor: str = ""
-    is_output: bool = False
-    top1_agreement: float | None = None  # of an output: the share of rows with the same largest element
-
-
-@dataclass(frozen=True)
 class Comparison:
     baseline: str
     candidate: str
@@ -161,6 +145,10 @@ class Comparison:
     # The smallest relative error of an operator's result that would have been caught, at the worst one.
     resolution: float | None = None  # of a quantised result, as a fraction of its type's range
     resolution_steps: int | None = None  # the same in steps, at the worst quantised one
+    source: str = ""  # the file that `--against` names. The rest are of that comparison too.
+    figures: tuple[OutputFigures, ...] = ()  # of the main outputs, and then of the caches
+    keep_in_float: tuple[str, ...] = ()  # the source's nodes, the most useful first
+    advice: Advice | None = None
 
     @property
     def lanes(self) -> tuple[str, str]:

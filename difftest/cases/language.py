@@ -6,6 +6,7 @@ import contextlib
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
 
 import numpy as np
@@ -29,6 +30,7 @@ _ROLES = {
     "has_cache": r"use_cache_branch",
 }
 _PAST, _PRESENT = re.compile(r"past(_key_values)?"), re.compile(r"present(_key_values)?")
+_CACHE = re.compile(r"(past|present)(_key_values|_key|_value)?([._\d]|$)|kv_cache")
 _COMMON_HEAD_SIZES = (64, 128, 32, 16, 80, 96, 256)
 # A batch, the length of its prompts, and whether they are padded.
 _PROMPTS = ((2, 6, True), (1, 7, False), (3, 5, True), (1, 1, False), (1, 9, True), (1, 19, False))
@@ -36,15 +38,64 @@ _DECODE_STEPS = 3
 _CONVERSATIONS, _CONVERSATIONS_IF_COSTLY = 12, 1  # that the reference runs. Later cases reuse their caches.
 
 
-def roles_of(names: Sequence[Sequence[str]]) -> dict[str, int]:
-    """Returns the position of each input whose name says what it is, if one holds token ids."""
-    found = {
+def roles_in(names: Sequence[Sequence[str]]) -> dict[str, int]:
+    """Returns the position of each input whose name says what it is."""
+    return {
         role: at
         for at, own in enumerate(names)
         for role, pattern in _ROLES.items()
         if any(re.fullmatch(pattern, name) for name in own)
     }
-    return found if "tokens" in found else {}
+
+
+def roles_of(names: Sequence[Sequence[str]]) -> dict[str, int]:
+    """Likewise, if one input holds token ids."""
+    return found if "tokens" in (found := roles_in(names)) else {}
+
+
+def is_cache(name: str) -> bool:
+    return bool(_CACHE.match(name))
+
+
+def completed(graph: Graph, subgraph: int, given: Mapping[int, Array]) -> dict[int, Array]:
+    """Returns the inputs by position, with those that a first prompt implies, such as an empty cache."""
+    tensors, roles = graph.subgraphs[subgraph].input_tensors, roles_of(overrides.input_names(graph, subgraph))
+    if (
+        (tokens := given.get(roles.get("tokens", -1))) is None
+        or tokens.ndim != 2
+        or len(given) == len(tensors)
+    ):
+        return dict(given)
+    mask, caches = given.get(roles.get("mask", -1), np.ones(tokens.shape)), {}
+    if (
+        any(at in given for at, tensor in enumerate(tensors) if is_cache(tensor.name))
+        or mask.shape != tokens.shape
+    ):
+        return dict(given)  # it is no first prompt
+    with contextlib.suppress(UnsupportedError):
+        caches = _decoder(graph).empty_caches(len(tokens))
+    return _inputs_of(_Turn(tokens.shape[1], mask, caches), tokens, roles, tensors) | dict(given)
+
+
+@lru_cache(1)
+def _decoder(graph: Graph) -> DecoderSource:
+    return DecoderSource(graph, 0, {}, Deadline())
+
+
+def _inputs_of(
+    turn: _Turn, tokens: Array, roles: Mapping[str, int], tensors: Sequence[Tensor]
+) -> dict[int, Array]:
+    made = {
+        "tokens": tokens,
+        "mask": turn.mask,
+        "positions": _positions(turn.mask)[:, -turn.tokens :],
+        "segments": np.zeros(tokens.shape),
+        "has_cache": np.array([turn.mask.shape[1] > turn.tokens]),
+    }
+    values = {**turn.caches, **{at: made[role] for role, at in roles.items()}}
+    if (at := roles.get("positions")) is not None and len(tensors[at].shape) == 1:
+        values[at] = np.arange(turn.mask.shape[1])[-turn.tokens :]
+    return {at: np.ascontiguousarray(value, numpy_dtype(tensors[at].dtype)) for at, value in values.items()}
 
 
 def as_padded(inputs: Sequence[Array], roles: Mapping[str, int], given: Collection[int]) -> tuple[Array, ...]:
@@ -169,17 +220,21 @@ class DecoderSource:
         """Some exporters leave the size of a head open. It is then the first with which the model runs."""
         tried = set()
         for size in self._head_sizes:
-            shapes = {at: self._empty_shape(self._tensors[at], len(mask), size) for at in self._sources}
-            if tuple(shapes.values()) not in tried:
-                tried.add(tuple(shapes.values()))
-                caches = {
-                    at: np.zeros(shape, numpy_dtype(self._tensors[at].dtype)) for at, shape in shapes.items()
-                }
+            caches = self.empty_caches(len(mask), size)
+            if (shapes := tuple(value.shape for value in caches.values())) not in tried:
+                tried.add(shapes)
                 with contextlib.suppress(UndefinedError):
                     turn = _Turn(mask.shape[1], mask, caches)
                     outputs, self._head_sizes = self._run(turn, len(self._turns)), [size]
                     return turn, outputs
         raise UndefinedError
+
+    def empty_caches(self, batch: int, head_size: int = 0) -> dict[int, Array]:
+        tensors, size = {at: self._tensors[at] for at in self._sources}, head_size or self._head_sizes[0]
+        return {
+            at: np.zeros(self._empty_shape(own, batch, size), numpy_dtype(own.dtype))
+            for at, own in tensors.items()
+        }
 
     @staticmethod
     def _size(tensor: Tensor, axis: int, wanted: int) -> int:
@@ -196,19 +251,8 @@ class DecoderSource:
         random, shape = np.random.default_rng([self._seed, number, 0]), (len(turn.mask), turn.tokens)
         tokens = random.integers(int(self._low), int(self._high), shape, endpoint=True)
         tokens = np.where(random.random(shape) < 0.1, random.choice([self._low, self._high], shape), tokens)
-        made = {
-            "tokens": tokens,
-            "mask": turn.mask,
-            "positions": _positions(turn.mask)[:, -turn.tokens :],
-            "segments": np.zeros(shape),
-            "has_cache": np.array([turn.mask.shape[1] > turn.tokens]),
-        }
-        values = {**turn.caches, **{at: made[role] for role, at in self._roles.items()}}
-        if (at := self._roles.get("positions")) is not None and len(self._tensors[at].shape) == 1:
-            values[at] = np.arange(turn.mask.shape[1])[-turn.tokens :]
-        inputs = tuple(
-            np.ascontiguousarray(values[at], numpy_dtype(item.dtype)) for at, item in enumerate(self._tensors)
-        )
+        made = _inputs_of(turn, tokens, self._roles, self._tensors)
+        inputs = tuple(made[at] for at in range(len(self._tensors)))
         if any(map(overrides.shape_misfit, self._tensors, (value.shape for value in inputs))):
             raise UndefinedError
         return inputs

@@ -18,7 +18,7 @@ from ..formats.storage import holds_floats, integer_range, is_float, numpy_dtype
 from ..formats.validation import MAX_TENSOR_BYTES
 from ..ops.exact import Exact
 from ..ops.rounding import is_quantized, scale_and_zero, to_stored
-from . import images
+from . import images, language
 from .case import Case, Origin
 from .overrides import input_names, shape_misfit
 from .recorded import fit_entry, naming, read_arrays, read_npy
@@ -136,7 +136,7 @@ def _test_data(folder: Path) -> dict[str, Array]:
 
 class _Sample:
     def __init__(self, path: Path, graph: Graph, entry: Entry) -> None:
-        self._path, self._subgraph = path, entry.subgraph
+        self._path, self._graph, self._subgraph = path, graph, entry.subgraph
         self._body = body = graph.subgraphs[entry.subgraph]
         ports = [
             port for item in graph.signatures if item.subgraph == entry.subgraph for port in item.outputs
@@ -187,6 +187,21 @@ class _Sample:
                 raise UsageError(f"{other} and {key} are the same tensor of the model")
         if not keys:
             raise UsageError("it has no arrays")
+        given = {place: arrays[key] for (role, place), key in keys.items() if role == "input"}
+        roles = language.roles_of(input_names(self._graph, self._subgraph))
+        if (
+            len(keys) == 1 and "input_0" in arrays and roles
+        ):  # one array is the token ids, wherever they stand
+            keys, given = {("input", roles["tokens"]): "input_0"}, {roles["tokens"]: arrays["input_0"]}
+        if (at := roles.get("tokens", -1)) in given and given[at].ndim == len(
+            self._body.input_tensors[at].shape
+        ) - 1:
+            given[at] = given[at][None]
+        made = language.completed(self._graph, self._subgraph, given)
+        if len(made) > len(given):
+            self._notes.append("the inputs that it lacks were made from its token ids, as for a first prompt")
+            keys |= {("input", at): f"input {at}" for at in made}
+            arrays = {**arrays, **{f"input {at}": value for at, value in made.items()}}
         sides: list[list[Array]] = []
         for role, tensors in (("input", self._body.input_tensors), ("output", self._body.output_tensors)):
             places = [place for kind, place in keys if kind == role]

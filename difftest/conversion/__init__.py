@@ -1,1 +1,1 @@
-"""Measures what a conversion has lost, layer by layer. Both models run in the harness, on the reference."""
+"""`--against`: compares a converted model with its source, by their outputs and layer by layer."""

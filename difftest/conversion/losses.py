@@ -1,4 +1,4 @@
-"""Adds up one layer's loss over the cases, and tells its likely cause."""
+"""Adds up one layer's loss over the cases, and gives its limit."""
 
 from __future__ import annotations
 
@@ -9,8 +9,36 @@ import numpy as np
 
 from ..formats.graph import Array
 from ..ops.kernels.tracking import Grid
+from .dither import POWER
 
-_MASKED, _STILL_MASKED = -1e9, -1e3  # a converter may make an attention mask's value smaller
+MASKED, _STILL_MASKED = -9e3, -1e3  # a converter may give an attention mask another large negative value
+_FLOAT32_NOISE, _FLOAT32_PEAK = 1e-9, 1e-4  # of the signal, and of its largest element: 90 and 80 dB
+_PEAK_MARGIN = 20  # times the largest error that a dither makes
+
+
+def decibels(signal: float, noise: float) -> float:
+    if not noise:
+        return math.inf
+    return 10 * math.log10(signal / noise) if signal and noise < math.inf else -math.inf
+
+
+def as_numbers(wanted: Array, given: Array) -> tuple[Array, Array]:
+    """Returns both as flat float64 arrays. Strings and the like become 1, or 0 where they differ."""
+    if wanted.dtype.kind == "c":
+        return as_numbers(*(np.stack([item.real, item.imag]) for item in (wanted, given)))
+    if wanted.dtype.kind in "OSU":
+        wanted, given = np.ones(wanted.shape), wanted == given
+    return wanted.astype(np.float64).reshape(-1), given.astype(np.float64).reshape(-1)
+
+
+def compared(wanted: Array, given: Array, masked: float = MASKED) -> tuple[Array, Array, int]:
+    """Returns the elements that count, and how many more of them are not finite only in `given`."""
+    wanted, given = as_numbers(wanted, given)
+    if np.isfinite(given.sum()) and masked < wanted.min(initial=0) <= wanted.max(initial=0) < math.inf:
+        return wanted, given, 0
+    counts = np.isfinite(wanted) & ~((wanted <= masked) & (given <= _STILL_MASKED))
+    finite = counts & np.isfinite(given)
+    return wanted[finite], given[finite], int(counts.sum() - finite.sum())
 
 
 @dataclass
@@ -20,20 +48,21 @@ class Noise:
     product: float = 0.0
     noise: float = 0.0
 
-    def add(self, wanted: Array, given: Array, error: Array) -> None:
+    def add(self, wanted: Array, given: Array, overflowed: int = 0) -> None:
+        error = given - wanted
         self.signal += float(wanted @ wanted)
         self.other += float(given @ given)
         self.product += float(wanted @ given)
-        self.noise += float(error @ error)
+        self.noise += math.inf if overflowed else float(error @ error)
+
+    def merge(self, other: Noise) -> None:
+        for name, value in vars(other).items():
+            setattr(self, name, getattr(self, name) + value)
 
     @property
     def sqnr(self) -> float:
         """In dB."""
-        if not self.noise:
-            return math.inf
-        return (
-            10 * math.log10(self.signal / self.noise) if self.signal and self.noise < math.inf else -math.inf
-        )
+        return decibels(self.signal, self.noise)
 
     @property
     def cosine(self) -> float:
@@ -43,72 +72,53 @@ class Noise:
 
 @dataclass
 class Loss:
-    """Unless `is_calibrated`, the cases say nothing of a range, so a quantiser's own loss is left out."""
+    """A layer's result against the source's layer on the same operands. Powers are sums of squares."""
 
-    is_calibrated: bool
-    accumulated: Noise = field(default_factory=Noise)
     local: Noise = field(default_factory=Noise)
     elements: int = 0
     clipped: int = 0
     overflowed: int = 0
     nans_apart: int = 0  # elements that are NaN in only one of the models
-    rows: int = 0
-    agreeing_rows: int = 0
-    step: float = 0.0
-    _by_clipping: float = 0.0  # parts of the local noise
-    _by_rounding: float = 0.0
-    _offset: float = 0.0
+    unclipped: float = 0.0  # the noise, if the source's result is clipped to the quantiser's range too
+    explained: float = 0.0  # the noise that the layer's own rounding makes
+    floor: float = 0.0  # the noise that is never held against it
+    peak: float = 0.0  # its largest error, and the largest that is allowed
+    peak_limit: float = 0.0
 
-    def add(self, plain: Array, local: Array, given: Array, grid: Grid | None) -> None:
-        """`plain` is the source's own tensor, and `local` what its layer makes of the converted operands."""
-        if plain.ndim and plain.shape[-1] > 1:
-            self.rows += plain.size // plain.shape[-1]
-            self.agreeing_rows += int(np.sum(plain.argmax(axis=-1) == given.argmax(axis=-1)))
-        plain, local, given = (value.astype(np.float64).reshape(-1) for value in (plain, local, given))
-        self.elements += given.size
-        self.nans_apart += int(np.sum(np.isnan(plain) != np.isnan(given)))
-        for noise, wanted in ((self.accumulated, plain), (self.local, local)):
-            counts = np.isfinite(wanted) & ~((wanted <= _MASKED) & (given <= _STILL_MASKED))
-            overflowed = int(np.sum(counts & ~np.isfinite(given)))
-            noise.noise += (
-                math.inf if overflowed and (self.is_calibrated or noise is self.accumulated) else 0.0
-            )
-            counts &= np.isfinite(given)
-            wanted, own = wanted[counts], given[counts]
-            error = own - wanted
-            if noise is self.local:
-                self.overflowed += overflowed
-                self._offset += float(error.sum())
-                error = self._explained(wanted, error, grid) if grid else error
-            noise.add(wanted, own, error)
+    @classmethod
+    def of(cls, wanted: Array, given: Array, grid: Grid | None) -> Loss:
+        loss, is_whole = cls(elements=given.size), wanted.dtype.kind in "biuOSU"
+        if not is_whole:
+            loss.nans_apart = int(np.count_nonzero(np.isnan(wanted) != np.isnan(given)))
+        wanted, given, loss.overflowed = compared(wanted, given)
+        loss.local.add(wanted, given, loss.overflowed)
+        if grid:
+            inside = grid.saturate(wanted)
+            loss.clipped = int(np.count_nonzero(np.abs(inside - wanted) > grid.step / 2))
+            loss.explained, loss.peak_limit = given.size * grid.step**2 / 12, _PEAK_MARGIN * grid.step
+            wanted = inside
+        error = np.abs(given - wanted)
+        loss.unclipped = math.inf if loss.overflowed else float(error @ error)
+        loss.peak = float(error.max(initial=0))
+        if not is_whole:
+            loss.floor = _FLOAT32_NOISE * loss.local.signal
+            loss.peak_limit = max(loss.peak_limit, _FLOAT32_PEAK * float(np.abs(wanted).max(initial=0)))
+        return loss
 
-    def _explained(self, wanted: Array, error: Array, grid: Grid) -> Array:
-        beyond = grid.saturate(wanted) - wanted
-        self.step = grid.step
-        self.clipped += int(np.sum(np.abs(beyond) > grid.step / 2))
-        self._by_clipping += float(np.sum(np.minimum(np.abs(beyond), np.abs(error)) ** 2))
-        self._by_rounding += float(np.sum(error[np.abs(error) <= grid.step] ** 2))
-        return error if self.is_calibrated else np.maximum(np.abs(error - beyond) - grid.step, 0.0)
+    def explain(self, errors: list[Array]) -> None:
+        """Takes samples of what a dither does to the layer's result."""
+        sizes = [np.abs(error[np.isfinite(error)]) for error in errors]
+        power = sum(float(size @ size) for size in sizes) / max(len(sizes), 1)
+        self.explained = max(self.explained, power / POWER)
+        largest = max((float(size.max(initial=0)) for size in sizes), default=0.0)
+        self.peak_limit = max(self.peak_limit, _PEAK_MARGIN * largest)
 
-    def cause(self, has_weights: bool) -> str:
-        local, elements = self.local, max(self.elements, 1)
-        if self.is_calibrated:
-            if self.overflowed:
-                return f"overflow: {self.overflowed / elements:.1%} of its values are infinite or NaN"
-            if self._by_clipping > local.noise / 2:
-                return (
-                    f"clipping: {self.clipped / elements:.1%} of its values lie outside the quantiser's range"
-                )
-            if self._by_rounding > local.noise / 2:
-                size = math.sqrt(local.signal / elements)
-                return f"too coarse a range: a step is {self.step:.3g}, and its values are about {size:.3g}"
-        what = "wrong weights" if has_weights else "another function"
-        if local.signal and local.cosine > 0.98 and abs((factor := local.product / local.signal) - 1) > 0.1:
-            return f"{what}, or a wrong scale: its result is {factor:.2f} times the source's"
-        if self._offset**2 / elements > 0.9 * local.noise:
-            return f"{what}, or a wrong zero point: its result is shifted by {self._offset / elements:.3g}"
-        return (
-            f"{what}, or another padding or activation"
-            if has_weights
-            else f"{what}, as when an activation is lost"
-        )
+    def merge(self, other: Loss) -> None:
+        self.local.merge(other.local)
+        for name in ("elements", "clipped", "overflowed", "nans_apart", "unclipped", "explained", "floor"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.peak, self.peak_limit = max(self.peak, other.peak), max(self.peak_limit, other.peak_limit)
+
+    def exceeds(self, margin: float) -> bool:
+        """Whether it loses more than so many times what its own rounding explains."""
+        return self.unclipped > max(margin * self.explained, self.floor) or self.peak > self.peak_limit

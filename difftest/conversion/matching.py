@@ -1,15 +1,15 @@
-"""Finds the converted result that stands for each tensor of the source: by name, and else by its values.
+"""Finds the converted result that stands for each tensor of the source, by their values.
 
-The source runs with the matched results in place of its own tensors, so each match helps to find the next.
+The source runs with each matched result in place of its own tensor, so errors never add up, and each match
+helps to find the next. Names are not used: converters change them, and reuse them for other values.
 """
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Collection, Iterable, Mapping, MutableMapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,18 +17,20 @@ import numpy as np
 
 from ..errors import UndefinedError
 from ..formats.graph import Array
-from ..formats.storage import holds_floats
 from ..ops.arithmetic import FP16
-from .converted import Converted, Result
-from .source import Source, Values
+from .converted import Result
+from .flow import Node, Run, Values, fitted, is_real
+from .losses import MASKED
 
-_ALIKE = 10 ** (-12 / 10)  # noise, as a share of a tensor's variance: 12 dB
-_ROUNDING, _HUGE = 1e-8, 1e30
-_LEAST_ELEMENTS, _SAMPLED_ELEMENTS = 8, 1024
-_MOST_PASSES = 24
+ALIKE = 10 ** (-12 / 10)  # noise, as a share of a tensor's variance: 12 dB
+ALIKE_IN_4_BITS = 10 ** (-5 / 10)
+_ROUNDING = 1e-9  # likewise, of float32
+_LEAST_ELEMENTS, _FEW_ELEMENTS, _SAMPLED_ELEMENTS = 3, 8, 512
+_ALIKE_IF_FEW = 1e-4  # since a few elements may be alike by chance
+_NEARER, _AS_NEAR = 0.9, 1.5  # times another distance
+_FUSED_NODES = 8  # how many nodes after a tensor may be part of the same converted operator
 # Past a broken layer: the tensors and results to try in each other's place, and how far to look for a match.
-_TRIED_TENSORS, _TRIED_RESULTS, _MOST_TRIALS, _AHEAD = 8, 4, 120, 24
-_NUMBERED = re.compile(r"\W?[a-z_]{0,16}[\d._]*")  # two exporters may give such a name to different tensors
+_TRIED_TENSORS, _TRIED_RESULTS, _LIKEST_RESULTS, _MOST_TRIALS, _AHEAD = 24, 6, 2, 400, 24
 
 Axes = tuple[int, ...]
 
@@ -37,9 +39,6 @@ class Match(NamedTuple):
     result: int  # its place among the results
     axes: Axes  # which transpose it, before it is reshaped
 
-    def arranged(self, results: Sequence[Result]) -> Array:
-        return results[self.result].value.transpose(self.axes)
-
 
 Matches = dict[int, Match]
 
@@ -47,227 +46,262 @@ Matches = dict[int, Match]
 @lru_cache(1024)
 def layouts(shape: Axes, wanted: Axes) -> list[Axes]:
     """Returns the order that the axes have, and then each other one that gives the wanted sizes."""
-    long, ones = (
-        [axis for axis, size in enumerate(shape) if (size > 1) == is_long] for is_long in (True, False)
-    )
+    long = [axis for axis, size in enumerate(shape) if size > 1]
+    ones = [axis for axis in range(len(shape)) if axis not in long]
     sizes = [size for size in wanted if size > 1]
     orders = itertools.permutations(long) if len(long) <= 5 else ()
-    fitting = [
-        (*ones, *order)
-        for order in orders
-        if [shape[axis] for axis in order] == sizes and list(order) != long
-    ]
-    return [tuple(range(len(shape))), *fitting]
-
-
-def _sample(value: Array) -> Array:
-    places = np.arange(value.size) if value.size <= _SAMPLED_ELEMENTS else _places(value.size)
-    return np.nan_to_num(value.flat[places].astype(np.float64)).clip(-2e4, _HUGE)  # so that masks agree
+    fitting = (order for order in orders if [shape[axis] for axis in order] == sizes and list(order) != long)
+    return [tuple(range(len(shape))), *((*ones, *order) for order in fitting)]
 
 
 @lru_cache(256)
 def _places(size: int) -> Array:
+    if size <= _SAMPLED_ELEMENTS:
+        return np.arange(size)
     return np.random.default_rng(0).integers(size, size=_SAMPLED_ELEMENTS)
 
 
-def _noise(wanted: Array, given: Array) -> float:
-    variance, given = (
-        wanted.var(),
-        np.where((given >= _HUGE) & (wanted > FP16.largest), wanted, given),
-    )  # an overflow
-    return float(np.mean((given - wanted) ** 2) / variance) if variance > 0 else np.inf
+class _Candidates(NamedTuple):
+    """The results that have the size of one shape, in each layout that fits it."""
+
+    matches: list[Match]
+    samples: Array  # a row for each, and then again before its quantiser
+    squares: Array  # the sum of each row's
+
+    def distances(self, sample: Array) -> Array:
+        """Returns each row's squared distance. It is only as exact as the rows' own squares are."""
+        return np.asarray(np.maximum(self.squares - 2 * (self.samples @ sample) + sample @ sample, 0))
 
 
 class Matcher:
+    """`fixed` has the matches that are not up for choice, and `banned` the tensors that get none.
+
+    A result with more noise than `alike` is no match by its values alone.
+    """
+
     def __init__(
-        self, source: Source, converted: Converted, inputs: Sequence[Array], results: Sequence[Result]
+        self, nodes: Mapping[int, Node], run: Run, results: Sequence[Result], fixed: Matches, alike: float
     ) -> None:
-        self._source, self._converted, self._inputs, self._results = source, converted, inputs, results
+        self._nodes, self._run, self._results = nodes, run, results
+        self.fixed, self.banned = dict(fixed), set[int]()
+        self._alike = alike
+        self.matches: Matches = {}
+        self.own: Values = {}  # each tensor as the source computes it from the tensors before it
+        self.passed: Values = {}  # as the later nodes read it: its match, if it has one
+        self.readers: dict[int, list[int]] = defaultdict(list)
+        for key, node in nodes.items():
+            for read in node.reads:
+                self.readers[read].append(key)
         self._by_size: dict[int, list[int]] = defaultdict(list)
         for place, result in enumerate(results):
-            self._by_size[result.value.size].append(place)
-        self._samples: dict[tuple[Match, bool], Array] = {}
-        self._readers: dict[int, list[int]] = defaultdict(list)
-        for key, node in source.nodes.items():
-            for read in node.reads:
-                self._readers[read].append(key)
+            if is_real(result.value):
+                self._by_size[result.value.size].append(place)
+        self._largest = FP16.largest if any(item.before.dtype == np.float16 for item in results) else 1e30
+        self._candidates: dict[Axes, _Candidates] = {}
+        self._arranged: dict[tuple[Match, Axes], Array] = {}
+        self._operands: dict[int, list[Array]] = {}  # that `own` was computed from
+        self._closest: Array | None = None  # by result: its distance from the source's plain run
         self._trials = _MOST_TRIALS
 
-    def matches(self, plain: Values, ends: Mapping[int, int], by_name: bool) -> Matches:
-        """`plain` is the source's own run. `ends` pairs its inputs and outputs with converted tensors."""
-        found = self._by_name(plain) if by_name else {}
-        for key, index in ends.items():
-            own = [place for place, item in enumerate(self._results) if index in item.indices]
-            if key in plain and own and self._results[own[0]].value.size == plain[key].size:
-                found[key] = min(
-                    self._candidates(plain[key], own), key=lambda item: self._noise_of(plain[key], item)
-                )
-        for _ in range(_MOST_PASSES):
-            values = self._run(found)
-            # A range that ends at 0 does the work of the clamp after it.
-            early = [key for key in found if self._is_clamped(key) and key not in ends]
-            for key in [key for key in early if self._noise_of(values[key], found[key]) > _ALIKE]:
-                values = {}
-                found.setdefault(self._readers[key][0], found.pop(key))
-            if values and not (more := self._by_value(values, found) or self._past_a_break(values, found)):
-                break
-            found |= more if values else {}
-        return found
+    def sweep(self, chooses: bool = True) -> None:
+        """Runs the source, and matches each tensor as it comes. Only what has changed is computed again."""
+        self.matches, taken = {}, {match.result for match in self.fixed.values()}
+        reached: dict[int, int] = {}  # the last result that each tensor depends on
+        for key, node in self._nodes.items():
+            operands = [self.passed[read] for read in node.reads]
+            if all(a is self._run.values[read] for a, read in zip(operands, node.reads, strict=True)):
+                self.own[key] = self._run.values[key]
+            elif list(map(id, operands)) != list(map(id, self._operands.get(key, ()))):
+                self.own[key] = self._run.compute(key, self.passed)
+            self._operands[key] = operands
+            match, reached[key] = self.fixed.get(key), max((reached[read] for read in node.reads), default=-1)
+            if match is None and chooses and key not in self.banned:
+                match = self._nearest(key, self.own[key], self.passed, taken)
+                # A result is computed after those that it is made of.
+                match = match if match and match.result > reached[key] else None
+            self.passed[key] = self.own[key]
+            if match and self._results[match.result].value.size == self.own[key].size:
+                self.matches[key] = match
+                taken.add(match.result)
+                reached[key] = match.result
+                if is_real(self.own[key]):
+                    self.passed[key] = self.arranged(match, self.own[key])
 
-    def _run(self, found: Matches, until: int | None = None) -> Values:
-        substitutes = {key: match.arranged(self._results) for key, match in found.items()}
-        return self._source.run(self._inputs, substitutes, until)
+    def arranged(self, match: Match, like: Array) -> Array:
+        if (match, like.shape) not in self._arranged:
+            value = self._results[match.result].value.transpose(match.axes)
+            self._arranged[match, like.shape] = (
+                fitted(value, like) if is_real(value) else value.reshape(like.shape)
+            )
+        return self._arranged[match, like.shape]
 
-    def _is_clamped(self, key: int) -> bool:
-        return bool(self._readers[key]) and all(
-            self._source.nodes[reader].clamps for reader in self._readers[key]
+    def _sample(self, value: Array) -> Array:
+        """Returns some elements, clipped so that two masks agree, and an overflow with a large value."""
+        return np.nan_to_num(value.flat[_places(value.size)].astype(np.float64)).clip(MASKED, self._largest)
+
+    def _candidates_for(self, shape: Axes, size: int) -> _Candidates:
+        if shape not in self._candidates:
+            results = ((at, self._results[at]) for at in self._by_size[size])
+            matches = [Match(at, axes) for at, item in results for axes in layouts(item.value.shape, shape)]
+            pairs = [(self._results[match.result], match.axes) for match in matches]
+            rows = [self._sample(item.value.transpose(axes)) for item, axes in pairs]
+            rows += [self._sample(item.before.transpose(axes)) for item, axes in pairs]
+            samples = np.array(rows).reshape(len(rows), len(_places(size)))
+            self._candidates[shape] = _Candidates(matches, samples, np.einsum("ij,ij->i", samples, samples))
+        return self._candidates[shape]
+
+    def _can_match(self, value: Array) -> bool:
+        return value.size >= _LEAST_ELEMENTS and is_real(value) and value.size in self._by_size
+
+    def _distance_from_plain(self, result: int) -> float:
+        if self._closest is None:
+            self._closest = np.full(len(self._results), np.inf)
+            for value in filter(self._can_match, self._run.values.values()):
+                found = self._candidates_for(value.shape, value.size)
+                count = len(found.matches)
+                distances = found.distances(self._sample(value))[:count]
+                np.minimum.at(self._closest, [match.result for match in found.matches], distances)
+        return float(self._closest[result])
+
+    def _nearest(
+        self, key: int, value: Array, passed: Mapping[int, Array], taken: Collection[int]
+    ) -> Match | None:
+        """Returns the nearest result, unless that belongs to another tensor.
+
+        If no quantised value is near, it tries the values before quantisation.
+        """
+        if not self._can_match(value) or not (found := self._candidates_for(value.shape, value.size)).matches:
+            return None
+        sample, count = self._sample(value), len(found.matches)
+        variance, distances = sample.var() * sample.size, found.distances(sample)
+        distances = np.maximum(distances, variance * _ROUNDING**1.5 + 1e-15 * (sample @ sample))
+        row = _first_nearest(distances[:count])
+        alike = variance * (self._alike if value.size >= _FEW_ELEMENTS else _ALIKE_IF_FEW)
+        if distances[row] < alike:
+            if (
+                distances[row]
+                > 2 * self._distance_from_plain(found.matches[row].result) + _ROUNDING * variance
+            ):
+                return None
+        elif not distances[row := count + _first_nearest(distances[count:])] < alike:
+            return None
+        match = found.matches[row % count]
+        if match.result in taken:
+            return None
+        is_rough = row >= count or distances[row] > _ROUNDING**1.5 * variance * 10
+        return (
+            None
+            if is_rough and self._is_fused(key, value, passed, match, distances[row], row >= count)
+            else match
         )
 
-    def _by_name(self, plain: Values) -> Matches:
-        body, found = self._converted.body, {}
-        named = {
-            body.tensors[index].name: place
-            for place, item in enumerate(self._results)
-            for index in item.indices
-        }
-        ours = {node.tensor: node.operator for node in self._source.nodes.values() if node.operator}
-        theirs = {
-            body.tensors[index].name: body.operators[at].name for index, at in self._converted.writers.items()
-        }
-        is_same_graph = ours.items() <= theirs.items()
-        for key, node in self._source.nodes.items():
-            place = named.get(node.tensor)
-            if place is None or key not in plain or self._results[place].value.shape != plain[key].shape:
+    def _is_fused(
+        self, key: int, value: Array, passed: Mapping[int, Array], match: Match, distance: float, before: bool
+    ) -> bool:
+        """Whether the result is nearer to a tensor that soon follows, as after a bias or an activation."""
+        later: dict[int, Array] = {key: value}
+        values, pending = ChainMap(later, passed), list(self.readers[key])  # type: ignore[arg-type]
+        result = self._results[match.result]
+        if before and result.grid and result.grid.low == 0:  # that range does the work of a clamp
+            return any(self._nodes[at].clamps for at in pending)
+        wanted = self._sample((result.before if before else result.value).transpose(match.axes))
+        while pending and len(later) <= _FUSED_NODES:
+            node = self._nodes[at := pending.pop(0)]
+            if at in later or node.has_weights or not all(read in values for read in node.reads):
                 continue
-            is_alike = node.operator == theirs.get(node.tensor, "") and not node.tensor[-1:].isdigit()
-            if holds_floats(plain[key]) and (
-                is_same_graph or is_alike or not _NUMBERED.fullmatch(node.tensor)
-            ):
-                found[key] = Match(place, tuple(range(plain[key].ndim)))
-        return {key: match for key, match in found.items() if not self._is_folded(plain, key, match)}
-
-    def _is_folded(self, plain: Values, key: int, match: Match) -> bool:
-        """Whether the result has kept its name, although its operator now does the next ones' work too."""
-        own = self._noise_of(plain[key], match)
-        while own > _ROUNDING and len(self._readers[key]) == 1:
-            key = self._readers[key][0]
-            if key not in plain or plain[key].shape != self._results[match.result].value.shape:
-                break
-            if self._noise_of(plain[key], match) < min(_ALIKE, own / 10):
-                return True
+            with contextlib.suppress(UndefinedError):
+                later[at] = self._run.compute(at, {read: values[read] for read in node.reads})
+                pending += self.readers[at]
+                if node.computes and later[at].shape == value.shape and is_real(later[at]):
+                    gap = np.sum((self._sample(later[at]) - wanted) ** 2)
+                    if gap < _NEARER * distance:
+                        return True
+                    # A small bias is lost in the rounding, but it was fused if it has no result of its own.
+                    if gap < _AS_NEAR * distance and key in node.reads:
+                        given = {read: values[read] for read in node.reads} | {
+                            key: self.arranged(match, value)
+                        }
+                        if not self._has_own_result(self._run.compute(at, given), given[key]):
+                            return True
         return False
 
-    def _candidates(self, value: Array, places: Sequence[int] | None = None) -> Iterator[Match]:
-        for place in self._by_size[value.size] if places is None else places:
-            yield from (Match(place, axes) for axes in layouts(self._results[place].value.shape, value.shape))
+    def _has_own_result(self, value: Array, operand: Array) -> bool:
+        """Whether some result is far nearer to a tensor than its operand is."""
+        found, sample = self._candidates_for(value.shape, value.size), self._sample(value)
+        row = found.samples[found.distances(sample).argmin()]
+        return bool(10 * np.sum((row - sample) ** 2) < np.sum((self._sample(operand) - sample) ** 2))
 
-    def _sample_of(self, match: Match, unrounded: bool = False) -> Array:
-        if (match, unrounded) not in self._samples:
-            result = self._results[match.result]
-            self._samples[match, unrounded] = _sample(
-                (result.before if unrounded else result.value).transpose(match.axes)
-            )
-        return self._samples[match, unrounded]
+    def split(self, end: int, inside: Sequence[int], results: Mapping[int, bool]) -> bool:
+        """Fixes one more match within a layer that is wrong, and returns whether it found one.
 
-    def _noise_of(self, value: Array, match: Match) -> float:
-        return _noise(_sample(value), self._sample_of(match))
-
-    def _by_value(self, values: Values, found: Matches) -> Matches:
-        """Pairs that are each other's nearest.
-
-        A result that its quantiser has ruined is known by its operand.
+        Nothing matches after a broken operator. But with the right result in place of its tensor, the later
+        operators agree again. `inside` has the layer's tensors in order. So has `results`, and says of each
+        whether a weighted sum has made it.
         """
-        taken, more = {match.result for match in found.values()}, Matches()
-        for unrounded in (False, True):
-            pairs = []
-            for order, (key, value) in enumerate(values.items()):
-                if key in found or key in more or value.size < _LEAST_ELEMENTS or not holds_floats(value):
-                    continue
-                if unrounded and self._is_clamped(key):
-                    continue
-                free = [at for at in self._by_size[value.size] if at not in taken]
-                free = [at for at in free if len(self._results[at].indices) > 1] if unrounded else free
-                wanted = _sample(value)
-                noises = (
-                    (_noise(wanted, self._sample_of(item, unrounded)), item)
-                    for item in self._candidates(value, free)
-                )
-                pairs += [(noise, order, match, key) for noise, match in noises if noise < _ALIKE]
-            for _, _, match, key in sorted(pairs):
-                if key not in more and match.result not in taken:
-                    more[key] = match
-                    taken.add(match.result)
-        return more
-
-    def _past_a_break(self, values: Values, found: Matches) -> Matches:
-        """Nothing matches after a broken layer, until the right result stands in for its tensor."""
-        nodes, taken = self._source.nodes, {match.result for match in found.values()}
-        wrong: dict[int, float] = {}  # with its noise
-        spoilt: set[int] = set()
-        for key in values.keys() & found.keys():
-            noise, inside = self._noise_of(values[key], found[key]), self._before(key, found) - found.keys()
-            # Pooling may all but hide a break, so a stretch of several weighted layers is always looked into.
-            if noise > (_ROUNDING if sum(nodes[at].has_weights for at in {key, *inside}) > 1 else _ALIKE):
-                wrong[key] = noise
-                spoilt |= inside
-        order, unmatched = list(nodes), [key for key in values if holds_floats(values[key])]
-        for key in [key for key in unmatched if key in spoilt and values[key].size >= _LEAST_ELEMENTS][
-            :_TRIED_TENSORS
-        ]:
-            until = order[min(order.index(key) + _AHEAD, len(order) - 1)]
-            start = max((found[at].result for at in self._before(key, found) & found.keys()), default=0)
-            places = [
-                place for place in self._by_size[values[key].size] if place >= start and place not in taken
-            ][:_TRIED_RESULTS]
-            # An activation that is lost leaves its operand's result in its place.
-            operands = [
-                found[at].result for at in nodes[key].reads if at in found and not nodes[key].has_weights
-            ]
-            places += [
-                place
-                for place in operands
-                if len(nodes[key].reads) == 1
-                and place in self._by_size[values[key].size]
-                and not nodes[key].moves
-            ]
-            for match in self._candidates(values[key], places):
-                if (trials := self._trials) <= 0:
-                    return {}
-                self._trials = trials - 1
+        free = (key for key in inside if key != end and key not in self.banned and self._nodes[key].computes)
+        for key in itertools.islice((at for at in free if self._can_match(self.own[at])), _TRIED_TENSORS):
+            is_clamped = all(self._nodes[at].clamps for at in self.readers[key])
+            for match in self._likely(key, results):
+                if is_clamped and self._results[match.result].value.min() >= 0:
+                    continue  # it stands for the clamp's result
+                self._trials -= 1
                 with contextlib.suppress(UndefinedError):
-                    if self._leads_on(key, match, self._run(found | {key: match}, until), found, wrong):
-                        return {key: match}
-        return {}
+                    if self._trials >= 0 and self._mends(key, match, end, inside[inside.index(key) + 1 :]):
+                        self.fixed[key] = match
+                        return True
+        return False
 
-    def _before(self, key: int, found: Matches) -> set[int]:
-        """Returns the tensors that it is made of, back to the matched ones."""
-        seen: set[int] = set()
-        pending = [key]
-        while pending:
-            reads = set(self._source.nodes[pending.pop()].reads) - seen
-            seen |= reads
-            pending += [read for read in reads if read not in found]
-        return seen
-
-    def _leads_on(
-        self, key: int, match: Match, values: Values, found: Matches, wrong: Mapping[int, float]
-    ) -> bool:
-        """Whether a later layer that mixes its operand's elements now agrees, which chance does not bring
-        about.
-        """
-        if any(
-            self._noise_of(values[at], found[at]) < min(_ALIKE, wrong[at] / 10)
-            for at in wrong
-            if at in values
-        ):
-            return True
-        given = np.sort(self._results[match.result].value, axis=None)
-        return any(
-            later.result > match.result
-            and (
-                values[at].size != given.size
-                or _noise(_sample(given), _sample(np.sort(values[at], axis=None))) > _ALIKE
-            )
-            and key in self._before(at, found | {key: match})
-            for at, later in self._by_value(values, found | {key: match}).items()
+    def _likely(self, key: int, results: Mapping[int, bool]) -> list[Match]:
+        """Returns the results that are most like the tensor, if any are, and then the first of its kind."""
+        value = self.own[key]
+        found, sample = self._candidates_for(value.shape, value.size), self._sample(value)
+        rows = [row for row, match in enumerate(found.matches) if match.result in results]
+        centred, sample = (
+            found.samples[rows] - found.samples[rows].mean(axis=1, keepdims=True),
+            sample - sample.mean(),
         )
+        likeness = np.abs(centred @ sample) / (
+            np.linalg.norm(centred, axis=1) * np.linalg.norm(sample) + 1e-300
+        )
+        alike = [
+            rows[at]
+            for at in np.argsort(-likeness.round(6), kind="stable")[:_LIKEST_RESULTS]
+            if likeness[at] > 0.5
+        ]
+        kind = (at for at in rows if results[found.matches[at].result] or not self._nodes[key].has_weights)
+        first = list(dict.fromkeys(found.matches[at].result for at in kind))[:_TRIED_RESULTS]
+        matches = [*(found.matches[at] for at in alike), *(at for at in found.matches if at.result in first)]
+        return list(dict.fromkeys(matches))
+
+    def _mends(self, key: int, match: Match, end: int, later: Iterable[int]) -> bool:
+        """Whether, with this match, the layer's end is far nearer or a later operator finds its result."""
+        changed: MutableMapping[int, Array] = {key: self.arranged(match, self.own[key])}
+        values, weighted = ChainMap(changed, self.passed), 0
+        taken = {match.result, *(item.result for item in self.matches.values())}
+        for at in later:
+            node = self._nodes[at]
+            if not any(read in changed for read in node.reads):
+                continue
+            value = changed[at] = self._run.compute(at, {read: values[read] for read in node.reads})
+            if at == end:
+                given = self.arranged(self.matches[end], self.own[end])
+                return value.shape == given.shape and 4 * _gap(value, given) < _gap(self.own[end], given)
+            if node.computes and (found := self._nearest(at, value, values, taken)):
+                given = self.arranged(found, value)
+                operands = (values[read] for read in node.reads if values[read].shape == value.shape)
+                if all(10 * _gap(value, given) < _gap(operand, given) for operand in operands):
+                    return True
+            weighted += node.has_weights
+            if weighted > 2 or len(changed) > _AHEAD:
+                break
+        return False
+
+
+def _first_nearest(distances: Array) -> int:
+    """Of results that differ only by their shape or by a tiny bias, this takes the first."""
+    return int(np.argmax(distances <= distances.min() / _NEARER))
+
+
+def _gap(one: Array, other: Array) -> float:
+    first, second = (np.nan_to_num(item.astype(np.float64)).clip(MASKED, 1e30) for item in (one, other))
+    return float(np.sum((first - second) ** 2))

@@ -64,7 +64,7 @@ def _joined(first: Fault, other: Fault) -> Fault:
 def is_explained(fault: Fault, earlier: Iterable[Fault]) -> bool:
     """Whether an earlier fault leaves nothing to learn from this one, which is then not reduced."""
     check = fault.check
-    if check.rank >= Rank.OTHER_MODEL and not check.chooses_cases:
+    if check.rank >= Rank.OTHER_MODEL and (check.lane.name.is_runtime or not check.chooses_cases):
         # A lane that is wrong, or that differs from its source, says nothing of a source or a recording.
         sides = {lane.name for lane in (check.lane, check.other) if lane}
         before = (item for item in earlier if item.check.rank < check.rank and not item.check.chooses_cases)
@@ -83,7 +83,7 @@ def _needs_history(fault: Fault) -> bool:
 
 def merged(faults: Sequence[Fault]) -> Iterator[list[Fault]]:
     """Yields ever shorter lists of reduced faults, with one for each cause. The first needs no run."""
-    faults = _with_layers(_without_noise(faults))
+    faults = _without_noise(faults)
     for may_run in (False, True):
         kept: list[Fault] = []
         for fault in faults:
@@ -106,19 +106,6 @@ def _without_noise(faults: Sequence[Fault]) -> list[Fault]:
         is_better = any(item.reproduces and (item.blame.site or not unstable.reproduces) for item in values)
         kept = [item for item in kept if item not in ([unstable] if is_better else values)]
     return kept
-
-
-def _with_layers(faults: Sequence[Fault]) -> list[Fault]:
-    """Where lanes have shown that two models differ, names the layer that the conversion check found."""
-    layer = next((at for at in faults if at.violation.kind is Kind.CONVERSION and at.blame.site), None)
-    shown = [item for item in faults if item.check.name == "against"]
-    if not (layer and shown):
-        return list(faults)
-    return [
-        replace(item, blame=replace(layer.blame, last=item.blame.last, also_at=())) if item in shown else item
-        for item in faults
-        if item is not layer
-    ]
 
 
 def _has_cause_of(fault: Fault, earlier: Fault, may_run: bool) -> bool:
@@ -166,7 +153,8 @@ def fingerprints(fault: Fault, graph: Graph, first_paths: Collection[LaneId]) ->
         own = (subject, *fault.check.identity(violation.kind, family))
     elif violation.failure and not family:  # only the error tells such failures apart
         present = (*earlier, error_pattern(violation.failure, fault.example.model.graph))
-    texts = ("\n".join(parts).encode(errors="replace") for parts in dict.fromkeys((present, earlier, own)))
+    identities = dict.fromkeys((present, earlier, own, *blame.known_as))
+    texts = ("\n".join(parts).encode(errors="replace") for parts in identities)
     return tuple(hashlib.sha256(text).hexdigest()[:12] for text in texts)
 
 

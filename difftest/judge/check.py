@@ -45,6 +45,8 @@ class Blame:
     is_disputed: bool = False  # the lanes differ, and nothing tells which is right
     named_as: OperatorRef | None = None  # how to name the operator, if by another model's node
     remarks: tuple[str, ...] = ()  # that end the summary
+    part: tuple[Site, ...] = ()  # the operators around it, if the model was not cut down to them
+    known_as: tuple[tuple[str, ...], ...] = ()  # what its fingerprint may have covered in earlier releases
 
 
 @dataclass(frozen=True, eq=False)

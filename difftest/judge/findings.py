@@ -22,7 +22,8 @@ _HIDDEN = "it is right once a tensor inside is an output, which points to a fusi
 
 def finding_for(fault: Fault, seen: Observations) -> Finding:
     blame, own = fault.blame, seen.lanes.get(fault.check.lane.name)
-    graph = own.model.graph if own else seen.model.graph
+    whole = own.model if own else seen.model
+    graph = (fault.example.model if fault.check.chooses_cases else whole).graph
     backends = [item.lane.backend for item in seen.lanes.values()]
     first_paths = {LaneId(f"{backend.name}:{next(iter(backend.paths))}") for backend in backends}
     fingerprint, *earlier = fingerprints(fault, graph, first_paths)
@@ -36,7 +37,7 @@ def finding_for(fault: Fault, seen: Observations) -> Finding:
         fingerprint,
         lanes=(*fault.lanes, fault.violation.expected_from) if blame.is_disputed else fault.lanes,
         also_at=tuple(operator_ref(graph, site) for site in blame.also_at),
-        part=tuple(operator_ref(graph, site) for site in fault.example.part),
+        part=tuple(operator_ref(graph, site) for site in blame.part or fault.example.part),
         reason=blame.reason,
         causes=blame.causes,
         overwritten_by=overwriter,

@@ -45,7 +45,7 @@ def named_paths(verdicts: Verdicts, comparisons: Sequence[Comparison]) -> dict[s
     runtimes = {name.backend: lane.lane.backend for name, lane in seen.lanes.items() if name.is_runtime}
 
     def is_compared(path: str) -> bool:
-        is_for_all = options.backends and path not in _PATHS_OF_REFERENCE
+        is_for_all = options.names_runtimes and path not in _PATHS_OF_REFERENCE
         meant = [name for name, backend in runtimes.items() if is_for_all or path in backend.paths]
         return any(f"{name}:{path}" in ran for name in meant or [REFERENCE])
 
@@ -60,7 +60,7 @@ def _tested(verdicts: Verdicts) -> Callable[[Comparison], bool]:
     """Returns whether a comparison has tested a runtime, or the reference if only that was asked for."""
     seen = verdicts.seen
     runtimes = [lane for lane in seen.lanes.values() if lane.name.is_runtime and lane.model is seen.model]
-    if verdicts.options.backends and not runtimes and not any(name.is_runtime for name in seen.absent):
+    if verdicts.options.names_runtimes and not runtimes and not any(name.is_runtime for name in seen.absent):
         return lambda item: item.ran
     return lambda item: item.ran and any(lane.runs and lane.name in item.lanes for lane in runtimes)
 
@@ -70,7 +70,7 @@ def _why_untested(verdicts: Verdicts, comparisons: Sequence[Comparison]) -> str:
     reasons = [item.reason for item in comparisons if item.verdict is Verdict.UNSUPPORTED]
     reasons += [f"{name}: {verdicts.refusal(name)}" for name in seen.lanes if verdicts.refusal(name)]
     runtime = own_runtime(seen.model.graph.format)
-    if not verdicts.options.backends and runtime and runtime.version is None:
+    if not verdicts.options.names_runtimes and runtime and runtime.version is None:
         return "; ".join([*reasons[:1], f"{runtime.name} is missing: {runtime.install_hint}"])
     if not any(lane.runs for lane in seen.lanes.values()):
         reasons.append("no case ran")

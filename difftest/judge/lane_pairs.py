@@ -59,9 +59,11 @@ class LanePairs:
         self._asked_for_paths = options.paths is not None
         self._golden = next((item.name for item in backends if item.is_golden), options.exact and EXPECTED)
         self._judges = not options.no_judge
-        self._are_named = bool(options.backends)
+        self._are_named = options.names_runtimes
         for backend in sorted(backends, key=lambda backend: backend.name != REFERENCE):
-            if backend.is_source or not (options.backends or backend.is_golden or takes(backend, format)):
+            if backend.is_source or not (
+                options.names_runtimes or backend.is_golden or takes(backend, format)
+            ):
                 continue
             paths, usable = _paths_of(backend, options, format)
             self.groups[backend.name] = [pool.lane(backend, path) for path in paths if path in usable]

@@ -9,13 +9,13 @@ from functools import cached_property
 import numpy as np
 
 from ..cases.case import Case, Origin
-from ..conversion.other_model import stands_in
 from ..formats.graph import Array, Graph
 from ..formats.model import Model
 from ..formats.storage import holds_floats
 from ..lanes.lane import Lane
 from ..lanes.lane_id import LaneId
 from ..lanes.outcome import Failure, FailureKind, Outcome
+from ..ops.interpreter import Interpreter
 from ..results import MethodCheck
 from .bytediff import blocks, distance, identical, nans_apart
 from .lane_pairs import Pair, Relation
@@ -254,6 +254,11 @@ class Observations:
             if item.pair.baseline == name and any(item.compared) and not item.differing
         )
         return name, *(lane for other in same for lane in self.identical_paths(other))
+
+
+def stands_in(source: Graph, graph: Graph) -> bool:
+    """Whether the reference sees into the source but not into the model, as when that is delegated."""
+    return bool(Interpreter(graph).missing()) and not Interpreter(source).missing()
 
 
 def is_resized(graph: Graph, case: Case) -> bool:

@@ -42,8 +42,10 @@ class Tolerance:
     atol: float | None = None
     rtol: float = DEFAULT_RTOL
     bounds: dict[str, float] = field(default_factory=dict)  # by operator name, in stored units
-    min_sqnr: float | None = None  # these three are for a conversion
+    min_sqnr: float | None = None  # this and the rest are for a conversion
     min_layer_sqnr: float | None = None
+    min_top1: float | None = None
+    max_kl: float | None = None
     on_samples: bool = False
 
     @property
@@ -54,7 +56,7 @@ class Tolerance:
     def of(cls, options: Options, backend: str, reported: str = "") -> Tolerance:
         """`reported` is the precision that the runtime states, which the user's word overrides."""
         limits = (options.atol, options.rtol, dict(options.bounds), options.min_sqnr, options.min_layer_sqnr)
-        return cls(options.precision.get(backend, reported), *limits)
+        return cls(options.precision.get(backend, reported), *limits, options.min_top1, options.max_kl)
 
     def expect(
         self,

@@ -9,7 +9,7 @@ from ..formats.graph import Site
 from ..lanes.lane_id import RECORDING, LaneId
 from ..lanes.staging import conversion_for
 from ..options import Options
-from ..results import Comparison, Finding, LaneResult, OperatorMargin, Verdict, worst
+from ..results import CONVERTED, Comparison, Finding, LaneResult, OperatorMargin, Verdict, worst
 from .bytediff import diff_outputs
 from .check import Fault
 from .judgement import Judgement
@@ -201,6 +201,11 @@ class Verdicts:
     def _deciding(self, record: PairRecord) -> list[Finding]:
         """Returns the findings that fail a pair."""
         relation, lanes = record.pair.relation, set(record.pair.lanes)
+        lanes |= (
+            {LaneId(CONVERTED)}
+            if relation is Relation.MODELS and (record.differing or self.seen.stand_in)
+            else set()
+        )
         is_across = record.differing or relation is Relation.BACKENDS
         return [
             finding

@@ -17,6 +17,7 @@ from typing import Any
 
 from ..errors import UsageError, did_you_mean
 from ..formats.table import FORMATS
+from ..options import TORCH
 from ..processes.child import Child, Death, Limits
 from ..specs import Spec
 from . import emulation, environments
@@ -28,7 +29,6 @@ from .worker import describe, import_backend
 ENTRY_POINTS = "difftest.backends"
 REFERENCE = "reference"
 EXPECTED = "expected"  # the lane of recorded outputs
-TORCH = "torch"
 STARTUP_SECONDS = 120.0
 _OWN_PACKAGE = "difftest_interpreters."
 
@@ -214,11 +214,11 @@ def registered_backend(name: str) -> BackendSpec:
 
 
 def resolve(specs: Sequence[str | Spec], scratch: Path, exact: Spec | None = None) -> list[BackendSpec]:
-    """Returns the named backends, or the default ones if none is named.
+    """Returns the named backends, or the default ones if none is named but PyTorch.
 
     `exact` is the name of one of those, or the spec of one more.
     """
-    found = {} if specs else {item.name: item for item in _default_backends()}
+    found: dict[str, BackendSpec] = {}
 
     def add(spec: str | Spec) -> str:
         backend = _resolved(spec if isinstance(spec, Spec) else Spec.parse(str(spec)), scratch)
@@ -229,7 +229,7 @@ def resolve(specs: Sequence[str | Spec], scratch: Path, exact: Spec | None = Non
     for spec in dict.fromkeys(specs):
         add(spec)
     if all(backend.is_source for backend in found.values()):
-        add(REFERENCE)
+        found = {item.name: item for item in _default_backends()} | found
     if exact and str(exact) != EXPECTED:
         written = "@".join(filter(None, (exact.backend, exact.label)))
         name = written if written in found else add(exact)

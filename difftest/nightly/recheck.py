@@ -11,6 +11,7 @@ from typing import Any
 from ..errors import DifftestError, UsageError
 from ..formats.model import hash_of
 from ..lanes.discovery import EXPECTED, BackendSpec, resolve
+from ..lanes.lane_id import LaneId
 from ..lanes.pool import Pool, scratch_folder
 from ..options import OPTIONS, Options
 from ..reproducer.folder import LaneRef, Manifest, load_manifest
@@ -51,10 +52,11 @@ def recheck(out: Path, item: OpenFinding, model: ModelResult, subject: Subject) 
 
 def _recheck_conversion(model: ModelResult) -> Recheck:
     """A conversion is fixed by making it again, so its saved model says nothing."""
-    if any(
-        item.candidate == CONVERTED and item.verdict in (Verdict.IDENTICAL, Verdict.ROUNDING)
-        for item in model.comparisons
-    ):
+    own = [
+        at for at in model.comparisons if at.candidate == CONVERTED or LaneId(at.baseline).path == "against"
+    ]
+    passes = (item.verdict in (Verdict.IDENTICAL, Verdict.ROUNDING) for item in own if item.verdict.compared)
+    if any(item.ran for item in own) and all(passes):
         return Recheck(Status.FIXED)
     return Recheck(Status.UNCONFIRMED, "the conversion did not pass in this run")
 

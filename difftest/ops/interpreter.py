@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -22,6 +23,7 @@ MAX_ITERATIONS = 10_000  # of all loops in one run
 
 # Gives an operator's outputs in place of its kernel. Structural operators never reach it.
 Executor = Callable[[Step], list[Array]]
+Watcher = Callable[[Step, Sequence[Array]], None]  # is shown every operator's outputs
 
 
 class Frame:
@@ -96,7 +98,9 @@ class Interpreter:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._plans = [_plan(graph, number) for number in range(len(graph.subgraphs))]
+        self._first_states: dict[int, dict[int, State]] = {}
         self._execute: Executor | None = None
+        self._watch: Watcher | None = None
         self._iterations = 0
         self.reset()
 
@@ -104,6 +108,13 @@ class Interpreter:
         self.resources: dict[Any, Array] = {}
         self.initialised: set[int] = set()
         self._states: dict[int, dict[int, State]] = {}
+
+    def fork(self) -> Interpreter:
+        """Returns an interpreter with a copy of this one's state."""
+        other = copy.copy(self)
+        other.resources, other.initialised = dict(self.resources), set(self.initialised)
+        other._states = {number: dict(states) for number, states in self._states.items()}
+        return other
 
     def missing(self) -> dict[Site, str]:
         """Returns the operators that it cannot run, each with the reason."""
@@ -118,11 +129,27 @@ class Interpreter:
                 self.reset()
             yield self.run(case.inputs, case.subgraph, execute and partial(_with_case, execute, case))
 
-    def run(self, inputs: Sequence[Array], subgraph: int = 0, execute: Executor | None = None) -> list[Array]:
-        self._execute, self._iterations = execute, 0
+    def run(
+        self,
+        inputs: Sequence[Array],
+        subgraph: int = 0,
+        execute: Executor | None = None,
+        watch: Watcher | None = None,
+    ) -> list[Array]:
+        self._execute, self._watch, self._iterations = execute, watch, 0
         with np.errstate(all="ignore"):
             # Copies, since a result can be a view of an input, a constant or the state.
             return [np.array(value, order="C") for value in self.invoke(subgraph, inputs)]
+
+    def evaluate(self, site: Site, operands: Mapping[int, Array], execute: Executor) -> list[Array]:
+        """Runs one operator on these tensors and its own constants. The state stays as it is."""
+        own = self.fork()
+        own._execute, own._watch, own._iterations = execute, None, 0
+        frame, instruction = own._frame(site.subgraph), self._plans[site.subgraph][site.position]
+        for index, value in operands.items():
+            frame.write(index, value)
+        with np.errstate(all="ignore"):
+            return own._perform(instruction, frame)
 
     def count_iteration(self) -> None:
         self._iterations += 1
@@ -133,8 +160,6 @@ class Interpreter:
         body = self.graph.subgraphs[subgraph]
         if len(inputs) != len(body.inputs):
             raise UndefinedError(f"subgraph {subgraph} takes {len(body.inputs)} inputs, not {len(inputs)}")
-        if subgraph not in self._states:
-            self._states[subgraph] = _initial_states(body, self.graph.format)
         frame = self._frame(subgraph)
         for index, value in zip(body.inputs, inputs, strict=True):
             _check_input(body.tensors[index], value)
@@ -150,7 +175,16 @@ class Interpreter:
         return list(map(frame.read, body.outputs))
 
     def _frame(self, subgraph: int) -> Frame:
-        return Frame(self.graph.subgraphs[subgraph], self._states[subgraph])
+        return Frame(self.graph.subgraphs[subgraph], self._states_of(subgraph))
+
+    def _states_of(self, subgraph: int) -> dict[int, State]:
+        if subgraph not in self._states:
+            if subgraph not in self._first_states:
+                self._first_states[subgraph] = _initial_states(
+                    self.graph.subgraphs[subgraph], self.graph.format
+                )
+            self._states[subgraph] = dict(self._first_states[subgraph])
+        return self._states[subgraph]
 
     def _jump(self, instruction: _Instruction, frame: Frame) -> int:
         skip: int = (
@@ -160,7 +194,7 @@ class Interpreter:
             self.count_iteration()
         return skip
 
-    def _perform(self, instruction: _Instruction, frame: Frame) -> None:
+    def _perform(self, instruction: _Instruction, frame: Frame) -> list[Array]:
         operator, definition = instruction.operator, instruction.definition
         step = Step(
             instruction.site,
@@ -177,6 +211,9 @@ class Interpreter:
         frame.states.update(step.new_states)
         frame.store(operator, outputs)
         frame.free(instruction.last_uses)
+        if self._watch:
+            self._watch(step, outputs)
+        return outputs
 
 
 def _with_case(execute: Callable[[Step, C], list[Array]], case: C, step: Step) -> list[Array]:

@@ -89,7 +89,7 @@ class PlannedInterpreter(Interpreter):
             self._arenas[subgraph] = _Arenas(body.extras["arenas"])
         self._arenas[subgraph].borrow(self._loans)
         frame = _PlannedFrame(subgraph, body, self._arenas[subgraph], self.overlaps)
-        for index, state in self._states[subgraph].items() if is_first else ():
+        for index, state in self._states_of(subgraph).items() if is_first else ():
             frame.write(index, state.value)
         return frame
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import InternalError, UndefinedError, UnsupportedError
 from ..formats.graph import Array, Operator, Site, Subgraph, Tensor
-from ..formats.storage import is_float
+from ..formats.storage import as_constant, is_float
 from .arithmetic import FP32, OF_DTYPE, Arithmetic
 from .call import Call, Machine
 from .exact import Exact, Moved, Output
@@ -62,6 +62,22 @@ class Step:
                     to_stored(value, call.tensor(position))
                 )
             return list(map(to_stored, outputs, self.output_tensors))
+
+    def replace_weights(self, position: int, value: Array) -> None:
+        """Changes a constant operand, in its tensor too, since some kernels read packed bytes from there."""
+        self.inputs[position], index = value, self.operator.inputs[position]
+        tensors = list(self._subgraph.tensors)
+        if tensors[index].extras and not (tensors[index].sparsity or tensors[index].dim_order):
+            tensors[index] = replace(tensors[index], constant=as_constant(value, tensors[index].dtype))
+            self._subgraph = replace(self._subgraph, tensors=tuple(tensors))
+
+    def unclipped(self, output: int) -> Array | None:
+        """Returns the real values of a quantised result before they are stored, if the kernel has them."""
+        if Trait.QUANTIZES in self.traits:
+            return self.inputs[0]
+        with self._explaining():
+            value = self._evaluate(self.inputs, None)[1][output]
+        return value.value if isinstance(value, Exact) and is_quantized(self.output_tensors[output]) else None
 
     def gives(self, actual: Sequence[Array]) -> bool:
         """Whether `actual` is the reference's own result, all defined and finite, and so needs no bound."""

@@ -55,7 +55,7 @@ class Checker:
         """
         if path not in self._jobs:
             return []
-        format = None if self.options.backends else apparent_format(path)
+        format = None if self.options.names_runtimes else apparent_format(path)
         backends = (item for item in self._jobs[path].backends if not item.is_source)
         return [item.name for item in backends if not format or takes(item, format)]
 

@@ -7,12 +7,13 @@ import heapq
 import math
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from ..results import Finding, Kind, LaneResult, LayerLoss, OperatorMargin, OperatorRef, RunSummary
+from ..conversion_results import LayerLoss
+from ..results import Finding, LaneResult, OperatorMargin, OperatorRef, RunSummary
+from .conversion import layer_figures
 from .overview import Standing
-from .text import decibels
 from .wording import line
 
 _FEWEST_SLOTS, _MOST_LABELS, _LONGEST_NAME = 5, 12, 140
@@ -77,27 +78,26 @@ def largest(margins: Sequence[OperatorMargin]) -> list[OperatorMargin]:
     return heapq.nlargest(3, (margin for margin in margins if margin.share), key=_share)
 
 
-def loss_plot(layers: Sequence[LayerLoss], findings: Sequence[Finding]) -> Plot:
-    """Bars for each layer's own loss, and a line for the loss so far. Higher is worse."""
+def loss_plot(layers: Sequence[LayerLoss], blamed: Collection[LayerLoss]) -> Plot:
+    """Bars for each layer's own noise, a line for the noise so far, and a dash at each layer's limit."""
 
-    def height(sqnr: float) -> int:
-        return round(min(100, max(_LEAST_HEIGHT, 100 - 100 * sqnr / _BEST_DECIBELS)))
+    def top(sqnr: float) -> int:
+        return round(max(0, min(100 - _LEAST_HEIGHT, 100 * sqnr / _BEST_DECIBELS)))
 
-    blamed = {item.operator.node for item in findings if item.operator and item.kind is Kind.CONVERSION}
-    paths = {
-        "blamed": "".join(f"M{at} 100V0" for at, layer in enumerate(layers) if layer.node in blamed),
-        "within": "".join(f"M{at} 100v-{height(layer.local_sqnr_db)}" for at, layer in enumerate(layers)),
-        "so-far": "M" + "L".join(f"{at} {100 - height(layer.sqnr_db)}" for at, layer in enumerate(layers)),
-    }
+    paths = dict.fromkeys(("culprit", "within", "beyond", "limit"), "")
+    for at, layer in enumerate(layers):
+        paths["beyond" if layer in blamed else "within"] += f"M{at} 100V{top(layer.local_sqnr_db)}"
+        if layer in blamed:
+            paths["culprit"] += f"M{at} 100V0"
+        if layer.limit_db is not None:
+            paths["limit"] += f"M{at - 0.5} {top(layer.limit_db)}h1"
+    paths["so-far"] = "M" + "L".join(f"{at} {top(layer.sqnr_db)}" for at, layer in enumerate(layers))
     values = [
-        f"own {decibels(layer.local_sqnr_db)}, so far {decibels(layer.sqnr_db)}, cosine {layer.cosine:.5f},"
-        f" {layer.clipped:.1%} clipped, {layer.overflowed:.1%} overflow" + ", blamed" * (layer.node in blamed)
-        for layer in layers
+        ", ".join([*layer_figures(layer), *(["blamed"] if layer in blamed else [])]) for layer in layers
     ]
-    start = min(range(len(layers)), key=lambda at: layers[at].local_sqnr_db)
-    return Plot(
-        paths, [line(f'{layer.operator} "{layer.node}"', _LONGEST_NAME) for layer in layers], values, start
-    )
+    start = min(range(len(layers)), key=lambda at: (layers[at] not in blamed, layers[at].local_sqnr_db))
+    names = [line(f'{layer.operator} "{layer.node}"', _LONGEST_NAME) for layer in layers]
+    return Plot({name: path for name, path in paths.items() if path}, names, values, start)
 
 
 def _share(margin: OperatorMargin) -> float:

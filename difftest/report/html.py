@@ -21,7 +21,7 @@ from markupsafe import Markup
 
 from ..processes.logs import excerpt
 from ..results import Finding, Result, Side, Status, TrackedFinding
-from . import archive, charts, coverage, overview, terminal, text, wording
+from . import archive, charts, conversion, coverage, overview, terminal, text, wording
 
 _LOG_LINES, _MOST_FILES = 40, 30
 
@@ -171,6 +171,7 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         archive=archive,
         charts=charts,
+        conversion=conversion,
         coverage=coverage,
         overview=overview,
         terminal=terminal,

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from ..results import ModelResult, Result, Verdict
+from .conversion import conversion_lines
 from .overview import Cell, Standing, row_of
 from .text import (
     finding_lines,
     judged_cell,
-    layer_lines,
     model_lines,
     precision_remark,
     printable,
@@ -112,7 +112,7 @@ def _details(model: ModelResult, backend: str, cell: Cell) -> Iterator[str]:
         judged = f", {judged_cell(item)} operators judged" if judged_cell(item) else ""
         judged += f", resolution {resolution_cell(item)}" if resolution_cell(item) else ""
         yield f"{item.candidate} against {item.baseline}: {item.verdict}{judged}{reason}"
-    yield from (text for item in model.comparisons_of(backend) for text in layer_lines(item))
+    yield from (text for item in model.comparisons_of(backend) for text in conversion_lines(item))
     yield from unjudged_lines(model.comparisons_of(backend))
     for lane in model.lanes:
         if lane.backend == backend and lane.precision:

@@ -12,11 +12,11 @@ from collections.abc import Iterator, Sequence
 from ..results import Finding, History, Result, Status
 from . import coverage
 from .bug_report import fenced
+from .conversion import conversion_lines
 from .overview import Cell, Row, Standing, backends_of, objections, outcome, tally, worst_first
 from .text import (
     count,
     finding_lines,
-    layer_lines,
     least_judged,
     precision_remark,
     resolution_cell,
@@ -144,7 +144,7 @@ def _finding(path: str, finding: Finding) -> str:
 
 def _conversions(rows: Sequence[Row]) -> Iterator[str]:
     for row in rows:
-        for lines in filter(None, map(layer_lines, row.model.comparisons)):
+        for lines in filter(None, map(conversion_lines, row.model.comparisons)):
             yield f"{_code(row.model.path)}\n\n{fenced(map(line, lines))}"
 
 

@@ -76,7 +76,7 @@ def public_finding(finding: Finding) -> Finding:
 
 
 def _public_comparison(comparison: Comparison) -> Comparison:
-    kept = "baseline candidate unjudged_operators question layers"
+    kept = "baseline candidate unjudged_operators question layers source figures keep_in_float advice"
     return _only(comparison, kept, reason=comparison.reason and _REASON)
 
 

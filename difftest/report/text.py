@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import shlex
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
@@ -16,13 +15,13 @@ from ..results import (
     Evidence,
     Finding,
     LaneResult,
-    LayerLoss,
     ModelResult,
     OutputDiff,
     Side,
     Verdict,
     backend_of,
 )
+from .conversion import conversion_lines
 
 _LOG_LINES = 8
 _SHOWN_OUTPUTS, _SHOWN_LAYERS = 8, 5
@@ -53,39 +52,9 @@ def model_lines(model: ModelResult) -> list[str]:
     for comparison in model.comparisons:
         if comparison.outputs and comparison.verdict not in (Verdict.IDENTICAL, Verdict.ROUNDING):
             lines += _indented(_comparison_lines(comparison))
-        lines += _indented(layer_lines(comparison))
+        lines += _indented(conversion_lines(comparison))
     lines += _indented(_remarks(model))
     return [printable(line) for line in lines]
-
-
-def decibels(sqnr: float) -> str:
-    return f"{sqnr:.1f} dB" if math.isfinite(sqnr) else "exact" if sqnr > 0 else "no signal"
-
-
-def worst_layers(comparison: Comparison) -> list[LayerLoss]:
-    lossy = (layer for layer in comparison.layers if layer.local_sqnr_db < math.inf)
-    return sorted(lossy, key=lambda layer: layer.local_sqnr_db)[:_SHOWN_LAYERS]
-
-
-def layer_lines(comparison: Comparison) -> list[str]:
-    """Describes a comparison of two models. The worst layers are the ones to leave in float."""
-    if not comparison.question:
-        return []
-    lines = [
-        f"against its source, {comparison.question} {count(len(comparison.layers), 'layer')} matched",
-        *comparison.notes,
-    ]
-    for layer in (item for item in comparison.layers if item.is_output):
-        top = "" if layer.top1_agreement is None else f", top-1 agreement {layer.top1_agreement:.1%}"
-        lines.append(f'output "{layer.tensor}": {decibels(layer.sqnr_db)}, cosine {layer.cosine:.5f}{top}')
-    if worst := worst_layers(comparison):
-        lines.append(
-            f"{'own loss':>10} {'so far':>10} {'clipped':>8} {'overflow':>9}   the layers that lose most"
-        )
-    for layer in worst:
-        losses = f"{decibels(layer.local_sqnr_db):>10} {decibels(layer.sqnr_db):>10}"
-        lines.append(f"{losses} {layer.clipped:8.1%} {layer.overflowed:9.1%}   {layer.node}")
-    return [lines[0], *_indented(lines[1:])]
 
 
 def _remarks(model: ModelResult) -> Iterator[str]:

@@ -13,12 +13,14 @@ import numpy as np
 
 from ..atomic import writing_folder
 from ..cases.store import cases_bytes, npz_bytes
+from ..conversion.check import Conversion
+from ..conversion.on_runtimes import OnRuntimes
 from ..errors import UnsupportedError, UsageError
 from ..formats.graph import Array
 from ..formats.model import require_model
 from ..formats.subgraphs import promoted
 from ..judge.check import Check, Fault
-from ..judge.checks.table import BY_NAME
+from ..judge.checks.table import CHECKS
 from ..judge.tolerance import Tolerance
 from ..judge.violation import Violation
 from ..lanes.lane import Lane
@@ -33,6 +35,9 @@ from .script import PORTS, port_names, requirements, standalone_script
 
 FORMAT = 1
 MANIFEST = "finding.json"
+_CHECKS: tuple[type[Check], ...] = (*CHECKS, Conversion, OnRuntimes)
+BY_NAME = {check.name: check for check in _CHECKS}
+BY_NAME |= dict.fromkeys(("bias", "context"), BY_NAME["bounds"])  # as stored reproducers may name that check
 
 
 @dataclass(frozen=True)

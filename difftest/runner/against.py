@@ -1,39 +1,31 @@
-"""Sets `--against` up: the other model's lanes, the comparison by layers, and the cases for that."""
+"""Sets `--against` up: the source, its lanes, and the cases on which the two models are compared."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
-from ..cases import overrides
-from ..cases.case import Case
-from ..cases.generation import case_source
-from ..conversion.other_model import in_order, input_guide
-from ..conversion.ports import Port
-from ..conversion.source import PROGRAM_SUFFIX
-from ..errors import ModelError, UnsupportedError, UsageError
-from ..formats.graph import Array, Graph, Tensor
+from ..conversion.check import SAME, Conversion
+from ..conversion.generation import Generated
+from ..conversion.on_runtimes import OnRuntimes, earlier_identities, first_divergence, input_guide
+from ..conversion.program import PROGRAM_SUFFIX
+from ..errors import ModelError, UsageError
+from ..formats.graph import Graph
 from ..formats.model import Model, open_model
-from ..formats.storage import holds_floats, integer_range
-from ..judge.check import Record
-from ..judge.checks.conversion import SAME, Conversion
-from ..judge.lane_pairs import LanePairs, takes
+from ..judge.check import Fault, Record
+from ..judge.lane_pairs import LanePairs, Relation, takes
 from ..judge.observations import Observations
 from ..judge.tolerance import Tolerance
-from ..lanes.discovery import REFERENCE, TORCH, registered_backend, resolve
+from ..lanes.discovery import REFERENCE, registered_backend, resolve
 from ..lanes.lane import Lane
 from ..lanes.pool import Pool
-from ..ops.interpreter import Interpreter
-from ..ops.rounding import is_quantized
+from ..options import TORCH
 from ..results import Verdict
 from .job import Job, set_limits
 
-_GENERATED_CASES = 3
 _LABEL = "against"  # in a lane's name, in place of an import path
+_AS_SHIPPED = "default"  # the import path with a runtime's own settings
 
 
 def other_model_path(against: str, model: str) -> Path:
@@ -47,13 +39,13 @@ class Against:
 
     def __init__(self, job: Job, lanes: LanePairs, pool: Pool) -> None:
         self._job, self._model, options = job, lanes.model, job.options
-        path = other_model_path(str(options.against), job.path)
+        self._path = path = other_model_path(str(options.against), job.path)
         reference = pool.lane(registered_backend(REFERENCE), "copy")
         self._check = Conversion(reference, Tolerance.of(options, REFERENCE))
         if path.suffix.lower() == PROGRAM_SUFFIX:
             if not path.is_file():
                 raise UsageError(f"{path}, which it is to be compared with: no such file")
-            named = [item for item in job.backends if item.is_source] or resolve([TORCH], pool.scratch)
+            named = [item for item in job.backends if item.is_source] or resolve([TORCH], pool.scratch)[-1:]
             self._check = replace(self._check, other=pool.lane(named[0], _LABEL), program=path.absolute())
             set_limits(filter(None, [self._check.other]), options, path.stat().st_size)
         else:
@@ -61,93 +53,69 @@ class Against:
                 self._check = replace(self._check, other_model=open_model(path))
             except ModelError as error:
                 raise UsageError(f"{path}, which it is to be compared with: {error}") from None
-        self._source, graph, other = self._check.source(), self._model.graph, self._check.other_model
         try:
-            analysis = self._check.analysis(graph, self._source)
+            self._pairing = self._check.pairing(self._model.graph)
         except UsageError as error:
-            raise UsageError(f"{path}: {error}") from None
-        self._inputs = analysis.inputs
-        is_adapted = any(port.axes or port.is_retyped for port in (*analysis.inputs, *analysis.outputs))
-        self._has_lanes = other is not None and self._check.question(graph) == SAME and not is_adapted
+            raise UsageError(f"{path}: {str(error).removeprefix(f'{path.absolute()}: ')}") from None
+        self.named_graph = self._pairing.with_source_names(self._model.graph)
         self.input_guide: Graph | None = None  # tells more than the model does about which inputs are valid
-        if other and self._has_lanes:
-            self._add_lanes(lanes, in_order(other, path, graph), pool)
+        self._on_lanes: Model | None = None  # the source, if lanes run it too
+        graph, source = self._pairing.source_as_converted(), self._check.other_model
+        is_random = any(item.is_unseeded for _, item in self._model.graph.operators())
+        if graph and source and self._check.question(self._pairing) == SAME and not is_random:
+            self._add_lanes(lanes, source if graph is source.graph else Model(graph), pool)
 
-    def _add_lanes(self, lanes: LanePairs, other: Model, pool: Pool) -> None:
-        """Gives each backend that takes the other model a lane for it."""
-        graphs = other.graph, self._model.graph
-        taking = [backend for backend in self._job.backends if takes(backend, other.graph.format)]
-        if not taking and any(Interpreter(graph).missing() for graph in graphs):
-            raise UsageError(f"none of these backends takes {other.graph.format} models, as --against needs")
+    def _add_lanes(self, lanes: LanePairs, source: Model, pool: Pool) -> None:
+        """Gives each backend that takes the source a lane for it."""
+        taking = [backend for backend in self._job.backends if takes(backend, source.graph.format)]
+        if not taking and (self._pairing.opaque or self._pairing.source_opaque):
+            raise UsageError(f"none of these backends takes {source.graph.format} models, as --against needs")
         for backend in taking:
-            lanes.add_other(pool.lane(backend, next(iter(backend.paths)), _LABEL), other)
+            lanes.add_other(pool.lane(backend, next(iter(backend.paths)), _LABEL), source)
         Lane.spawn_all(list(lanes.other_lanes))
-        self._has_lanes = bool(taking)
-        self.input_guide = input_guide(self._model.graph, other.graph) if taking else None
+        if taking:
+            self._on_lanes, self.input_guide = source, input_guide(self._model.graph, source.graph)
 
     def detect(self, seen: Observations, pool: Pool) -> Iterator[Record]:
-        """Compares the two models layer by layer."""
-        graph, other = self._model.graph, self._check.other_model
-        if self._has_lanes and other and any(Interpreter(item).missing() for item in (graph, other.graph)):
+        """Yields the comparison of the two models, and at most one fault."""
+        pairing, options = self._pairing, self._job.options
+        if self._on_lanes and (pairing.opaque or pairing.source_opaque):
+            yield from OnRuntimes.detect(seen, pool)
             return
-        samples = [case for case in seen.samples if not case.subgraph]
-        check = replace(self._check, tolerance=replace(self._check.tolerance, on_samples=bool(samples)))
-        comparison, fault = check.compare(self._model, self._source, samples or self._generated())
+        generated = Generated(pairing, options, self._job.seed)
+        comparison, fault = self._check.compare(
+            self._model, pairing, seen.samples, generated, self._runtimes(seen), not options.no_advice
+        )
+        records = pool.deadline.collected(OnRuntimes.detect(seen, pool)) if not fault else []
+        for shown in [item for item in records if isinstance(item, Fault)][:1]:
+            # The lanes have met a case on which the models differ, so the layers may explain it.
+            again, fault = self._check.compare(self._model, pairing, (), shown.violation.cases)
+            comparison = replace(again, figures=comparison.figures) if fault else comparison
         if fault:
-            yield fault
+            yield pool.deadline.best(fault, self._as_known(fault, seen))
+        else:
+            yield from records
         # If lanes have compared the whole models, nothing is left undecided.
-        if not self._has_lanes or comparison.verdict is not Verdict.UNDECIDED:
-            yield comparison
+        if not self._on_lanes or comparison.verdict is not Verdict.UNDECIDED:
+            yield replace(comparison, source=str(self._path))
 
-    def _generated(self) -> list[Case]:
-        """Returns cases with the shapes that both models take.
+    def _runtimes(self, seen: Observations) -> Sequence[Lane]:
+        """Returns a lane of each runtime that has run the model, if possible with its own settings."""
+        ran = (
+            item for item in seen.lanes.values() if item.runs and item.is_intact and item.model is self._model
+        )
+        lanes = sorted(
+            (item.lane for item in ran if item.name.is_runtime), key=lambda at: at.path != _AS_SHIPPED
+        )
+        return list({lane.backend.name: lane for lane in lanes[::-1]}.values())[::-1]
 
-        Their real inputs are noise of a usual size.
-        """
-        options, graph = self._job.options, self._model.graph
-        names = overrides.input_names(graph, 0)
-        shapes = {names[port.position][-2]: shape for port in self._inputs if (shape := _fixed_shape(port))}
-        ranged = overrides.matched(options.ranges, names)
-        try:
-            source = case_source(
-                graph,
-                seed=self._job.seed,
-                values="ordinary",
-                ranges=options.ranges,
-                shapes=shapes | dict(options.shapes),
+    def _as_known(self, fault: Fault, seen: Observations) -> Iterator[Fault]:
+        """Yields the fault with the fingerprints that it had when lanes showed it."""
+        graph, pairs = self._model.graph, [item for item in seen.related(Relation.MODELS) if item.furthest]
+        for record in sorted(pairs, key=lambda item: item.pair.candidate.is_reference)[:1]:
+            assert self._on_lanes is not None
+            site = first_divergence(graph, self._on_lanes.graph, record.furthest[0].cases)
+            earlier = earlier_identities(
+                record.pair.candidate, graph, dict.fromkeys([site, fault.blame.site])
             )
-        except UnsupportedError:
-            return []
-        own = (case for case in source if not case.subgraph)
-        cases = [replace(case, fresh=True) for case in islice(own, _GENERATED_CASES)]
-        random, tensors = np.random.default_rng(self._job.seed), graph.subgraphs[0].input_tensors
-        is_free = [at not in ranged and not item.name.startswith("past") for at, item in enumerate(tensors)]
-
-        def with_noise(case: Case) -> Case:
-            inputs = zip(is_free, case.inputs, tensors, strict=True)
-            return replace(
-                case,
-                inputs=tuple(
-                    _noise(random, value, tensor) if free else value for free, value, tensor in inputs
-                ),
-            )
-
-        return list(map(with_noise, cases))
-
-
-def _fixed_shape(port: Port) -> tuple[int, ...]:
-    """Returns the source's shape in the converted model's order, if only the source insists on one."""
-    if not port.converted.dynamic_axes or port.source.dynamic_axes or not port.source.is_ranked:
-        return ()
-    return tuple(port.source.shape[axis] for axis in np.argsort(port.axes or range(len(port.source.shape))))
-
-
-def _noise(random: np.random.Generator, value: Array, tensor: Tensor) -> Array:
-    if is_quantized(tensor):
-        return random.integers(*integer_range(tensor.dtype), value.shape, endpoint=True).astype(value.dtype)
-    is_mask = "mask" in tensor.name.lower()
-    return (
-        np.asarray(random.standard_normal(value.shape), value.dtype)
-        if holds_floats(value) and not is_mask
-        else value
-    )
+            yield fault.blaming(known_as=fault.blame.known_as + earlier)

@@ -58,7 +58,7 @@ class ModelCheck:
         require_room(self._model, options)
         self._schedule = Schedule(
             Path(job.path),
-            self._model.graph,
+            self._against.named_graph if self._against else self._model.graph,
             facts.sha256,
             options,
             job.seed,

@@ -121,7 +121,7 @@ def plan_check(
 ) -> Plan:
     """`found` is what `find_models` gave. `options_for` gives a model options of its own."""
     chosen = {path: options_for(path) if options_for else options for path in found if not found[path]}
-    choices = dict.fromkeys((tuple(own.backends), own.exact) for own in chosen.values() or [options])
+    choices = {(tuple(own.backends), own.exact): own for own in chosen.values() or [options]}
     resolved = {(specs, exact): resolve(specs, scratch, exact) for specs, exact in choices}
     everyone = [backend for backends in resolved.values() for backend in backends]
 
@@ -141,12 +141,12 @@ def plan_check(
     _require_inputs(jobs)
     named = (
         backend.name
-        for (specs, _), backends in resolved.items()
-        if specs
-        for backend in backends
+        for own in choices.values()
+        if own.names_runtimes
+        for backend in resolved[tuple(own.backends), own.exact]
         if not backend.is_source
     )
-    takes_defaults = any(not specs for specs, _ in resolved)
+    takes_defaults = not all(own.names_runtimes for own in choices.values())
     return Plan(
         seed,
         tuple(found),

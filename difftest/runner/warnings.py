@@ -34,8 +34,14 @@ def warnings_for(seen: Observations, records: Records, options: Options, deadlin
             " tolerance is only for what has none; --exact BACKEND demands equal bytes, and --bound replaces"
             " a bound"
         )
-    if not options.against and (options.min_sqnr is not None or options.min_layer_sqnr is not None):
-        yield "--min-sqnr and --min-layer-sqnr had no effect without --against"
+    limits = [
+        name
+        for name in ("min_sqnr", "min_layer_sqnr", "min_top1", "max_kl")
+        if getattr(options, name) is not None
+    ]
+    if limits and not options.against:
+        flags = " and ".join(f"--{name.replace('_', '-')}" for name in limits)
+        yield f"{flags} had no effect without --against"
     keys = dict(graph.entries)
     for entry, runs in seen.unvaried:
         if runs > 1 and graph.subgraphs[entry].inputs:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import difftest
-from benchmarks.conversions import TORCH_VARIABLE, convert
+from benchmarks._exporters import TORCH_VARIABLE, run_script
 from difftest.formats.onnx.builder import OnnxBuilder
 from difftest.reproducer.replay import replay
 
@@ -17,7 +17,7 @@ CHANGED = {"cnn": "c2", "llama": "lm.model.layers.1.mlp.up_proj"}
 
 
 def test_exports_pass_against_pytorch_and_a_changed_weight_is_blamed_on_its_module(tmp_path):
-    convert("exports", tmp_path)  # so slow that one test shares it
+    run_script("_converters.py", "exports", tmp_path)  # so slow that one test shares it
     for name, module in CHANGED.items():
         files = [
             tmp_path / f"{name}{change}.{suffix}" for change in ("", "_changed") for suffix in ("onnx", "pte")

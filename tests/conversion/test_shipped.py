@@ -54,8 +54,8 @@ def test_a_healthy_conversion_passes(corpus, tmp_path, name, source, sample):
         ("cnn_int8_range_too_wide.onnx", "cnn.onnx", "cnn", '"image"', "too coarse a range"),
         ("huge_fp16.onnx", "huge.onnx", "huge", "the source's", "overflow"),
         ("rms_fp16.onnx", "rms.onnx", "rms", "the source's", "overflow"),
-        ("cnn_transposed_kernel.onnx", "cnn.onnx", "cnn", "/c2/Conv", "wrong weights"),
-        ("cnn_xnnpack_transposed_kernel.pte", "cnn.onnx", "cnn", "/c2/Conv", "wrong weights"),
+        ("cnn_transposed_kernel.onnx", "cnn.onnx", "cnn", "/c2/Conv", "a transposed weight"),
+        ("cnn_xnnpack_transposed_kernel.pte", "cnn.onnx", "cnn", "/c2/Conv", "a transposed weight"),
     ],
 )
 def test_a_broken_conversion_fails_at_its_node(corpus, tmp_path, name, source, sample, node, cause):
@@ -140,4 +140,4 @@ def test_pytest_compares_with_a_source(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *flags], cwd=tmp_path, capture_output=True, text=True
     )
-    assert done.returncode == 1 and "loses too much" in done.stdout
+    assert done.returncode == 1 and "2.00 times the source's" in done.stdout

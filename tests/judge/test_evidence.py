@@ -164,7 +164,7 @@ def test_two_models_that_make_different_things_of_a_nan_differ(tmp_path):
     np.savez(tmp_path / "nan.npz", input_0=np.array([np.nan, -1, 2, 3], np.float32))
     assert check(other, "reference", against=plain).exit_status == 0
     result = check(other, "reference", against=plain, data=tmp_path / "nan.npz")
-    assert result.exit_status == 1 and "differs from the other model" in result.models[0].findings[0].summary
+    assert result.exit_status == 1 and "only one of them gives NaN" in result.models[0].findings[0].summary
 
 
 def test_two_unrelated_errors_are_two_findings(tmp_path, tampering):

@@ -19,7 +19,7 @@ from difftest.judge.blame import blames
 from difftest.judge.check import Blame, Check, Fault
 from difftest.judge.checks.bounds import Bounds
 from difftest.judge.checks.failure import Failures, violation_of
-from difftest.judge.checks.table import BY_NAME, CHECKS
+from difftest.judge.checks.table import CHECKS
 from difftest.judge.gaps import conclusion
 from difftest.judge.judgement import NOT_REACHED
 from difftest.judge.lane_pairs import LanePairs
@@ -34,6 +34,7 @@ from difftest.lanes.lane_id import LaneId
 from difftest.lanes.outcome import Failure, FailureKind, Outcome
 from difftest.lanes.pool import Pool, scratch_folder
 from difftest.options import Options
+from difftest.reproducer.folder import BY_NAME
 from difftest.reproducer.replay import replay
 from difftest.results import Kind, Reason
 from difftest.runner.run import backends_for

@@ -102,6 +102,13 @@ for (const { element } of models) {
   };
   element.addEventListener("toggle", addReadouts, { once: true });
 }
+for (const field of document.querySelectorAll(".every-layer input")) {
+  field.hidden = false;
+  field.oninput = () => {
+    const wanted = field.value.trim().toLowerCase();
+    for (const row of field.parentElement.querySelectorAll("tbody tr")) row.hidden = !row.cells[0].textContent.toLowerCase().includes(wanted);
+  };
+}
 byId("filters").hidden = false;
 byId("filters").addEventListener("input", filter);
 addEventListener("click", (event) => {

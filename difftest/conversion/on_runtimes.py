@@ -1,36 +1,42 @@
-"""`--against`: the model must compute what another file does, within the rounding that either allows."""
+"""Two models of one arithmetic, as the lanes have run them on all the cases of the check.
+
+That finds the rare case on which they differ. It also decides where the reference cannot: on a model that it
+cannot run, and on a result that it leaves open.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ...cases.case import Case
-from ...conversion.other_model import stands_in
-from ...errors import UnsupportedError
-from ...formats.graph import Graph, Site
-from ...formats.storage import holds_floats
-from ...lanes.pool import Pool
-from ...ops.interpreter import Interpreter
-from ...results import Kind, Reason
-from ..bytediff import distance, identical, nans_apart, same_layout
-from ..check import Check, Fault, Rank, Record, Ruling, Tester
-from ..error_propagation import Spread
-from ..lane_pairs import Relation
-from ..observations import Observations
-from ..parts import traces
-from ..violation import Counterexample, Violation
+from ..cases.case import Case
+from ..errors import UnsupportedError
+from ..formats.graph import Graph, Site
+from ..formats.storage import holds_floats
+from ..judge.bytediff import distance, identical, nans_apart, same_layout
+from ..judge.check import Check, Fault, Rank, Record, Ruling, Tester
+from ..judge.error_propagation import Spread
+from ..judge.lane_pairs import Relation
+from ..judge.naming import operator_family
+from ..judge.observations import Observations, stands_in
+from ..judge.parts import traces
+from ..judge.violation import Counterexample, Violation
+from ..lanes.lane_id import LaneId
+from ..lanes.pool import Pool
+from ..ops.interpreter import Interpreter
+from ..results import CONVERTED, SOURCE, Kind, Reason
 
-OTHER_MODEL = "the other model"
 _TRIALS = 6  # those furthest apart
 _BEYOND_ROUNDING = 1e-3  # as a `distance` between floats
 _EARLY_SHARE = 1 / 8  # of the largest difference: an earlier operator with as much is where it began
 
 
-class OtherModel(Check):
+class OnRuntimes(Check):
+    """`other` runs the source."""
+
     name = "against"
     rank = Rank.OTHER_MODEL
     relation = Relation.MODELS
@@ -41,7 +47,6 @@ class OtherModel(Check):
         compared = [item for item in seen.related(Relation.MODELS) if any(item.compared)]
         # If the other model stands in for the reference, nothing else bounds the cases on which both agree.
         plain = (*seen.stored, *seen.first[:2]) if seen.stand_in else ()
-        # The fault is the model's if the reference sees it, but a runtime makes the better reproducer.
         for record in sorted(compared, key=lambda item: item.pair.candidate.is_reference):
             other, own = seen.records(record.pair)
             if not ((record.differing or plain) and own.is_intact and other.is_intact):
@@ -51,7 +56,7 @@ class OtherModel(Check):
             with check.on(seen.model) as test:
                 for trial in dict.fromkeys(filter(None, trials)):
                     if violation := test(trial.cases):
-                        yield Fault(check, Counterexample(seen.model, violation), (own.name,), trial)
+                        yield Fault(check, Counterexample(seen.model, violation), (LaneId(CONVERTED),), trial)
                         doubt = "a lane could not be judged"
                         break
             yield Ruling(record.pair, doubt or test.caveat)
@@ -66,7 +71,7 @@ class OtherModel(Check):
             is_asked = case.extreme or any(holds_floats(x) and np.isnan(x).any() for x in case.inputs)
             if is_asked and nans_apart(ours[place], theirs[place]):
                 run = [*cases[:place], replace(case, extreme=True)]
-                return self.tolerance.beyond(on.graph, run, ours[place], theirs[place], OTHER_MODEL)
+                return self.tolerance.beyond(on.graph, run, ours[place], theirs[place], SOURCE)
         tolerant = self.tolerance.atol is not None
         violations = []
         for graph in (on.other.model.graph, on.graph):
@@ -78,27 +83,39 @@ class OtherModel(Check):
                     return None
                 violations.append(violation)
         if violations and identical(violations[0].actual, ours[len(violations[0].cases) - 1]):
-            evidence = violations[0].evidence and replace(violations[0].evidence, source=OTHER_MODEL)
-            return replace(violations[0], expected_from=OTHER_MODEL, evidence=evidence)
-        on.caveat = "the reference interpreter cannot bound the other model"
-        return self.tolerance.beyond(on.graph, cases, ours[-1], theirs[-1], OTHER_MODEL)
+            evidence = violations[0].evidence and replace(violations[0].evidence, source=SOURCE)
+            return replace(violations[0], expected_from=SOURCE, evidence=evidence)
+        on.caveat = "the reference interpreter cannot bound the source"
+        return self.tolerance.beyond(on.graph, cases, ours[-1], theirs[-1], SOURCE)
 
     def blamed(self, fault: Fault, seen: Observations) -> Iterator[Fault]:
         assert self.other_model is not None
         self.lane.deadline.check()
-        if site := first_divergence(seen.model.graph, self.other_model.graph, fault.violation.cases):
-            yield fault.blaming(reason=Reason.FIRST_DIFFERENCE, site=site, last=site)
+        site = first_divergence(seen.model.graph, self.other_model.graph, fault.violation.cases)
+        known_as = earlier_identities(self.lane.name, seen.model.graph, [site])
+        located = fault.blaming(reason=Reason.FIRST_DIFFERENCE, site=site, last=site) if site else fault
+        yield located.blaming(known_as=known_as)
 
-    def describe(self, violation: Violation, at: str) -> str:
+    def summary(self, fault: Fault, at: str) -> str:
+        violation, runs = fault.violation, f"as {self.lane.name} runs it"
         if violation.kind is Kind.WRONG_VALUE:
-            return f"differs from the other model by more than rounding{at}"
-        return super().describe(violation, at)
+            return f"the converted model differs from its source by more than rounding{at}, {runs}"
+        return f"the converted model {self.describe(violation, at)}, {runs}"
 
     def identity(self, kind: Kind, operator: str) -> tuple[str, ...]:
         return f"{kind.value} against", operator
 
     def repeats(self, earlier: Fault) -> bool:
         return True  # the models differ, on whichever lane
+
+
+def earlier_identities(
+    lane: LaneId, graph: Graph, sites: Iterable[Site | None]
+) -> tuple[tuple[str, ...], ...]:
+    """Earlier releases gave such a fault to the lane that showed it, at the first operator that differed."""
+    families = [operator_family(graph, site) if site else "" for site in sites]
+    kinds = (Kind.WRONG_VALUE, Kind.WRONG_SHAPE)
+    return tuple((lane.plain_backend, f"{kind} against", family) for kind in kinds for family in families)
 
 
 def first_divergence(graph: Graph, other_model: Graph, cases: Sequence[Case]) -> Site | None:
@@ -129,3 +146,18 @@ def first_divergence(graph: Graph, other_model: Graph, cases: Sequence[Case]) ->
     largest = max((gap for _, gap in gaps), default=0.0)
     threshold = min(_BEYOND_ROUNDING, largest * _EARLY_SHARE)
     return next((Site(number, position) for position, gap in gaps if gap > threshold), None)
+
+
+def input_guide(graph: Graph, source: Graph) -> Graph | None:
+    """Returns the source with the model's input names, if it tells more about which inputs are valid."""
+    if source.is_stateful != graph.is_stateful or not stands_in(source, graph):
+        return None
+    subgraphs = list(source.subgraphs)
+    for number, _ in graph.entries:
+        tensors = list(subgraphs[number].tensors)
+        for index, ours in zip(subgraphs[number].inputs, graph.subgraphs[number].input_tensors, strict=True):
+            if (ours.shape, ours.dynamic_axes) != (tensors[index].shape, tensors[index].dynamic_axes):
+                return None
+            tensors[index] = replace(tensors[index], name=ours.name)
+        subgraphs[number] = replace(subgraphs[number], tensors=tuple(tensors))
+    return replace(source, subgraphs=tuple(subgraphs))

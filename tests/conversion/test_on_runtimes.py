@@ -48,13 +48,13 @@ def test_a_sound_optimisation_is_rounding(tmp_path):
 def test_a_changed_constant_is_one_finding_at_its_operator(tmp_path, backends):
     model = check(tmp_path, net(tmp_path / "old.tflite"), backends, spoiled=True)
     (finding,) = model.findings
-    assert (model.verdict, finding.lane, finding.operator.name) == ("mismatch", "litert:copy", "MUL")
+    assert (model.verdict, finding.lane, finding.operator.name) == ("mismatch", "converted", "MUL")
     assert [item.verdict.failed for item in model.comparisons] == [
         item.baseline.endswith((":against", "source")) for item in model.comparisons
     ]
     assert replay(tmp_path / finding.repro).now is not None
     done = subprocess.run([sys.executable, f"{finding.repro}/repro.py"], capture_output=True, text=True)
-    assert done.returncode == 1 and "allowed" in done.stderr
+    assert done.returncode == 1 and "differs from its source" in done.stdout
 
 
 def test_a_kernel_that_only_the_other_model_uses_is_blamed_there(tmp_path):
