@@ -6,9 +6,10 @@ import bisect
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from ..judge.tolerance import Tolerance
-from .effects import Alarm, Effects
+from .effects import Effects
 from .layers import Layers
 from .measurement import Measurement, Total
 
@@ -16,9 +17,8 @@ from .measurement import Measurement, Total
 _MARGIN, _MARGIN_IF_ALIKE = 100.0, 10.0
 _UNEXPLAINED = 4.0  # likewise, for a loss that is more than rounding at all
 _RUINED = 0.5  # of the signal: too much even for a stretch of many layers, whatever explains it
+_FEW = 32  # elements, whose signal may be small by chance
 _DRIFT = 1e-7  # of the signal: how far two float32 models' states may drift apart
-# A layer's effect on the outputs must exceed this share of what all the healthy layers do to them.
-_SHARE, _SHARE_IF_COARSE = 0.01, 0.1
 _TRIED_CASES, _FURTHER_LAYERS = 3, 2
 
 
@@ -40,7 +40,7 @@ def limit_of(total: Total, measured: Measurement, tolerance: Tolerance) -> Limit
             loss.local.noise if measured.on_samples else loss.unclipped - loss.elements * total.step**2 / 3
         )
         return Limit(least, False, noise > least)
-    if measured.on_samples and not total.is_stretch:
+    if measured.on_samples and not total.is_stretch and loss.elements >= _FEW:
         is_under = loss.local.noise > least
     else:
         is_under = loss.unclipped > least and is_unexplained
@@ -79,30 +79,25 @@ def first_culprit(measured: Measurement, tolerance: Tolerance) -> Culprit | None
 
 def _confirmed(alarms: Sequence[Total], limits: dict[Total, Limit], layers: Layers) -> Iterator[Total]:
     """Yields the first layer that harms the outputs, and a few later ones that do."""
-
-    def alarm(total: Total) -> Alarm:
-        limit = limits[total]
-        share = _SHARE if limit.is_beyond_rounding else _SHARE_IF_COARSE
-        return Alarm(limit.noise / max(total.loss.elements, 1), share)
-
-    effects = Effects(layers, {total.key: alarm(total) for total in alarms})
-
-    def first_of(group: Sequence[Total]) -> Total | None:
-        """Several layers may harm the outputs only together. It returns the one that tips the balance."""
-
-        def is_enough(count: int) -> bool:
-            return effects.confirms([total.key for total in group[:count]])
-
-        if not group or is_enough(1):
-            return next(iter(group), None)
-        if len(group) == 1 or not is_enough(len(group)):
-            return None
-        return group[bisect.bisect_left(range(2, len(group)), True, key=is_enough) + 1]
-
+    allowed = {total.key: limits[total].noise / max(total.loss.elements, 1) for total in alarms}
+    effects = cache(partial(Effects, layers, allowed))
     wrong = [total for total in alarms if limits[total].is_beyond_rounding]
-    first = first_of(wrong)
-    earlier = alarms[: alarms.index(first)] if first else alarms
-    if first := first_of([total for total in earlier if total not in wrong]) or first:
+    first = _first_harmful(wrong, effects(False)) if wrong else None
+    coarse = [total for total in alarms[: alarms.index(first) if first else None] if total not in wrong]
+    if first := (_first_harmful(coarse, effects(True)) if coarse else None) or first:
         yield first
         later = [total for total in alarms[alarms.index(first) + 1 :] if total in wrong]
-        yield from (total for total in later[:_FURTHER_LAYERS] if effects.confirms([total.key]))
+        yield from (total for total in later[:_FURTHER_LAYERS] if effects(False).confirms([total.key]))
+
+
+def _first_harmful(group: Sequence[Total], effects: Effects) -> Total | None:
+    """Several layers may harm the outputs only together. It then returns the one that tips the balance."""
+
+    def is_enough(count: int) -> bool:
+        return effects.confirms([total.key for total in group[:count]])
+
+    if is_enough(1):
+        return group[0]
+    if len(group) == 1 or not is_enough(len(group)):
+        return None
+    return group[bisect.bisect_left(range(2, len(group)), True, key=is_enough) + 1]

@@ -52,8 +52,7 @@ class Causes:
                 self._scaled,
                 self._constants,
             ]
-        with np.errstate(all="ignore"):
-            return next((cause for test in tests for cause in test()), None)
+        return next((cause for test in tests for cause in test()), None)
 
     def _agrees(self, wanted: Array | None, given: Array | None = None) -> bool:
         given = self._given if given is None else given
@@ -162,7 +161,7 @@ class Causes:
         axes = self._layers.matches[self._layer.key].axes
         for index in self._layer.inside[:_MOST_NODES]:
             node = self._converted.nodes[index]
-            if node.has_weights or len(node.reads) != 1 or self._converted.is_recoded(index):
+            if node.has_weights or len(node.reads) != 1 or node.recodes:
                 continue
             own, operand = run.stored[index], run.stored[node.reads[0]]
             if (own.size, own.dtype) == (operand.size, operand.dtype):

@@ -11,6 +11,9 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
 
 from ..cases.case import Case
 from ..cases.schedule import sequences
@@ -35,10 +38,11 @@ from .losses import decibels
 from .measurement import Measurement
 from .pairing import Pairing
 from .program import ProgramFlow
-from .verdict import Flaw, beyond_limits, flaw_of, in_training, nans_apart
+from .verdict import Flaw, beyond_limits, flaw_of, in_training, named, nans_apart
 
 SAME, LOSS = "do they compute the same?", "how much was lost, and where?"
-_GENERATED_CASES = 3  # of each signature
+_GENERATED_CASES, _CASES_IF_SMALL = 3, 8  # of each signature
+_SMALL = 50_000  # elements in all of its tensors
 _MOST_ADVICE_CASES = 4
 _ON_REFERENCE = LaneId(f"{REFERENCE}:copy")
 
@@ -84,8 +88,8 @@ class Conversion(Check):
         """The figures are of the samples, if there are any. The runtimes run only for the figures."""
         deadline, groups, is_finished = self.lane.deadline, list[Measurement](), False
         first = generated.first if isinstance(generated, Generated) else generated[:1]
-        flaw, advice = in_training(pairing, samples[:1] or first), None
-        with deadline.keeping_results(), contextlib.ExitStack() as stack:
+        flaw, advice, notes = in_training(pairing, samples[:1] or first), None, []
+        with deadline.keeping_results(), contextlib.ExitStack() as stack, np.errstate(all="ignore"):
             if not (flaw or pairing.source_opaque):
                 loaded = {lane.name: stack.enter_context(lane.open(model)) for lane in runtimes}
                 if samples:
@@ -100,11 +104,13 @@ class Conversion(Check):
                 is_wrong, flaw, is_finished = flaw and flaw.is_structural, flaw or limited, True
                 if advises and pairing.is_lossy and not is_wrong:
                     deadline.report("ranking the layers to keep in float")
-                    advice = _advice(groups[0])
+                    notes = [f"{deadline.reason} before the layers to keep in float were ranked"]
+                    advice, notes = _advice(groups[0]), []
                     flaw = beyond_limits(groups[0], self.tolerance, advice) if flaw is limited else flaw
         problem = "" if flaw else next(self._problems(pairing, groups, bool(samples), is_finished), "")
         fault = self._fault(model, flaw, runtimes) if flaw else None
-        return self._comparison(pairing, groups, flaw, problem, advice), fault
+        comparison = self._comparison(pairing, groups, flaw, problem, advice)
+        return replace(comparison, notes=(*comparison.notes, *notes)), fault
 
     def _problems(
         self, pairing: Pairing, groups: Sequence[Measurement], has_samples: bool, is_finished: bool
@@ -127,6 +133,8 @@ class Conversion(Check):
         if has_samples and (name := nans_apart(groups[0])):
             yield f'only one of the models gives NaN in output "{name}"'
         figures = [item for own in groups[0].figures.values() for item in own.values()]
+        if not any(at.elements for item in groups for own in item.figures.values() for at in own.values()):
+            yield "no output has an element that the source defines; try --shape or --data"
         if self.tolerance.min_top1 is not None and not any(item.rows for item in figures):
             yield "--min-top1 was not checked, since no output holds logits or labels"
         if self.tolerance.max_kl is not None and all(item.kl is None for item in figures):
@@ -147,8 +155,9 @@ class Conversion(Check):
             for lane, items in own.figures.items()
             for item in items.values()
         ]
-        differs = any(item.noise.noise for _, item in figures)
-        differs |= any(total.accumulated.noise for item in groups for total in item.totals)
+        differs = any(
+            at.noise.noise for item in groups for own in item.figures.values() for at in own.values()
+        )
         passed, total = (
             Verdict.ROUNDING if differs else Verdict.IDENTICAL,
             sum(1 for _ in pairing.graph.operators()),
@@ -167,7 +176,7 @@ class Conversion(Check):
             operators_total=total,
             operators_judged=total if any(counts.values()) and not pairing.opaque else 0,
             question=self.question(pairing),
-            notes=tuple(_notes(pairing, groups, advice)),
+            notes=(*_notes(pairing, groups, advice), *(() if flaw else self._harmless(groups))),
             layers=tuple(layer for item in shown for layer in self._layers(item, flaw)),
             figures=tuple(
                 sorted((item.reported(lane) for lane, item in figures), key=lambda at: at.is_cache)
@@ -175,6 +184,12 @@ class Conversion(Check):
             keep_in_float=tuple(item.node for item in advice.layers) if advice else (),
             advice=advice,
         )
+
+    def _harmless(self, groups: Sequence[Measurement]) -> Iterator[str]:
+        own = ((total, item) for item in groups for total in item.totals)
+        alarms = (total for total, item in own if limit_of(total, item, self.tolerance).is_beyond_rounding)
+        for total in islice(alarms, 1):
+            yield f"{named(total.node)} differs by more than rounding, but that did not harm the outputs"
 
     def _layers(self, measured: Measurement, flaw: Flaw | None) -> Iterator[LayerLoss]:
         outputs = {
@@ -212,21 +227,21 @@ class Conversion(Check):
         blame = Blame(remarks=(flaw.remark,) if flaw.remark else ())
         if site := flaw.site:
             also_at = tuple(at for at in dict.fromkeys(flaw.also_at) if at != site)
-            named = _as_in_source(model.graph, site, flaw.node)
+            operator = _as_in_source(model.graph, site, flaw.node)
             blame = replace(
                 blame,
                 reason=Reason.FIRST_DIFFERENCE,
                 site=site,
                 last=site,
                 also_at=also_at,
-                named_as=named,
+                named_as=operator,
                 part=tuple(flaw.part),
             )
         if flaw.layer and (site := flaw.layer.site):  # earlier releases named the layer's main operator
-            named = _as_in_source(model.graph, site, flaw.layer.node)
+            operator = _as_in_source(model.graph, site, flaw.layer.node)
             family = operator_family(model.graph, site)
             blame = replace(
-                blame, known_as=((CONVERTED, Kind.CONVERSION, family, named.node or str(named.index)),)
+                blame, known_as=((CONVERTED, Kind.CONVERSION, family, operator.node or str(operator.index)),)
             )
         example = Counterexample(model, replace(violation, expected_from=SOURCE))
         return Fault(check, example, (LaneId(CONVERTED),), Trial(violation.cases, {}), blame)
@@ -253,10 +268,11 @@ def _add_generated(measured: Measurement, generated: Generated | Sequence[Case])
         for sequence in sequences(generated):
             measured.add(sequence)
         return
-    for own in generated.main.values():
-        count = 0
+    for number, own in generated.main.items():
+        count, body = 0, measured.pairing.graph.subgraphs[number]
+        wanted = _CASES_IF_SMALL if sum(tensor.size for tensor in body.tensors) < _SMALL else _GENERATED_CASES
         for sequence in own:
-            if count < _GENERATED_CASES and measured.add(sequence):
+            if count < wanted and measured.add(sequence):
                 count += len(sequence)
     for case in generated.extra:
         measured.add([case])

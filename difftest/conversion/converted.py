@@ -60,26 +60,22 @@ class Converted:
         for operator in () if flow.is_whole else flow.body.operators:
             for index in set(operator.operands) if Trait.READS_SHAPE not in self._traits(operator) else ():
                 self._readers[index].append(operator)
+        ports = ((index, flow.body.tensors[index]) for index in (*flow.body.inputs, *flow.body.outputs))
+        # Ports of plain integers, which the caller gives and gets as they are.
+        self._whole = {index for index, item in ports if not (is_float(item.dtype) or is_quantized(item))}
         self.order = {key: place for place, key in enumerate(flow.nodes)}
 
     def _traits(self, operator: Operator) -> Trait:
         return traits_of(self.flow.graph.format, operator)
 
-    def _recodes(self, operator: Operator) -> bool:
-        ends = (self._body.tensors[index] for index in (*operator.operands[:1], *operator.outputs))
-        is_float_cast = Trait.CASTS in self._traits(operator) and all(is_float(item.dtype) for item in ends)
-        return is_float_cast or bool(self._traits(operator) & RECODING)
-
-    def is_recoded(self, index: int) -> bool:
-        """Whether a quantiser, a dequantiser or a cast makes the tensor."""
-        is_made = self.nodes[index].operator not in ("", WHOLE)
-        return is_made and self._recodes(self._body.operators[self.flow.writers[index]])
+    def _recodes(self, operator: Operator, index: int) -> bool:
+        return operator.inputs[0] == index and any(self.nodes[at].recodes for at in operator.outputs[:1])
 
     def _chain(self, index: int) -> tuple[int, ...]:
         """Follows the first reader if all of them recode, since quantisers often give each its own copy."""
         readers = self._readers[index]
-        goes_on = readers and all(self._recodes(item) and item.inputs[0] == index for item in readers)
-        if goes_on and index not in self._body.outputs:
+        goes_on = readers and all(self._recodes(item, index) for item in readers)
+        if goes_on and index not in self._body.outputs and not self._whole & {index, readers[0].outputs[0]}:
             return index, *self._chain(readers[0].outputs[0])
         return (index,)
 
@@ -98,9 +94,10 @@ class Converted:
         ports = {*self._body.inputs, *self._body.outputs}
         reals = {index: run.real(index, run.stored[index]) for index in self.nodes}
         reals = {index: value for index, value in reals.items() if is_real(value) or index in ports}
+        reals |= {index: run.stored[index] for index in self._whole}
         results = []
         for index in reals:
-            operands = self.nodes[index].reads[:1] if self.is_recoded(index) else ()
+            operands = self.nodes[index].reads[:1] if self.nodes[index].recodes else ()
             if any(at in reals and len(self._chain(at)) > 1 for at in operands) and (
                 index not in ports or index in self._chain(operands[0])
             ):
@@ -108,7 +105,9 @@ class Converted:
             chain = tuple(at for at in self._chain(index) if at in reals)
             if index in ports or not self._is_quantized_later(chain[-1]):
                 grid = max(filter(None, map(run.grid, chain)), key=lambda item: item.step, default=None)
-                results.append(Result(chain, reals[chain[-1]], reals[index], grid))
+                results.append(
+                    Result(chain, reals[chain[-1]], reals[index], None if index in self._whole else grid)
+                )
         return results
 
     def inside(self, result: Result, known: Collection[int]) -> list[int]:
@@ -122,8 +121,9 @@ class Converted:
         """Returns the one of these tensors whose operator does the most work."""
 
         def rank(index: int) -> tuple[bool, bool, bool, int]:
-            node, recodes = self.nodes[index], self.is_recoded(index)
-            computes = node.computes and not recodes
+            node = self.nodes[index]
+            recodes = node.recodes
+            computes = node.computes
             return (
                 computes and node.has_weights,
                 computes,

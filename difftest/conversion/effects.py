@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,22 +15,22 @@ from .layers import EXACT, Layers
 from .losses import MASKED, Noise, compared
 
 _FEW = 64  # elements
+# A layer's effect on the outputs must exceed this share of what all the healthy layers do to them.
+_SHARE, _SHARE_OF_RANGES = 0.01, 0.1
 _HARMLESS = 0.01  # of a layer's limit: random noise of this power shows what an innocent error does
 _MORE_HARMFUL = 10.0  # times what that noise does
 _WORSE = 2.0  # times the outputs' noise. If restoring a layer gives that much, it was matched wrongly.
 
 
-class Alarm(NamedTuple):
-    limit: float  # the noise that the layer may have, for each element
-    share: float  # of the noise of all the healthy layers, that its own effect must exceed
-
-
 class Effects:
-    """The effects of the layers that raise an alarm, on one case."""
+    """The effects of the layers that raise an alarm, on one case.
 
-    def __init__(self, layers: Layers, alarms: Mapping[int, Alarm]) -> None:
-        self._layers = layers
-        self._alarms = {key: alarm for key, alarm in alarms.items() if key in layers.layers}
+    `alarms` has the noise that each of them may have, for each element. With `of_ranges` it tests layers
+    whose own rounding or clipping explains their loss. Later ranges that are as narrow must not hide those.
+    """
+
+    def __init__(self, layers: Layers, alarms: Mapping[int, float], of_ranges: bool) -> None:
+        self._layers, self._alarms, self._of_ranges = layers, alarms, of_ranges
         self._ports = {port.key: port for port in layers.signature.outputs if port.key in layers.matches}
         # Labels and a few logits say little of an error, so the last tensors before them are watched too.
         small = (key for key in self._ports if not is_real(layers.own[key]) or layers.own[key].size < _FEW)
@@ -46,7 +45,7 @@ class Effects:
 
     def _with(self, values: dict[int, Array]) -> dict[int, Array]:
         try:
-            passed, changed = self._layers.restored(values)
+            passed, changed = self._layers.restored(values, clips=not self._of_ranges)
         except UndefinedError:  # the source refuses what the later layers then make, so all of them go
             return {key: self._layers.source.values[key] for key in self._ends}
         return {key: passed[key] if key in changed else self._given[key] for key in self._ends}
@@ -62,11 +61,9 @@ class Effects:
 
     def confirms(self, keys: Collection[int]) -> bool:
         """Whether these layers together harm an output more than rounding would."""
-        if not (keys := [key for key in keys if key in self._alarms]):
-            return False
         is_all = len(keys) == len(self._alarms)
         restored = self._healthy if is_all else self._with(dict.fromkeys(keys, EXACT))
-        share, harmed = min(self._alarms[key].share for key in keys), {}
+        share, harmed = _SHARE_OF_RANGES if self._of_ranges else _SHARE, {}
         for key in self._ends:
             wanted, given = self._layers.source.values[key], self._given[key]
             shift = self._noise(key, restored[key], given)
@@ -87,6 +84,10 @@ class Effects:
         value = self._layers.own[key]
         if not is_real(value):
             return value
-        size = math.sqrt(self._alarms[key].limit * _HARMLESS)
-        noise = np.random.default_rng(0).standard_normal(value.shape) * size * (value > MASKED)
-        return fitted(value + noise, value)
+        # A limit that a mask's huge values have raised would drown all the others.
+        counts = np.abs(value) < -MASKED
+        power = float(np.mean(np.square(value[counts], dtype=np.float64))) if counts.any() else math.inf
+        size = math.sqrt(min(self._alarms[key], power / 10 or math.inf) * _HARMLESS)
+        return fitted(
+            value + np.random.default_rng(0).standard_normal(value.shape) * size * (value > MASKED), value
+        )

@@ -63,6 +63,7 @@ class Figures:
     signature: Signature
     port: Port
     noise: Noise = field(default_factory=Noise)
+    elements: int = 0
     rows: int = 0
     agreeing_rows: int = 0
     divergence: float = 0.0
@@ -81,6 +82,7 @@ class Figures:
         wanted, given = pair
         first, second, overflowed = compared(wanted, given, NEVER)
         self.noise.add(first, second, overflowed)
+        self.elements += first.size + overflowed
         largest = math.inf if overflowed else float(np.abs(first - second).max(initial=0))
         self.largest_error = max(self.largest_error, largest)
         if not is_real(wanted):
@@ -91,7 +93,7 @@ class Figures:
         wanted, given = (np.moveaxis(item, 1, -1) if is_planar else item for item in (wanted, given))
         if wanted.ndim and wanted.shape[-1] > 1 and wanted.size and has_logits(self.signature, self.port):
             self._add_classes(
-                *(item.reshape(-1, wanted.shape[-1]).astype(np.float32) for item in (wanted, given))
+                *(item.reshape(-1, wanted.shape[-1]).astype(np.float64) for item in (wanted, given))
             )
         return self
 
@@ -105,7 +107,7 @@ class Figures:
                 wanted, given = (np.log(np.maximum(item, _LEAST_PROBABILITY)) for item in (wanted, given))
             first, second = _log_softmax(wanted), _log_softmax(given)
             shares = np.exp(first)
-            total = float(np.sum(shares * (first - second), where=shares > 0, dtype=np.float64))
+            total = float(np.sum(shares * (first - second), where=shares > 0))
         self.divergence += math.inf if math.isnan(total) else max(total, 0.0)
 
     @property

@@ -24,6 +24,7 @@ class Node(NamedTuple):
     has_weights: bool = False
     moves: bool = False
     clamps: bool = False
+    recodes: bool = False  # it is a quantiser, a dequantiser or a cast between floats
     accumulates: bool = False  # it scatters, and its result is defined for repeated indices
     has_state: bool = False  # it reads what earlier runs have left
     line: str = ""  # of the Python source
@@ -34,13 +35,14 @@ class Node(NamedTuple):
 
     @property
     def computes(self) -> bool:
-        return bool(self.operator) and not self.moves
+        return bool(self.operator) and not (self.moves or self.recodes)
 
 
 class Run(Protocol):
     """A model after one case."""
 
     values: Values
+    is_open: bool  # the format leaves some operator's result open
     state: Any  # what the next case of its sequence starts from
 
     def compute(self, key: int, operands: Values, constants: Mapping[int, Array] = {}) -> Array:

@@ -64,6 +64,9 @@ class Generated:
         for number, own in self.main.items():
             if own and not is_decoder:
                 own[:] = _varied_first(own)
+                own[:] = [
+                    self._masked(pairing.signatures[number], item, at % 2) for at, item in enumerate(own)
+                ]
                 self.extra += self._extra(pairing.signatures[number], [case for item in own for case in item])
 
     @property
@@ -76,9 +79,7 @@ class Generated:
         ranges = overrides.matched(self._options.ranges, names)
         for at, tensor in enumerate(signature.converted.flow.body.input_tensors):
             value, is_mask = inputs[at], any("mask" in name.lower() for name in names[at])
-            if at == signature.roles.get("mask") and at not in ranges and value.ndim == 2:
-                inputs[at] = _right_padded(value) if not _has_cache(signature) else value
-            elif at == signature.roles.get("tokens") and value.size:
+            if at == signature.roles.get("tokens") and value.size:
                 seen = np.concatenate(
                     [item.inputs[at].flat for item in drawn if item.subgraph == case.subgraph]
                 )
@@ -87,17 +88,23 @@ class Generated:
                 )
             elif not (is_mask or language.is_cache(tensor.name) or tensor.is_primitive):
                 inputs[at] = self._noise(value, tensor, ranges.get(at))
-        if (shape := _token_shape(signature)) and signature.unpaired_inputs:
-            at = signature.roles["tokens"]
-            inputs[at] = np.resize(inputs[at], shape)
-        if (
-            signature.unpaired_inputs
-            and (at := signature.roles.get("mask", -1)) not in signature.unpaired_inputs
-        ):
-            inputs[at] = (
-                np.ones(inputs[signature.roles["tokens"]].shape, inputs[at].dtype) if at >= 0 else inputs[at]
-            )
+        if signature.unpaired_inputs and "tokens" in signature.roles:  # so it must be a first prompt
+            at, mask = signature.roles["tokens"], signature.roles.get("mask")
+            inputs[at] = np.resize(inputs[at], _token_shape(signature) or inputs[at].shape)
+            if mask is not None:
+                inputs[mask] = np.ones(inputs[at].shape, inputs[mask].dtype)
         return signature.with_plain_inputs(replace(case, inputs=tuple(inputs)))
+
+    def _masked(self, signature: Signature, sequence: tuple[Case, ...], pads: int) -> tuple[Case, ...]:
+        """Gives a case a full attention mask, or one whose last row ends early, as fused attention needs."""
+        (case, *rest), at = sequence, signature.roles.get("mask")
+        given = overrides.matched(self._options.ranges, overrides.input_names(self._graph, case.subgraph))
+        if at is None or at in given or at in signature.unpaired_inputs or rest or case.inputs[at].ndim != 2:
+            return sequence
+        mask = np.ones_like(case.inputs[at])
+        if pads and mask.size:
+            mask[-1, (mask.shape[1] + 1) // 2 :] = 0
+        return (replace(case, inputs=(*case.inputs[:at], mask, *case.inputs[at + 1 :])),)
 
     def _noise(self, value: Array, tensor: Tensor, given: tuple[float, float] | None) -> Array:
         if is_quantized(tensor) and not given:
@@ -143,17 +150,6 @@ def _fixed_shape(port: Port) -> tuple[int, ...]:
 def _token_shape(signature: Signature) -> tuple[int, ...]:
     ports = (port for port in signature.inputs if port.position == signature.roles.get("tokens"))
     return next(map(_fixed_shape, ports), ())
-
-
-def _has_cache(signature: Signature) -> bool:
-    return any(language.is_cache(item.name) for item in signature.converted.flow.inputs.values())
-
-
-def _right_padded(mask: Array) -> Array:
-    """Fused attention takes only masks whose ones come first. At least half of each row is kept."""
-    length = mask.shape[1]
-    ones = np.maximum(np.count_nonzero(mask, axis=1), (length + 1) // 2)
-    return np.asarray(np.arange(length) < ones[:, None], mask.dtype)
 
 
 def _repeating(value: Array, tensor: Tensor) -> Array:

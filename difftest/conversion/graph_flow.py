@@ -17,7 +17,7 @@ from ..ops.rounding import is_quantized, scale_and_zero, to_real, to_stored
 from ..ops.step import Step
 from ..ops.table import definition_of, traits_of
 from ..ops.traits import Trait
-from .dither import NARROW_TYPES, Dither
+from .dither import NARROW_TYPES, RECODING, Dither
 from .flow import WHOLE, Node, Values, ancestors, is_real
 
 _SMALL = 4096  # elements. A larger result of constants alone is computed again when it is needed.
@@ -35,6 +35,11 @@ def depending_on_inputs(format: str, body: Subgraph) -> set[int]:
 def _reads_state(body: Subgraph, operator: Operator) -> bool:
     operands = (body.tensors[index] for index in operator.operands)
     return any(tensor.is_variable or tensor.dtype == "resource" for tensor in operands)
+
+
+def _recodes(body: Subgraph, operator: Operator, traits: Trait) -> bool:
+    ends = (body.tensors[index] for index in (*operator.operands[:1], *operator.outputs))
+    return bool(traits & RECODING) or (Trait.CASTS in traits and all(is_float(item.dtype) for item in ends))
 
 
 def _has_weights(format: str, body: Subgraph, operator: Operator, varying: set[int]) -> bool:
@@ -82,6 +87,7 @@ class GraphFlow:
                 _has_weights(format, body, operator, varying),
                 Trait.MOVES in traits,
                 Trait.CLAMPS in traits,
+                _recodes(body, operator, traits),
                 "Scatter" in operator.name and operator.options.get("reduction", "none") != "none",
                 _reads_state(body, operator),
             )
@@ -98,7 +104,7 @@ class GraphRun:
         self.stored = dict(zip(flow.inputs, inputs, strict=True))  # each node, and the other small results
         self._scales: dict[int, tuple[float, float]] = {}  # of plain integers, with the zero point
         self._last: tuple[int, list[Array], list[Array]] = -1, [], []  # an operator, its operands and results
-        self.state = start.fork()
+        self.state, self.is_open = start.fork(), False
         outputs = self.state.run(inputs, flow.subgraph, self._plain, self._keep)
         self.stored |= zip(flow.body.outputs, outputs, strict=True)
         self.values = {key: self._as_real(key, self.stored[key]) for key in flow.nodes}
@@ -109,6 +115,7 @@ class GraphRun:
 
     def _keep(self, step: Step, outputs: Sequence[Array]) -> None:
         operator, nodes = step.operator, self._flow.nodes
+        self.is_open = self.is_open or step.is_open
         if step.site.subgraph != self._flow.subgraph or self._flow.is_whole or not outputs:
             return
         is_constant = not any(index in nodes for index in (*operator.operands, *operator.outputs))

@@ -14,10 +14,11 @@ import numpy as np
 from ..cases.case import Case
 from ..errors import UndefinedError
 from ..formats.graph import Array
+from ..ops.kernels.tracking import Grid
 from .converted import FOUR_BITS, Result
 from .dither import Dither
 from .flow import Node, Values, ancestors, fitted, is_real
-from .losses import Loss, as_numbers, compared
+from .losses import Loss, as_numbers, compared, decibels
 from .matching import ALIKE, ALIKE_IN_4_BITS, Match, Matcher, Matches
 from .ports import Port, Signature
 
@@ -173,8 +174,10 @@ class Layers:
             suspicious = list(filter(self._is_suspicious, self.layers.values()))
             undone = set[int]()
             for layer in suspicious:
-                if layer.key not in ports | undone and (layer.key, layer.nodes) not in tried:
+                if layer.key not in ports and layer.key not in undone:
                     undone |= self._undone(layer.key) - ports
+                if layer.loss.exceeds(_SUSPICIOUS):
+                    undone |= self._drowning(layer) - ports
             matcher.banned |= undone
             matcher.fixed = {key: match for key, match in matcher.fixed.items() if key not in undone}
             is_changed = bool(undone)
@@ -209,10 +212,31 @@ class Layers:
                 found[self._places[index]] = is_sum or (node.moves and any(weighted))
         return found
 
+    def _drowning(self, layer: Layer) -> set[int]:
+        """Returns the layers just before this one whose healthy rounding is larger than all its error.
+
+        Such a layer may have been cut off a small bias too early or too late, so the two are joined.
+        """
+        reads = {read for key in layer.nodes for read in self.nodes[key].reads}
+        return {read for read in reads if read in self.layers and self._drowns(self.layers[read], layer)}
+
+    def _drowns(self, layer: Layer, other: Layer) -> bool:
+        rounding = decibels(layer.loss.local.signal, max(layer.loss.local.noise, layer.loss.explained))
+        return rounding < other.loss.local.sqnr and not self._is_suspicious(layer)
+
+    def _may_undo(self, layer: Layer, earlier: Layer) -> bool:
+        """Whether a weighted sum is too wrong itself to show if it undoes a smaller difference before it."""
+        sums = [sum(self.nodes[key].has_weights for key in item.nodes) for item in (earlier, layer)]
+        is_worse = layer.loss.local.sqnr < earlier.loss.local.sqnr and layer.loss.exceeds(_SUSPICIOUS)
+        return (
+            sums == [0, 1] and is_worse and any(earlier.key in self.nodes[key].reads for key in layer.nodes)
+        )
+
     def _undone(self, key: int) -> set[int]:
         """If a later layer undoes this tensor's difference, returns the tensors up to that layer.
 
         SmoothQuant and AWQ scale a tensor and undo that in the next weights, so it is no counterpart.
+        A difference that is smaller than the later layer's rounding must be shown to come through.
         """
         try:
             own = self.restored({key: self.own[key]}, _UNDONE_WITHIN)[1]
@@ -230,16 +254,27 @@ class Layers:
                 grid.saturate(item[finite]) if grid else item[finite] for item in values
             )
             shift, error = carried - without, given - carried
-            is_clear = float(shift @ shift) * shift.size > 100 * float(error @ error)
-            if is_clear and error @ shift < -0.5 * (shift @ shift):
+            if not (power := float(shift @ shift)):
+                continue
+            # The share of the difference that the converted layer passes on, and its standard error.
+            kept = 1 + float(error @ shift) / power
+            rest = error + (1 - kept) * shift
+            spread = math.sqrt(rest @ rest / (power * max(shift.size - 1, 1)))
+            is_drowned = self._drowns(self.layers[later], self.layers[key])
+            is_undone = kept < min(0.5, 1 - 4 * spread) or (is_drowned and kept < max(0.5, 3 * spread))
+            is_undone |= bool(4 * np.sum((given - without) ** 2) < min(error @ error, power))
+            if is_undone or self._may_undo(self.layers[later], self.layers[key]):
                 return ancestors(self.nodes, [later], lambda at: at not in own) - {later}
         return set()
 
-    def restored(self, values: Values, depth: float = math.inf) -> tuple[Mapping[int, Array], Values]:
+    def restored(
+        self, values: Values, depth: float = math.inf, clips: bool = True
+    ) -> tuple[Mapping[int, Array], Values]:
         """Puts these values in place of their layers' results. Each later layer keeps the error that it had.
 
         Returns every tensor as it is passed on, and the changed ones as the source computes them.
-        It goes on for `depth` layers with weights.
+        It goes on for `depth` layers with weights. Unless it `clips`, what a later layer has lost by
+        clipping counts as part of its error, and is not worked out anew.
         """
         changed, own, depths = Values(), Values(), dict[int, int]()
         passed = ChainMap(changed, self.passed)
@@ -254,7 +289,8 @@ class Layers:
             operands = {read: passed[read] for read in node.reads}
             own[key] = changed[key] = self.source.compute(key, operands) if reached else self.own[key]
             if key in self.matches and key not in values:
-                changed[key] = _with_error(own[key], self.own[key], self.given(key))
+                grid = self.layers[key].result.grid if clips else None
+                changed[key] = _with_error(own[key], self.own[key], self.given(key), grid)
         return passed, own
 
     def outputs(self, restored: Mapping[int, Array] = {}) -> dict[int, Array]:
@@ -272,15 +308,16 @@ class Layers:
         return max(reversed(computing), key=lambda node: node.has_weights, default=self.nodes[layer.key])
 
 
-def _with_error(value: Array, wanted: Array, given: Array) -> Array:
+def _with_error(value: Array, wanted: Array, given: Array, grid: Grid | None) -> Array:
+    """Returns a new result with the rounding error that the old one had, and clipped as that was."""
     if value.shape != wanted.shape:
         return value
     if not is_real(value):
         first, second = as_numbers(wanted, given)
         return np.where((first == second).reshape(value.shape), value, given)
-    with np.errstate(all="ignore"):
-        error = given - fitted(wanted, given)
-        return np.asarray(fitted(value, given) + np.where(np.isfinite(error), error, 0))
+    value, wanted = (fitted(grid.saturate(item) if grid else item, given) for item in (value, wanted))
+    error = given - wanted
+    return np.asarray(value + np.where(np.isfinite(error), error, 0))
 
 
 def _dithers_for(value: Array) -> int:

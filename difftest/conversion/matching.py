@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections import ChainMap, defaultdict
 from collections.abc import Collection, Iterable, Mapping, MutableMapping, Sequence
 from functools import lru_cache
@@ -24,10 +25,10 @@ from .losses import MASKED
 
 ALIKE = 10 ** (-12 / 10)  # noise, as a share of a tensor's variance: 12 dB
 ALIKE_IN_4_BITS = 10 ** (-5 / 10)
-_ROUNDING = 1e-9  # likewise, of float32
+_ROUNDING, _EXACT = 1e-9, 3e-14  # likewise, of a float32 layer and of one float32 rounding
 _LEAST_ELEMENTS, _FEW_ELEMENTS, _SAMPLED_ELEMENTS = 3, 8, 512
 _ALIKE_IF_FEW = 1e-4  # since a few elements may be alike by chance
-_NEARER, _AS_NEAR = 0.9, 1.5  # times another distance
+_NEARER = 0.9  # times another distance
 _FUSED_NODES = 8  # how many nodes after a tensor may be part of the same converted operator
 # Past a broken layer: the tensors and results to try in each other's place, and how far to look for a match.
 _TRIED_TENSORS, _TRIED_RESULTS, _LIKEST_RESULTS, _MOST_TRIALS, _AHEAD = 24, 6, 2, 400, 24
@@ -92,6 +93,8 @@ class Matcher:
         for key, node in nodes.items():
             for read in node.reads:
                 self.readers[read].append(key)
+        # A tensor that the source goes on to round is matched after that, as the results are.
+        self.banned |= {key for key, own in self.readers.items() if all(nodes[at].recodes for at in own)}
         self._by_size: dict[int, list[int]] = defaultdict(list)
         for place, result in enumerate(results):
             if is_real(result.value):
@@ -153,16 +156,6 @@ class Matcher:
     def _can_match(self, value: Array) -> bool:
         return value.size >= _LEAST_ELEMENTS and is_real(value) and value.size in self._by_size
 
-    def _distance_from_plain(self, result: int) -> float:
-        if self._closest is None:
-            self._closest = np.full(len(self._results), np.inf)
-            for value in filter(self._can_match, self._run.values.values()):
-                found = self._candidates_for(value.shape, value.size)
-                count = len(found.matches)
-                distances = found.distances(self._sample(value))[:count]
-                np.minimum.at(self._closest, [match.result for match in found.matches], distances)
-        return float(self._closest[result])
-
     def _nearest(
         self, key: int, value: Array, passed: Mapping[int, Array], taken: Collection[int]
     ) -> Match | None:
@@ -174,26 +167,31 @@ class Matcher:
             return None
         sample, count = self._sample(value), len(found.matches)
         variance, distances = sample.var() * sample.size, found.distances(sample)
-        distances = np.maximum(distances, variance * _ROUNDING**1.5 + 1e-15 * (sample @ sample))
+        distances = np.maximum(distances, variance * _EXACT + 1e-15 * (sample @ sample))
         row = _first_nearest(distances[:count])
         alike = variance * (self._alike if value.size >= _FEW_ELEMENTS else _ALIKE_IF_FEW)
         if distances[row] < alike:
-            if (
-                distances[row]
-                > 2 * self._distance_from_plain(found.matches[row].result) + _ROUNDING * variance
-            ):
+            if self._belongs_to_another(key, found, row, distances[row] - _ROUNDING * variance):
                 return None
         elif not distances[row := count + _first_nearest(distances[count:])] < alike:
             return None
-        match = found.matches[row % count]
-        if match.result in taken:
+        if (match := found.matches[row % count]).result in taken:
             return None
-        is_rough = row >= count or distances[row] > _ROUNDING**1.5 * variance * 10
-        return (
-            None
-            if is_rough and self._is_fused(key, value, passed, match, distances[row], row >= count)
-            else match
-        )
+        if row < count and distances[row] <= 10 * _EXACT * variance:
+            return match
+        return None if self._is_fused(key, value, passed, match, distances[row], row >= count) else match
+
+    def _belongs_to_another(self, key: int, found: _Candidates, row: int, distance: float) -> bool:
+        """Whether, in the source's own run, another tensor is far nearer to this result."""
+        if self._closest is None:
+            self._closest = np.full(len(self._results), np.inf)
+            for value in filter(self._can_match, self._run.values.values()):
+                own = self._candidates_for(value.shape, value.size)
+                distances = own.distances(self._sample(value))[: len(own.matches)]
+                np.minimum.at(self._closest, [match.result for match in own.matches], distances)
+        if (plain := self._sample(self._run.values[key])).shape == found.samples[row].shape:
+            distance = min(distance, np.sum((plain - found.samples[row]) ** 2))
+        return bool(distance > 2 * self._closest[found.matches[row].result])
 
     def _is_fused(
         self, key: int, value: Array, passed: Mapping[int, Array], match: Match, distance: float, before: bool
@@ -205,6 +203,7 @@ class Matcher:
         if before and result.grid and result.grid.low == 0:  # that range does the work of a clamp
             return any(self._nodes[at].clamps for at in pending)
         wanted = self._sample((result.before if before else result.value).transpose(match.axes))
+        gaps = []
         while pending and len(later) <= _FUSED_NODES:
             node = self._nodes[at := pending.pop(0)]
             if at in later or node.has_weights or not all(read in values for read in node.reads):
@@ -213,23 +212,8 @@ class Matcher:
                 later[at] = self._run.compute(at, {read: values[read] for read in node.reads})
                 pending += self.readers[at]
                 if node.computes and later[at].shape == value.shape and is_real(later[at]):
-                    gap = np.sum((self._sample(later[at]) - wanted) ** 2)
-                    if gap < _NEARER * distance:
-                        return True
-                    # A small bias is lost in the rounding, but it was fused if it has no result of its own.
-                    if gap < _AS_NEAR * distance and key in node.reads:
-                        given = {read: values[read] for read in node.reads} | {
-                            key: self.arranged(match, value)
-                        }
-                        if not self._has_own_result(self._run.compute(at, given), given[key]):
-                            return True
-        return False
-
-    def _has_own_result(self, value: Array, operand: Array) -> bool:
-        """Whether some result is far nearer to a tensor than its operand is."""
-        found, sample = self._candidates_for(value.shape, value.size), self._sample(value)
-        row = found.samples[found.distances(sample).argmin()]
-        return bool(10 * np.sum((row - sample) ** 2) < np.sum((self._sample(operand) - sample) ** 2))
+                    gaps.append(np.sum((self._sample(later[at]) - wanted) ** 2))
+        return bool(min(gaps, default=math.inf) < _NEARER * distance)
 
     def split(self, end: int, inside: Sequence[int], results: Mapping[int, bool]) -> bool:
         """Fixes one more match within a layer that is wrong, and returns whether it found one.
@@ -241,14 +225,17 @@ class Matcher:
         free = (key for key in inside if key != end and key not in self.banned and self._nodes[key].computes)
         for key in itertools.islice((at for at in free if self._can_match(self.own[at])), _TRIED_TENSORS):
             is_clamped = all(self._nodes[at].clamps for at in self.readers[key])
+            gaps = {}
             for match in self._likely(key, results):
                 if is_clamped and self._results[match.result].value.min() >= 0:
                     continue  # it stands for the clamp's result
                 self._trials -= 1
                 with contextlib.suppress(UndefinedError):
-                    if self._trials >= 0 and self._mends(key, match, end, inside[inside.index(key) + 1 :]):
-                        self.fixed[key] = match
-                        return True
+                    if self._trials >= 0:
+                        gaps[match] = self._gap_with(key, match, end, inside[inside.index(key) + 1 :])
+            if (least := min(gaps.values(), default=math.inf)) < math.inf:
+                self.fixed[key] = min(match for match, gap in gaps.items() if gap <= 2 * least + _ROUNDING)
+                return True
         return False
 
     def _likely(self, key: int, results: Mapping[int, bool]) -> list[Match]:
@@ -273,8 +260,11 @@ class Matcher:
         matches = [*(found.matches[at] for at in alike), *(at for at in found.matches if at.result in first)]
         return list(dict.fromkeys(matches))
 
-    def _mends(self, key: int, match: Match, end: int, later: Iterable[int]) -> bool:
-        """Whether, with this match, the layer's end is far nearer or a later operator finds its result."""
+    def _gap_with(self, key: int, match: Match, end: int, later: Iterable[int]) -> float:
+        """Returns the relative noise at the first later operator that finds its result with this match.
+
+        The layer's end counts if it comes far nearer. It returns infinity if there is none.
+        """
         changed: MutableMapping[int, Array] = {key: self.arranged(match, self.own[key])}
         values, weighted = ChainMap(changed, self.passed), 0
         taken = {match.result, *(item.result for item in self.matches.values())}
@@ -285,16 +275,17 @@ class Matcher:
             value = changed[at] = self._run.compute(at, {read: values[read] for read in node.reads})
             if at == end:
                 given = self.arranged(self.matches[end], self.own[end])
-                return value.shape == given.shape and 4 * _gap(value, given) < _gap(self.own[end], given)
+                is_nearer = value.shape == given.shape and 4 * _gap(value, given) < _gap(self.own[end], given)
+                return _gap(value, given) if is_nearer else math.inf
             if node.computes and (found := self._nearest(at, value, values, taken)):
                 given = self.arranged(found, value)
                 operands = (values[read] for read in node.reads if values[read].shape == value.shape)
                 if all(10 * _gap(value, given) < _gap(operand, given) for operand in operands):
-                    return True
+                    return _gap(value, given)
             weighted += node.has_weights
             if weighted > 2 or len(changed) > _AHEAD:
                 break
-        return False
+        return math.inf
 
 
 def _first_nearest(distances: Array) -> int:
@@ -303,5 +294,6 @@ def _first_nearest(distances: Array) -> int:
 
 
 def _gap(one: Array, other: Array) -> float:
+    """Returns the power of the difference, over that of `other`."""
     first, second = (np.nan_to_num(item.astype(np.float64)).clip(MASKED, 1e30) for item in (one, other))
-    return float(np.sum((first - second) ** 2))
+    return float(np.sum((first - second) ** 2) / (np.sum(second**2) or 1.0))

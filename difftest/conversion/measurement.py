@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ..cases.case import Case
@@ -20,6 +20,7 @@ from .matching import Matches
 from .pairing import Pairing
 from .ports import RefusedError, Signature
 
+_GROSS, _FAR_WORSE = 0.01, 100.0  # noise, as a share of the signal and as a multiple of other noise
 _FUSED_PRODUCTS = 2  # as in an attention. A layer with more is a stretch in which nothing was matched.
 
 
@@ -69,6 +70,9 @@ class Measurement:
         self.refusal = ""  # why the source does not take a case
         self.problem = ""  # why another case could not be compared
         self.silent: dict[LaneId, str] = {}  # runtimes that gave no result for a case, with the reason
+        # The first case whose result is open only in the converted model, and wrong on that runtime.
+        self.wrong_if_open: tuple[Case, LaneId] | None = None
+        self._open: dict[Case, list[float]] = {}  # such cases, with each output's noise on the reference
         self._totals: dict[tuple[int, int], Total] = {}
         self._matches: dict[object, Matches] = {}  # by the inputs' shapes
 
@@ -107,7 +111,13 @@ class Measurement:
                 elif len(outcome.outputs) == len(
                     self.pairing.signatures[case.subgraph].converted.flow.outputs
                 ):
-                    self._add_figures(name, case, outputs, outcome.outputs)
+                    noises = zip(
+                        self._add_figures(name, case, outputs, outcome.outputs),
+                        self._open.get(case, ()),
+                        strict=False,
+                    )
+                    if any(own > _GROSS + _FAR_WORSE * other for own, other in noises):
+                        self.wrong_if_open = self.wrong_if_open or (case, name)
         return bool(wanted)
 
     def _compare(self, signature: Signature, case: Case, states: States) -> tuple[States, list[Array]]:
@@ -122,13 +132,19 @@ class Measurement:
             self._add_layer(layers, layer, visit)
         wanted = [layers.source.values[port.key] for port in signature.outputs]
         given = [layers.converted.stored[index] for index, _ in signature.converted.flow.outputs]
-        self._add_figures(self._reference, case, wanted, given)
+        noises = self._add_figures(self._reference, case, wanted, given)
+        if layers.converted.is_open and not layers.source.is_open:
+            self._open[case] = noises
         return layers.states, wanted
 
-    def _add_figures(self, lane: LaneId, case: Case, wanted: Sequence[Array], given: Sequence[Array]) -> None:
-        signature, own = self.pairing.signatures[case.subgraph], self.figures.setdefault(lane, {})
+    def _add_figures(
+        self, lane: LaneId, case: Case, wanted: Sequence[Array], given: Sequence[Array]
+    ) -> list[float]:
+        """Returns each output's noise in this case, as a share of its signal."""
+        signature, own, noises = self.pairing.signatures[case.subgraph], self.figures.setdefault(lane, {}), []
         for port, value in zip(signature.outputs, wanted, strict=True):
             figures = own.setdefault((case.subgraph, port.position), Figures(signature, port))
+            before = replace(figures.noise)
             if same_sizes(value.shape, (other := port.as_in_source(given[port.position])).shape):
                 figures.add(case, value, other)
             elif self.pairing.opaque:
@@ -136,6 +152,10 @@ class Measurement:
                     [case],
                     NoResultError.of_shape(port, other.shape, value.shape),
                 )
+            noises.append(
+                (figures.noise.noise - before.noise) / (figures.noise.signal - before.signal or 1.0)
+            )
+        return noises
 
     def _add_layer(self, layers: Layers, layer: Layer, visit: Visit) -> None:
         signature, nodes = layers.signature, [layers.nodes[key] for key in layer.nodes]

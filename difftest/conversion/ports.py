@@ -44,7 +44,7 @@ class Port:
 
     def as_in_source(self, value: Array) -> Array:
         """Returns a converted tensor as real values, with its axes in the source's order."""
-        value = to_real(value, self.converted) if is_quantized(self.converted) else value
+        value = to_real(value, self.converted).astype(np.float32) if is_quantized(self.converted) else value
         return value.transpose(self.axes) if len(self.axes) == value.ndim else value
 
     def for_source(self, case: Case) -> Array:

@@ -61,7 +61,7 @@ class ProgramFlow:
 
 
 class ProgramRun:
-    state = None
+    state, is_open = None, False
 
     def __init__(self, flow: ProgramFlow, inputs: Sequence[Array], values: Values) -> None:
         self._flow, self._inputs, self.values = flow, inputs, values

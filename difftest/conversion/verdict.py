@@ -75,6 +75,13 @@ def flaw_of(groups: Sequence[Measurement], tolerance: Tolerance) -> Flaw | None:
     )
     if culprit := min(culprits, key=_place, default=None):
         return _of_layer(culprit, tolerance)
+    for measured in groups:
+        if measured.wrong_if_open:
+            case, lane = measured.wrong_if_open
+            remark = "the format leaves one of its results open, where the source's is defined"
+            return Flaw(
+                f"differs from its source as {lane} runs it", [case], measured.on_samples, remark, lane=lane
+            )
     return next((flaw for measured in groups for flaw in _of_nans(measured)), None)
 
 
@@ -139,7 +146,7 @@ def _where_they_part(layers: Layers, layer: Layer, start: int) -> tuple[int, int
     That is its first weighted sum. Without any, it is the first of a size that the other model lacks.
     """
     converted = layers.signature.converted
-    ours = {at: layers.converted.stored[at].size for at in layer.inside if not converted.is_recoded(at)}
+    ours = {at: layers.converted.stored[at].size for at in layer.inside if not converted.nodes[at].recodes}
     if layers.nodes[start].has_weights:
         return start, next(
             (at for at in ours if converted.nodes[at].has_weights), converted.main(layer.inside)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from ..errors import UnsupportedError, UsageError
+from ..errors import UnsupportedError
 from ..formats.model import Model
 from ..lanes.discovery import EXPECTED, REFERENCE, BackendSpec, registered_backend
 from ..lanes.lane import Lane
@@ -35,18 +35,6 @@ class Pair:
     @property
     def lanes(self) -> tuple[LaneId, LaneId]:
         return self.baseline, self.candidate
-
-
-def check_choices(backends: Sequence[BackendSpec], options: Options) -> None:
-    """Refuses options that name what no backend has."""
-    known = dict.fromkeys(path for backend in backends for path in backend.paths)
-    for path in options.paths or ():
-        if path not in (*known, *DEFAULT_PATHS, "all"):
-            raise UsageError(f"unknown import path {path}: these backends have {', '.join(known)}")
-    names = [backend.name for backend in backends]
-    for name in options.precision:
-        if name not in (*names, EXPECTED):
-            raise UsageError(f"a precision is declared for {name}, but the backends are {', '.join(names)}")
 
 
 class LanePairs:

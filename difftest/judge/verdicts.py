@@ -7,15 +7,14 @@ from dataclasses import dataclass, replace
 
 from ..formats.graph import Site
 from ..lanes.lane_id import RECORDING, LaneId
-from ..lanes.staging import conversion_for
 from ..options import Options
-from ..results import CONVERTED, Comparison, Finding, LaneResult, OperatorMargin, Verdict, worst
+from ..results import CONVERTED, Comparison, Finding, Verdict, worst
 from .bytediff import diff_outputs
 from .check import Fault
 from .judgement import Judgement
 from .lane_pairs import Relation
-from .naming import name_unjudged, operator_ref
-from .observations import LaneRecord, Observations, PairRecord
+from .naming import name_unjudged
+from .observations import Observations, PairRecord
 from .pipeline import Records
 
 _PASSES = (Verdict.IDENTICAL, Verdict.ROUNDING)
@@ -220,35 +219,3 @@ class Verdicts:
         if lane.refusal:
             return lane.refusal.explanation
         return lane.death.message if lane.death and name.is_reference else ""
-
-    def lanes(self) -> list[LaneResult]:
-        # A lane that had no time for any case has no result, and so counts as having compared nothing.
-        known = (own for own in self.seen.lanes.values() if own.runs or not (own.pending and own.is_running))
-        absent = (LaneResult(name, "unsupported", reason) for name, reason in self.seen.absent.items())
-        return [*(self._lane(item) for item in known if item.name not in self.seen.added_lanes), *absent]
-
-    def _lane(self, record: LaneRecord) -> LaneResult:
-        backend, graph, notes = record.lane.backend, record.model.graph, list(record.notes)
-        if graph.format not in backend.formats and not record.refusal:
-            notes.append(f"ran the model repacked as {backend.formats[0]}")
-        if (layout := conversion_for(backend, graph)) and not record.refusal:
-            notes.append(f"ran the model after its legacy constant_buffer was converted to a {layout}")
-        if record.refused_cases and not record.refusal:
-            notes.append(f"refused {record.refused_cases} cases: {record.error}")
-        judgement = self.records.judgements.get(record.name)
-        shares = [(site, judgement.shares.get(site)) for site, _ in graph.operators()] if judgement else []
-        return LaneResult(
-            record.name,
-            "crash" if record.death else "unsupported" if record.refusal else "ran",
-            record.death.message if record.death else self.refusal(record.name),
-            backend.version or "",
-            record.tolerance.precision,
-            record.load_seconds,
-            record.seconds / record.runs if record.runs else None,
-            record.memory or None,
-            tuple(notes),
-            tuple(OperatorMargin(operator_ref(graph, site), share) for site, share in shares),
-            tuple(result for result, _ in record.method_checks),
-            bool(record.reported_precision) and backend.name not in self.options.precision,
-            record.lane.processor,
-        )

@@ -229,7 +229,7 @@ def resolve(specs: Sequence[str | Spec], scratch: Path, exact: Spec | None = Non
     for spec in dict.fromkeys(specs):
         add(spec)
     if all(backend.is_source for backend in found.values()):
-        found = {item.name: item for item in _default_backends()} | found
+        found |= {item.name: item for item in _default_backends()}
     if exact and str(exact) != EXPECTED:
         written = "@".join(filter(None, (exact.backend, exact.label)))
         name = written if written in found else add(exact)

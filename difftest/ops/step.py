@@ -50,6 +50,7 @@ class Step:
         self._objection = objection
         self._machine = machine
         self._states = states
+        self._undefined: list[Array | bool] = []
         self.output_tensors = [subgraph.tensors[index] for index in operator.outputs]
         if self._half_quantized():
             self.traits |= Trait.CHOOSES
@@ -57,11 +58,17 @@ class Step:
     def compute(self) -> list[Array]:
         with self._explaining():
             call, outputs = self._evaluate(self.inputs, None)
+            self._undefined = [output.undefined for output in outputs]
             for position, value in call.new_state.items():
                 self.new_states[self.operator.inputs[position]] = State(
                     to_stored(value, call.tensor(position))
                 )
             return list(map(to_stored, outputs, self.output_tensors))
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the format leaves open any element that `compute` has given."""
+        return any(map(np.any, self._undefined))
 
     def replace_weights(self, position: int, value: Array) -> None:
         """Changes a constant operand, in its tensor too, since some kernels read packed bytes from there."""

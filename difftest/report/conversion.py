@@ -25,12 +25,11 @@ def conversion_lines(comparison: Comparison) -> list[str]:
     if comparison.advice and comparison.advice.layers:
         lines += _advice_lines(comparison.advice)
     elif comparison.verdict.failed and (worst := _worst_layers(comparison.layers)):
-        lines.append(f"{'own':>10} {'so far':>10} {'limit':>10}   lowest signal-to-noise ratios")
+        lines.append(f"{'own':>10} {'so far':>10} {'limit':>10}   signal-to-noise ratios")
         for layer in worst:
-            limit = "" if layer.limit_db is None else decibels(layer.limit_db)
-            lines.append(
-                f"{decibels(layer.local_sqnr_db):>10} {decibels(layer.sqnr_db):>10} {limit:>10}   {layer.node}"
-            )
+            ratios = (layer.local_sqnr_db, layer.sqnr_db, layer.limit_db)
+            cells = ("" if ratio is None else decibels(ratio) for ratio in ratios)
+            lines.append(" ".join(f"{cell:>10}" for cell in cells) + f"   {layer.node}")
     heading = f"against {comparison.source or 'its source'} (matched layers: {len(comparison.layers)})"
     return [heading, *(f"  {line}" for line in lines)]
 

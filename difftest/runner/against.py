@@ -45,7 +45,7 @@ class Against:
         if path.suffix.lower() == PROGRAM_SUFFIX:
             if not path.is_file():
                 raise UsageError(f"{path}, which it is to be compared with: no such file")
-            named = [item for item in job.backends if item.is_source] or resolve([TORCH], pool.scratch)[-1:]
+            named = [item for item in job.backends if item.is_source] or resolve([TORCH], pool.scratch)
             self._check = replace(self._check, other=pool.lane(named[0], _LABEL), program=path.absolute())
             set_limits(filter(None, [self._check.other]), options, path.stat().st_size)
         else:

@@ -35,6 +35,7 @@ from ..reproducer.folder import save_reproducer
 from ..results import Finding, ModelResult, Verdict
 from .against import Against
 from .job import Job, require_room, set_limits
+from .lane_results import lane_results
 from .malformed import malformation
 from .randomness import before_randomness, first_unseeded, of_part, repeats
 from .rewrites import RewriteProof
@@ -157,7 +158,7 @@ class ModelCheck:
             reason="" if findings else reason,
             comparisons=tuple(comparisons),
             findings=findings,
-            lanes=tuple(verdicts.lanes()),
+            lanes=tuple(lane_results(verdicts)),
             warnings=(*self._schedule.warnings, *self._warnings),
             operators=tuple(sorted({item.name for _, item in self._whole.operators()})),
             gaps=gaps,

@@ -16,11 +16,10 @@ from ..conversion.exporting import is_of_torch, save_program
 from ..errors import ModelError, UsageError
 from ..formats.model import open_model, require_model
 from ..formats.search import find_models
-from ..judge.lane_pairs import check_choices
-from ..lanes.discovery import BackendSpec, broken_backends, resolve, with_options
+from ..lanes.discovery import EXPECTED, BackendSpec, broken_backends, resolve, with_options
 from ..lanes.pool import scratch_folder
 from ..option_kinds import as_strings
-from ..options import DEFAULT_OUT, Options, StrPath
+from ..options import DEFAULT_OUT, DEFAULT_PATHS, Options, StrPath
 from ..results import ModelResult, Result, Verdict
 from ..versions import versions_of
 from .job import Job, Observer
@@ -58,6 +57,18 @@ def check(model: StrPath | Sequence[StrPath], **options: Any) -> Result:
 
 def fresh_seed() -> int:
     return secrets.randbelow(10**9)
+
+
+def check_choices(backends: Sequence[BackendSpec], options: Options) -> None:
+    """Refuses options that name what no backend has."""
+    known = dict.fromkeys(path for backend in backends for path in backend.paths)
+    for path in options.paths or ():
+        if path not in (*known, *DEFAULT_PATHS, "all"):
+            raise UsageError(f"unknown import path {path}: these backends have {', '.join(known)}")
+    names = [backend.name for backend in backends]
+    for name in options.precision:
+        if name not in (*names, EXPECTED):
+            raise UsageError(f"a precision is declared for {name}, but the backends are {', '.join(names)}")
 
 
 def backends_for(options: Options, scratch: Path) -> tuple[BackendSpec, ...]:

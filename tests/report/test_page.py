@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from difftest.conversion_results import Advice, LayerAdvice, LayerLoss
 from difftest.report import html
+from difftest.results import Comparison, Verdict
 from tests.report.samples import AWKWARD, model, nightly, run, with_text
 
 MISMATCH, ROUNDING = (f".model:has(summary b:text-is('{name}.tflite'))" for name in ("mismatch", "rounding"))
@@ -142,3 +144,27 @@ def test_five_hundred_models(show):
     assert page.text_content("summary.line b") == "mismatch.tflite"
     page.fill("#query", "net498")
     assert listed(page) == "net498"
+
+
+def test_a_conversion_names_its_source_marks_the_fault_and_finds_layers_on_a_phone(show):
+    names = [f"/model/encoder/layers.{at}/feed_forward/intermediate_dense/MatMul_quant" for at in range(40)]
+    layers = [LayerLoss(name, 30, 40, operator="MatMul", limit_db=20) for name in names]
+    layers[17] = replace(layers[17], local_sqnr_db=0.0, is_blamed=True)
+    advice = Advice("KL divergence", 0.3, (LayerAdvice(names[3], 0.2, 10**6, 0.24),))
+    facts = {"question": "?", "layers": tuple(layers), "source": "float32.onnx", "advice": advice}
+    comparison = Comparison("source", "converted", Verdict.MISMATCH, **facts)
+    result = run(replace(model("mismatch"), comparisons=(comparison,)), model("rounding"))
+    page = show(result, viewport={"width": 360, "height": 700})
+    page.fill("#query", "layers.39/feed")
+    assert listed(page) == "mismatch"
+    page.evaluate(OPEN_ALL)
+    assert "float32.onnx" in page.inner_text(".conversion h3")
+    assert f"{names[17]}, own signal-to-noise ratio 0.0 dB, limit 20.0 dB" in page.inner_text(
+        ".conversion p.wrong"
+    )
+    assert page.locator(".losses .limit").count() == page.locator(".losses .culprit").count() == 1
+    page.fill(".every-layer input", "LAYERS.17/")
+    (cell,) = page.locator(".every-layer tbody tr:visible td:first-child").all()
+    box = cell.bounding_box()
+    assert names[17] in cell.inner_text() and box["x"] + box["width"] <= 360
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
