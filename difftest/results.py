@@ -529,6 +529,9 @@ class Result:
             for lane in (comparison.baseline, comparison.candidate)
             if any(ran.name == lane and ran.status != "unsupported" for ran in model.lanes)
         }
+        conversions = (item for model in self.models for item in model.comparisons if item.baseline == SOURCE)
+        if any(item.ran and item.operators_judged for item in conversions):
+            compared.add("reference")  # it has run the model and its source
         if not compared:
             is_said = self.models and all(item.verdict is Verdict.ERROR or item.gaps for item in self.models)
             return [] if is_said else ["nothing was compared"]

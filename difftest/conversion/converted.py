@@ -27,6 +27,7 @@ class Result:
     value: Array
     before: Array  # the chain's first
     grid: Grid | None  # the coarsest on the way
+    position: int  # of the operator that makes the first; -1 for an input
 
 
 def arithmetic_of(graph: Graph) -> frozenset[str]:
@@ -106,7 +107,13 @@ class Converted:
             if index in ports or not self._is_quantized_later(chain[-1]):
                 grid = max(filter(None, map(run.grid, chain)), key=lambda item: item.step, default=None)
                 results.append(
-                    Result(chain, reals[chain[-1]], reals[index], None if index in self._whole else grid)
+                    Result(
+                        chain,
+                        reals[chain[-1]],
+                        reals[index],
+                        None if index in self._whole else grid,
+                        self.flow.writers.get(index, -1),
+                    )
                 )
         return results
 

@@ -109,7 +109,7 @@ class Matcher:
     def sweep(self, chooses: bool = True) -> None:
         """Runs the source, and matches each tensor as it comes. Only what has changed is computed again."""
         self.matches, taken = {}, {match.result for match in self.fixed.values()}
-        reached: dict[int, int] = {}  # the last result that each tensor depends on
+        reached: dict[int, int] = {}  # the last converted operator that each tensor depends on
         for key, node in self._nodes.items():
             operands = [self.passed[read] for read in node.reads]
             if all(a is self._run.values[read] for a, read in zip(operands, node.reads, strict=True)):
@@ -121,12 +121,12 @@ class Matcher:
             if match is None and chooses and key not in self.banned:
                 match = self._nearest(key, self.own[key], self.passed, taken)
                 # A result is computed after those that it is made of.
-                match = match if match and match.result > reached[key] else None
+                match = match if match and self._results[match.result].position >= reached[key] else None
             self.passed[key] = self.own[key]
             if match and self._results[match.result].value.size == self.own[key].size:
                 self.matches[key] = match
                 taken.add(match.result)
-                reached[key] = match.result
+                reached[key] = self._results[match.result].position
                 if is_real(self.own[key]):
                     self.passed[key] = self.arranged(match, self.own[key])
 

@@ -120,6 +120,12 @@ def test_the_limits_decide_how_much_may_be_lost(tmp_path, limits, verdict):
     assert compared(tmp_path, tmp_path / "out", *names, **limits).verdict == verdict
 
 
+def test_the_comparison_with_the_source_is_enough_for_a_pass(tmp_path):
+    names = dense(tmp_path / "half.tflite", True), dense(tmp_path / "source.tflite")
+    options = {"backends": ["reference"], "paths": "copy", "cases": 1, "out": tmp_path / "out"}
+    assert difftest.check(tmp_path / names[0], against=tmp_path / names[1], **options).passed
+
+
 def test_a_suite_compares_with_a_source(tmp_path):
     dense(tmp_path / "source.tflite"), dense(tmp_path / "half.tflite", True)
     (tmp_path / "suite.toml").write_text(
