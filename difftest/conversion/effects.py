@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import UndefinedError
 from ..formats.graph import Array
-from .figures import NEVER, unpadded
+from .figures import unpadded
 from .flow import fitted, is_real
 from .layers import EXACT, Layers
 from .losses import MASKED, Noise, compared
@@ -56,7 +56,7 @@ class Effects:
         layers, noise = self._layers, Noise()
         port = self._ports.get(key)
         wanted, given = (unpadded(layers.signature, port, layers.case, item) for item in (wanted, given))
-        noise.add(*compared(wanted, given, NEVER))
+        noise.add(*compared(wanted, given))
         return noise.noise
 
     def confirms(self, keys: Collection[int]) -> bool:

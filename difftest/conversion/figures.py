@@ -21,7 +21,6 @@ from .ports import Port, Signature
 _EMBEDDING = re.compile(r"hidden|embed|feature|pooler|latent", re.IGNORECASE)
 _LOGITS = re.compile(r"logit|score|prob|class|label", re.IGNORECASE)
 _MAKES_EMBEDDING = re.compile(r"norm", re.IGNORECASE)
-NEVER = -1e9  # an output below this only says "never", in whatever size its type allows
 _LEAST_PROBABILITY = 1e-6  # a quantised probability is often 0, which has no logarithm
 
 
@@ -80,7 +79,7 @@ class Figures:
             unpadded(self.signature, self.port, case, item) for item in (wanted, given.reshape(wanted.shape))
         )
         wanted, given = pair
-        first, second, overflowed = compared(wanted, given, NEVER)
+        first, second, overflowed = compared(wanted, given)
         self.noise.add(first, second, overflowed)
         self.elements += first.size + overflowed
         largest = math.inf if overflowed else float(np.abs(first - second).max(initial=0))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,15 +17,11 @@ from ..ops.kernels.tracking import Grid
 from .converted import FOUR_BITS, Result
 from .dither import Dither
 from .flow import Node, Values, ancestors, fitted, is_real
-from .losses import Loss, as_numbers, compared, decibels
+from .losses import Loss, as_numbers, compared
 from .matching import ALIKE, ALIKE_IN_4_BITS, Match, Matcher, Matches
 from .ports import Port, Signature
 
-_SUSPICIOUS = 4.0  # times the noise that a layer's rounding explains. The matches around it are then tested.
-FOLDED_SUMS = 3  # in one layer, as when a converter folds an attention's scale into its queries and keys
-_MOST_ROUNDS = 10  # of mending the matches
 _DITHERED_ELEMENTS, _MOST_DITHERS, _DITHERS_OF_LABELS = 64, 8, 32  # a small result is dithered several times
-_UNDONE_WITHIN = 2  # layers with weights, within which a quantiser undoes a scaling of its own
 EXACT: Array = np.zeros(0)  # in place of a layer's result: what the source makes of the layer's operands
 
 
@@ -76,31 +71,30 @@ class Layers:
             raise NoResultError(f"has no result where its source has one: {error}") from None
         self.states = States(self.source.state, self.converted.state)
         self.results = signature.converted.results(self.converted)
-        self._places = {result.indices[-1]: place for place, result in enumerate(self.results)}
         self._order = {key: place for place, key in enumerate(self.nodes)}
         self._measured: dict[tuple[Any, ...], tuple[Array, Loss]] = {}
-        self._alike = ALIKE_IN_4_BITS if FOUR_BITS in signature.converted.arithmetic else ALIKE
-        self._matcher = Matcher(
-            self.nodes, self.source, self.results, (known or {}) | self._ports(), self._alike
-        )
-        self.own, self.passed = self._matcher.own, self._matcher.passed
-        self._matcher.sweep(chooses=known is None)
+        alike = ALIKE_IN_4_BITS if FOUR_BITS in signature.converted.arithmetic else ALIKE
+        self.matcher = Matcher(self.nodes, self.source, self.results, (known or {}) | self._ports(), alike)
+        self.own, self.passed = self.matcher.own, self.matcher.passed
+        self.matcher.sweep(chooses=known is None)
         for port in signature.outputs:
+            index, _ = signature.converted.flow.outputs[port.position]
+            shape, wanted = (
+                port.as_in_source(self.converted.stored[index]).shape,
+                self.source.values[port.key].shape,
+            )
             # A shape may depend on values, so the source gets its chance on the converted operands too.
-            shape = port.as_in_source(
-                self.converted.stored[signature.converted.flow.outputs[port.position][0]]
-            ).shape
-            if not any(
-                same_sizes(shape, values[port.key].shape) for values in (self.source.values, self.own)
-            ):
-                raise NoResultError.of_shape(port, shape, self.source.values[port.key].shape)
+            if not (same_sizes(shape, wanted) or same_sizes(shape, self.own[port.key].shape)):
+                raise NoResultError.of_shape(port, shape, wanted)
         self.layers = self._layers()
-        if known is None:
-            self._mend_matches()
+
+    def match_again(self) -> None:
+        self.matcher.sweep()
+        self.layers = self._layers()
 
     @property
     def matches(self) -> Matches:
-        return self._matcher.matches
+        return self.matcher.matches
 
     def _ports(self) -> Matches:
         body, places = self.signature.converted.flow.body, dict[int, int]()
@@ -117,7 +111,7 @@ class Layers:
 
     def given(self, key: int) -> Array:
         """Returns a matched tensor's converted value, in the source's layout."""
-        return self._matcher.arranged(self.matches[key], self.own[key])
+        return self.matcher.arranged(self.matches[key], self.own[key])
 
     def _layers(self) -> dict[int, Layer]:
         matches, layers, unexplained = self.matches, {}, []
@@ -165,107 +159,6 @@ class Layers:
         for layer in layers:
             layer.loss.explain(errors[layer.key])
             layer.loss.explain([own[layer.key].reshape(-1)] if layer.key in own else [])
-
-    def _mend_matches(self) -> None:
-        """Drops the matches that only look alike, and adds those that a broken operator has hidden."""
-        matcher, tried = self._matcher, set[Any]()
-        ports = {port.key for port in (*self.signature.inputs, *self.signature.outputs)}
-        for _ in range(_MOST_ROUNDS):
-            suspicious = list(filter(self._is_suspicious, self.layers.values()))
-            undone = set[int]()
-            for layer in suspicious:
-                if layer.key not in ports and layer.key not in undone:
-                    undone |= self._undone(layer.key) - ports
-                if layer.loss.exceeds(_SUSPICIOUS):
-                    undone |= self._drowning(layer) - ports
-            matcher.banned |= undone
-            matcher.fixed = {key: match for key, match in matcher.fixed.items() if key not in undone}
-            is_changed = bool(undone)
-            for layer in () if undone else suspicious:
-                if (layer.key, layer.nodes) not in tried:
-                    tried.add((layer.key, layer.nodes))
-                    is_changed |= matcher.split(layer.key, layer.nodes, self._hidden(layer))
-            if not is_changed:
-                return
-            matcher.sweep()
-            self.layers = self._layers()
-
-    def _is_suspicious(self, layer: Layer) -> bool:
-        loss, sums = layer.loss, sum(self.nodes[key].has_weights for key in layer.nodes)
-        is_unlike = is_real(self.own[layer.key]) and loss.local.noise > self._alike * loss.local.signal
-        return is_unlike or loss.exceeds(_SUSPICIOUS) or (sums > FOLDED_SUMS and loss.unclipped > loss.floor)
-
-    def _hidden(self, layer: Layer) -> dict[int, bool]:
-        """Returns the results within a layer, each with whether it is or directly follows a weighted sum.
-
-        A result that is only another one in a new shape is left out.
-        """
-        nodes, found = self.signature.converted.nodes, dict[int, bool]()
-        for index in (at for at in layer.inside if at in self._places and at not in layer.result.indices):
-            result = self.results[self._places[index]]
-            node = nodes[result.indices[0]]
-            operands = [self.results[self._places[at]] for at in node.reads if self._places.get(at) in found]
-            is_reshaped = node.moves and not re.search("transpose|permute", node.operator, re.IGNORECASE)
-            if not (is_reshaped and any(item.value.size == result.value.size for item in operands)):
-                weighted = [found[self._places[item.indices[-1]]] for item in operands]
-                is_sum = any(nodes[item.indices[0]].has_weights for item in (result, *operands))
-                found[self._places[index]] = is_sum or (node.moves and any(weighted))
-        return found
-
-    def _drowning(self, layer: Layer) -> set[int]:
-        """Returns the layers just before this one whose healthy rounding is larger than all its error.
-
-        Such a layer may have been cut off a small bias too early or too late, so the two are joined.
-        """
-        reads = {read for key in layer.nodes for read in self.nodes[key].reads}
-        return {read for read in reads if read in self.layers and self._drowns(self.layers[read], layer)}
-
-    def _drowns(self, layer: Layer, other: Layer) -> bool:
-        rounding = decibels(layer.loss.local.signal, max(layer.loss.local.noise, layer.loss.explained))
-        return rounding < other.loss.local.sqnr and not self._is_suspicious(layer)
-
-    def _may_undo(self, layer: Layer, earlier: Layer) -> bool:
-        """Whether a weighted sum is too wrong itself to show if it undoes a smaller difference before it."""
-        sums = [sum(self.nodes[key].has_weights for key in item.nodes) for item in (earlier, layer)]
-        is_worse = layer.loss.local.sqnr < earlier.loss.local.sqnr and layer.loss.exceeds(_SUSPICIOUS)
-        return (
-            sums == [0, 1] and is_worse and any(earlier.key in self.nodes[key].reads for key in layer.nodes)
-        )
-
-    def _undone(self, key: int) -> set[int]:
-        """If a later layer undoes this tensor's difference, returns the tensors up to that layer.
-
-        SmoothQuant and AWQ scale a tensor and undo that in the next weights, so it is no counterpart.
-        A difference that is smaller than the later layer's rounding must be shown to come through.
-        """
-        try:
-            own = self.restored({key: self.own[key]}, _UNDONE_WITHIN)[1]
-        except UndefinedError:
-            return set()
-        for later in (at for at in own if at in self.matches and at != key and is_real(own[at])):
-            grid = self.layers[later].result.grid
-            values = [
-                np.float64(1) * item.reshape(-1) for item in (own[later], self.own[later], self.given(later))
-            ]
-            if len({item.size for item in values}) > 1:
-                continue
-            finite = np.isfinite(values[0] + values[1] + values[2])
-            without, carried, given = (
-                grid.saturate(item[finite]) if grid else item[finite] for item in values
-            )
-            shift, error = carried - without, given - carried
-            if not (power := float(shift @ shift)):
-                continue
-            # The share of the difference that the converted layer passes on, and its standard error.
-            kept = 1 + float(error @ shift) / power
-            rest = error + (1 - kept) * shift
-            spread = math.sqrt(rest @ rest / (power * max(shift.size - 1, 1)))
-            is_drowned = self._drowns(self.layers[later], self.layers[key])
-            is_undone = kept < min(0.5, 1 - 4 * spread) or (is_drowned and kept < max(0.5, 3 * spread))
-            is_undone |= bool(4 * np.sum((given - without) ** 2) < min(error @ error, power))
-            if is_undone or self._may_undo(self.layers[later], self.layers[key]):
-                return ancestors(self.nodes, [later], lambda at: at not in own) - {later}
-        return set()
 
     def restored(
         self, values: Values, depth: float = math.inf, clips: bool = True

@@ -12,6 +12,7 @@ from ..ops.kernels.tracking import Grid
 from .dither import POWER
 
 MASKED, _STILL_MASKED = -9e3, -1e3  # a converter may give an attention mask another large negative value
+_NEVER = -1e9
 _FLOAT32_NOISE, _FLOAT32_PEAK = 1e-9, 1e-4  # of the signal, and of its largest element: 90 and 80 dB
 _PEAK_MARGIN = 20  # times the largest error that a dither makes
 
@@ -31,11 +32,16 @@ def as_numbers(wanted: Array, given: Array) -> tuple[Array, Array]:
     return wanted.astype(np.float64).reshape(-1), given.astype(np.float64).reshape(-1)
 
 
-def compared(wanted: Array, given: Array, masked: float = MASKED) -> tuple[Array, Array, int]:
-    """Returns the elements that count, and how many more of them are not finite only in `given`."""
+def compared(wanted: Array, given: Array) -> tuple[Array, Array, int]:
+    """Returns the elements that count, and how many more of them are not finite only in `given`.
+
+    Masked elements do not count. A mask is far below all else, or lower than any real value.
+    """
     wanted, given = as_numbers(wanted, given)
-    if np.isfinite(given.sum()) and masked < wanted.min(initial=0) <= wanted.max(initial=0) < math.inf:
+    if np.isfinite(given.sum()) and MASKED < wanted.min(initial=0) <= wanted.max(initial=0) < math.inf:
         return wanted, given, 0
+    is_ordinary = wanted > _STILL_MASKED
+    masked = MASKED if is_ordinary.any() and (is_ordinary | (wanted <= MASKED)).all() else _NEVER
     counts = np.isfinite(wanted) & ~((wanted <= masked) & (given <= _STILL_MASKED))
     finite = counts & np.isfinite(given)
     return wanted[finite], given[finite], int(counts.sum() - finite.sum())

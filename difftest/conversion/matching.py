@@ -85,7 +85,7 @@ class Matcher:
     ) -> None:
         self._nodes, self._run, self._results = nodes, run, results
         self.fixed, self.banned = dict(fixed), set[int]()
-        self._alike = alike
+        self.alike = alike
         self.matches: Matches = {}
         self.own: Values = {}  # each tensor as the source computes it from the tensors before it
         self.passed: Values = {}  # as the later nodes read it: its match, if it has one
@@ -169,7 +169,7 @@ class Matcher:
         variance, distances = sample.var() * sample.size, found.distances(sample)
         distances = np.maximum(distances, variance * _EXACT + 1e-15 * (sample @ sample))
         row = _first_nearest(distances[:count])
-        alike = variance * (self._alike if value.size >= _FEW_ELEMENTS else _ALIKE_IF_FEW)
+        alike = variance * (self.alike if value.size >= _FEW_ELEMENTS else _ALIKE_IF_FEW)
         if distances[row] < alike:
             if self._belongs_to_another(key, found, row, distances[row] - _ROUNDING * variance):
                 return None

@@ -17,6 +17,7 @@ from .flow import WHOLE, Node, is_real
 from .layers import Layer, Layers, NoResultError, States, same_sizes
 from .losses import Loss, Noise, compared
 from .matching import Matches
+from .mending import Mender
 from .pairing import Pairing
 from .ports import RefusedError, Signature
 
@@ -126,6 +127,8 @@ class Measurement:
             return States(run.state), [run.values[port.key] for port in signature.outputs]
         shapes = case.subgraph, *(value.shape for value in case.inputs)
         layers = Layers(signature, case, states, self._matches.get(shapes))
+        if shapes not in self._matches:
+            Mender(layers).mend()
         visit = Visit(case, states, self._matches.setdefault(shapes, layers.matches))
         self.visits.append(visit)
         for layer in layers.layers.values():

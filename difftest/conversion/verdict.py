@@ -18,9 +18,10 @@ from .alarms import Culprit, first_culprit
 from .causes import Causes
 from .figures import Figures
 from .flow import WHOLE, Node, is_real
-from .layers import FOLDED_SUMS, Layer, Layers
+from .layers import Layer, Layers
 from .losses import decibels
 from .measurement import Measurement, Total
+from .mending import FOLDED_SUMS
 from .pairing import Pairing
 
 _LISTED_OPERATORS = 64

@@ -164,3 +164,11 @@ def test_reversed_channels_are_named(compare):
 
     kernel = normal(4, 3, 3, 3)
     assert "the channels are reversed" in compare(convolving(kernel[:, ::-1]), convolving(kernel))[0].reason
+
+
+def test_large_negative_values_are_no_mask(compare):
+    def lowered(offset):
+        net = Net()
+        return net.ending(net.op("Sub", [net.input([4, 8]), np.float32(offset)]))
+
+    assert compare(lowered(5e4), lowered(2e4))[0].verdict == "mismatch"
