@@ -42,6 +42,8 @@ def named_paths(verdicts: Verdicts, comparisons: Sequence[Comparison]) -> dict[s
     """Returns whether each path of `--paths` was compared. The reference counts if no runtime is meant."""
     seen, options = verdicts.seen, verdicts.options
     ran = {name for item in comparisons if item.ran for name in item.lanes if name in seen.lanes}
+    if any(item.ran and item.operators_judged and item.baseline == SOURCE for item in comparisons):
+        ran.add(f"{REFERENCE}:copy")  # which has run the model beside its source
     runtimes = {name.backend: lane.lane.backend for name, lane in seen.lanes.items() if name.is_runtime}
 
     def is_compared(path: str) -> bool:
