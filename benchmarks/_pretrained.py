@@ -175,9 +175,9 @@ def by_litert(module: Any, source: Path, feeds: list[Feed], recipe: str, target:
     elif recipe == "int8":
         tool.load_quantization_recipe(recipes.static_wi8_ai8() if is_image else recipes.dynamic_wi8_afp32())
     else:
-        # Rounded to nearest with one scale for each channel, ResNet-18 gets no image right.
+        by_channel = recipe == "int4-by-channel"
         tool.load_quantization_recipe(
-            recipes.weight_only_wi4_afp32("OCTAV") if is_image else recipes.dynamic_wi4b32_afp32()
+            recipes.weight_only_wi4_afp32() if by_channel else recipes.dynamic_wi4b32_afp32()
         )
     named = [{f"args_{at}": value for at, value in enumerate(feed.values())} for feed in feeds]
     ranges = tool.calibrate({"serving_default": named}) if tool.need_calibration else None
@@ -209,6 +209,9 @@ def conversions(name: str) -> Iterator[tuple[str, str, Callable[[Path], object]]
             program,
             partial(by_litert, module, Path(f"{plain}.tflite"), feeds, recipe),
         )
+    if name not in TEXT_MODELS:
+        make = partial(by_litert, module, Path(f"{plain}.tflite"), feeds, "int4-by-channel")
+        yield f"{name}-int4-by-channel.tflite", program, make
 
 
 def main() -> None:

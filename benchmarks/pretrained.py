@@ -23,6 +23,7 @@ from ._planting import plant
 
 SEED_VARIABLE = "DIFFTEST_SEED"  # repeats an earlier draw of the faults
 _FAULTS = 60
+_RUINED = "resnet18-int4-by-channel.tflite"  # LiteRT gives it the source's class on none of the 12 crops
 
 Conversion = tuple[Path, Path, Path]  # the file, its source and the folder of its samples
 
@@ -77,6 +78,10 @@ def measure() -> Iterator[Ratio]:
     seed = int(os.environ.get(SEED_VARIABLE) or secrets.randbelow(10**6))
     print(f"  {SEED_VARIABLE}={seed}", flush=True)
     with ProcessPoolExecutor(Options().job_count, multiprocessing.get_context("spawn")) as pool:
+        ruined = [item for item in made if item[0].name == _RUINED]
+        made = [item for item in made if item not in ruined]
+        for passed in pool.map(_passes, ruined):
+            yield Ratio("a model that its quantiser has ruined fails", float(not passed), at_least=1)
         passes = list(pool.map(_passes, made))
         yield Ratio(f"healthy conversions that pass, of {len(made)}", sum(passes) / len(made), at_least=1)
         healthy = [item for item, is_healthy in zip(made, passes, strict=True) if is_healthy]

@@ -127,7 +127,9 @@ class Causes:
                 yield Cause(f"{how} has no effect", None, quantized)
 
     def _reordered(self) -> Iterator[Cause]:
-        moving = [at for at in self._layer.inside if self._converted.nodes[at].moves]
+        """Only an output has a layout of its own. That of an inner tensor was chosen to fit."""
+        is_output = any(port.key == self._layer.key for port in self._layers.signature.outputs)
+        moving = [at for at in self._layer.inside if is_output and self._converted.nodes[at].moves]
         for axes in layouts(self._given.shape, self._given.shape)[1:] if moving else ():
             if self._agrees(self._wanted, self._given.transpose(axes).reshape(self._given.shape)):
                 long = [axis for axis in axes if self._given.shape[axis] > 1]
