@@ -136,7 +136,8 @@ def test_a_conversion_plots_both_losses(visit):
     comparison = replace(healthy.comparisons[0], question="how much was lost?", layers=layers)
     page = visit(run(replace(healthy, comparisons=(comparison,))))
     page.click("summary.line")
-    assert page.inner_text(".losses .readout span").startswith('Conv "/c2": own 20.0 dB, so far 19.0 dB')
+    readout = page.inner_text(".losses .readout span")
+    assert readout == 'Conv "/c2": own signal-to-noise ratio 20.0 dB, so far 19.0 dB'
     assert page.get_attribute(".so-far", "d") == "M0 50L1 24"
 
 
