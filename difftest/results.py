@@ -54,6 +54,7 @@ class Kind(StrEnum):
     UNSTABLE = "unstable"
     CHANGED_INPUT = "changed-input"
     CHANGED_MODEL = "changed-model"
+    CHANGED_OUTPUT = "changed-output"  # after the runtime had handed it to the caller
     METHOD_CHECK = "method-check"
     CRASH = "crash"
     HANG = "hang"
@@ -309,6 +310,8 @@ class LaneResult:
     method_checks: tuple[MethodCheck, ...] = ()  # of an ExecuTorch program
     reports_precision: bool = False
     processor: str = ""  # its platform and CPU features, and its GPU and driver
+    threads: int | None = None  # of one inference, if the backend can set that
+    concurrent_runs: int = 0  # how many inferences it ran at once, if several
 
     @property
     def declares_precision(self) -> bool:
