@@ -282,6 +282,19 @@ class OperatorMargin:
     share: float | None  # None: it was not judged
 
 
+@dataclass(frozen=True)
+class SizeRange:
+    name: str  # the dimension's own, or as in "tokens[1]"
+    least: int
+    most: int
+
+
+@dataclass(frozen=True)
+class BranchRef:
+    operator: OperatorRef
+    arm: str  # "then", "else", "body", or of a select or a jump "true" or "false"
+
+
 class CheckStatus(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
@@ -312,6 +325,8 @@ class LaneResult:
     processor: str = ""  # its platform and CPU features, and its GPU and driver
     threads: int | None = None  # of one inference, if the backend can set that
     concurrent_runs: int = 0  # how many inferences it ran at once, if several
+    cases: int = 0  # that it ran
+    sizes: tuple[SizeRange, ...] = ()  # of the dynamic dimensions, over those cases
 
     @property
     def declares_precision(self) -> bool:
@@ -344,6 +359,7 @@ class ModelResult:
     named_paths: dict[str, bool] = field(default_factory=dict)  # by `--paths`: whether each was compared
     operators: tuple[str, ...] = ()  # the kinds that it has
     gaps: tuple[str, ...] = ()  # a sentence on each thing that was asked for and not checked
+    branches_not_taken: tuple[BranchRef, ...] = ()
 
     @property
     def demands(self) -> dict[str, bool]:

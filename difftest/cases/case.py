@@ -14,6 +14,13 @@ class Origin(StrEnum):
     REMEMBERED = "remembered"
 
 
+class Aim(StrEnum):
+    """What a generated case reaches that those before it do not. The judge must not pass such a case over."""
+
+    BRANCH = "branch"
+    SIZE = "size"
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
     inputs: tuple[Array, ...]  # in the subgraph's order, C-contiguous
@@ -25,6 +32,7 @@ class Case:
     source: str = ""  # the file that it was read from
     extreme: bool = False  # results that are not finite are judged too
     unquantized: tuple[Array | None, ...] = ()  # by input: a sample's real values, where they were quantised
+    aim: Aim | None = None
 
     @property
     def label(self) -> str:

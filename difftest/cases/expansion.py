@@ -28,7 +28,6 @@ class Slot:
 
     def __init__(self, tensor: Tensor, domain: Domain, values: str = "ordinary") -> None:
         self.tensor = tensor
-        self.inferred = domain
         self.is_uniform = values == "luci" and tensor.dtype in _LUCI
         if self.is_uniform and not (domain.structural or domain.given):
             domain = Domain(*_LUCI[tensor.dtype], least=self._divisor(domain), given=True)

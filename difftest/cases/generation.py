@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count, islice
 from random import Random
 from types import MappingProxyType
@@ -14,21 +15,21 @@ from ..deadline import Deadline
 from ..errors import UnsupportedError
 from ..formats.graph import Graph
 from . import overrides, search
-from .case import Case
+from .case import Aim, Case
 from .expansion import fingerprint
+from .fixed_cache import FixedCacheSource
 from .language import DecoderSource
+from .plan import Plan
 from .recipes import Recipe, Style, completed, outlines, schedule, simplicity, simplified
-from .space import InputSpace
+from .space import Draw, InputSpace
 
 _SEQUENCE_LENGTHS = (3, 4, 2, 9)
 # Drawing costs more than expanding. So after this many passes through the styles, each drawn example
 # serves for several passes, with other noise.
 _FRESH_PASSES = 4
 _PASSES_PER_EXAMPLE = 32
-_RESIZING, _RESIZING_PERIOD = 24, 2048  # sequences
 _OUTLINES_AT_ONCE = 4
 _OUTLINED_INPUTS = 4  # further inputs take the same outlines in turn, with other noise
-_SMALL = 1024  # input elements
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,8 @@ class _Call:
     """The making of one case."""
 
     space: InputSpace
-    layout: int
-    recipes: tuple[Recipe, ...]
-    variation: int
+    draw: Draw
+    aim: Aim | None = None
 
 
 class CaseSource:
@@ -53,6 +53,7 @@ class CaseSource:
         ranges: Mapping[str, tuple[float, float]] = MappingProxyType({}),
         shapes: Mapping[str, tuple[int, ...]] = MappingProxyType({}),
         deadline: Deadline | None = None,
+        has_large: bool = True,
     ) -> None:
         self._seed = seed
         self._styles = schedule(values)
@@ -65,11 +66,23 @@ class CaseSource:
         self._spaces = [space for space in spaces if space.is_usable]
         if not self._spaces:
             raise UnsupportedError(spaces[0].warnings[-1])
+        self._plans = [
+            Plan(space, partial(self._first_draw, place), seed, has_large, values == "extreme")
+            for place, space in enumerate(self._spaces)
+        ]
         self._drawn: dict[tuple[int, int], tuple[int, tuple[Recipe, ...]]] = {}
 
     def __iter__(self) -> Iterator[Case]:
         for number in count():
             yield self._case(self._call(number), number, self._sequence(number)[1] == number)
+
+    def down_each_branch(self) -> Iterator[Case]:
+        """Yields cases that take, between them, all the branches that were reached. Each is a fresh one."""
+        for place, (space, plan) in enumerate(zip(self._spaces, self._plans, strict=True)):
+            has_calls = any(not condition.is_select for condition in space.branches.values())
+            draws = [self._first_draw(place)] if has_calls or plan.routes else []
+            for draw in (*draws, *(route.draw for route in plan.routes)):
+                yield self._case(_Call(space, draw, Aim.BRANCH), 0, True)
 
     def shrink(
         self, number: int, still_fails: Callable[[Sequence[Case]], bool], max_calls: int = 100
@@ -91,7 +104,7 @@ class CaseSource:
                 if len(verdicts) > max_calls:
                     raise search.Exhausted
                 kept = _simplified(calls, numbers).values()
-                is_valid = all(call.space.accepts(call.layout, call.recipes, call.variation) for call in kept)
+                is_valid = all(call.space.accepts(call.draw) for call in kept)
                 verdicts[digest] = is_valid and still_fails(cases)
             return verdicts[digest]
 
@@ -124,12 +137,17 @@ class CaseSource:
             turn = (passes - variation) * self._styles.count(style) + self._styles[:step].count(style)
             drawn = drawn_at, self._recipes(space, drawn_at, turn)
             self._drawn[place, step] = drawn
-        layout = _layout(self._sequence(number)[0], space)
-        return _Call(space, layout, *space.settle(layout, drawn[1], variation))
+        sequence, start = self._sequence(number)
+        is_first = number - start < len(self._spaces)
+        return _Call(space, *self._plans[place].draw(sequence, drawn[1], variation, is_first))
+
+    def _first_draw(self, place: int) -> Draw:
+        space = self._spaces[place]
+        return space.settle(Draw(space.layouts[0], self._recipes(space, 0, 0)))
 
     def _recipes(self, space: InputSpace, visit: int, turn: int) -> tuple[Recipe, ...]:
         passes, step = divmod(visit, len(self._styles))
-        count, random = len(space.layouts[0]), Random(f"{self._seed} {space.subgraph} {visit}")
+        count, random = len(space.tensors), Random(f"{self._seed} {space.subgraph} {visit}")
         own = min(count, _OUTLINED_INPUTS)
         # Counting only the passes that draw leaves no outline of a batch unused.
         draws = min(passes, _FRESH_PASSES) + max(passes - _FRESH_PASSES, 0) // _PASSES_PER_EXAMPLE
@@ -139,8 +157,7 @@ class CaseSource:
 
     @staticmethod
     def _case(call: _Call, number: int, fresh: bool) -> Case:
-        inputs = call.space.inputs(call.layout, call.recipes, call.variation)
-        return Case(inputs, call.space.subgraph, fresh, number=number)
+        return Case(call.space.inputs(call.draw), call.space.subgraph, fresh, number=number, aim=call.aim)
 
 
 def case_source(
@@ -151,11 +168,17 @@ def case_source(
     ranges: Mapping[str, tuple[float, float]],
     shapes: Mapping[str, tuple[int, ...]],
     deadline: Deadline | None = None,
-) -> CaseSource | DecoderSource:
+    has_large: bool = True,
+) -> CaseSource | DecoderSource | FixedCacheSource:
+    """Without `has_large`, no case has one of the large or empty sizes."""
     if not shapes:
         with contextlib.suppress(UnsupportedError):
-            return DecoderSource(graph, seed, ranges, deadline or Deadline())
-    return CaseSource(graph, seed=seed, values=values, ranges=ranges, shapes=shapes, deadline=deadline)
+            return DecoderSource(graph, seed, ranges, deadline or Deadline(), has_large)
+        with contextlib.suppress(UnsupportedError):
+            return FixedCacheSource(graph, seed, ranges, deadline or Deadline(), has_large)
+    return CaseSource(
+        graph, seed=seed, values=values, ranges=ranges, shapes=shapes, deadline=deadline, has_large=has_large
+    )
 
 
 @lru_cache(8)
@@ -164,26 +187,12 @@ def _outlines(styles: tuple[Style, ...], batch: int) -> list[tuple[Recipe, ...]]
     return search.examples(outlines(styles), batch, _OUTLINES_AT_ONCE)
 
 
-def _layout(sequence: int, space: InputSpace) -> int:
-    """At least half of the sequences have the first layout, since some runtimes cannot resize."""
-    layouts = len(space.layouts)
-    if layouts == 1 or sequence % 4 in (0, 3):
-        return 0
-    # A larger batch of a large input costs several cases, and soon shows nothing new.
-    if (
-        sequence % _RESIZING_PERIOD >= _RESIZING
-        and sum(slot.tensor.size for slot in space.layouts[0]) > _SMALL
-    ):
-        return 0
-    return 1 + sequence // 2 % (layouts - 1)
-
-
 def _simplicity(calls: Sequence[_Call]) -> list[int]:
     """Whether each earlier call is kept, whether the layouts are, and then every recipe."""
-    numbers = [1] * (len(calls) - 1) + [int(any(call.layout for call in calls))]
+    numbers = [1] * (len(calls) - 1) + [int(any(call.draw.shapes != call.space.layouts[0] for call in calls))]
     for call in calls:
-        for recipe, slot in zip(call.recipes, call.space.layouts[call.layout], strict=True):
-            numbers += simplicity(recipe, slot.tensor.size)
+        for recipe, shape in zip(call.draw.recipes, call.draw.shapes, strict=True):
+            numbers += simplicity(recipe, math.prod(shape))
     return numbers
 
 
@@ -195,10 +204,12 @@ def _simplified(calls: Sequence[_Call], numbers: Sequence[int]) -> dict[int, _Ca
     kept = {}
     for at, call in enumerate(calls):
         simpler = tuple(
-            simplified(recipe, list(islice(stream, len(simplicity(recipe, 0))))) for recipe in call.recipes
+            simplified(recipe, list(islice(stream, len(simplicity(recipe, 0)))))
+            for recipe in call.draw.recipes
         )
         if keeps[at]:
-            kept[at] = replace(call, layout=call.layout * keeps_layout, recipes=simpler)
+            shapes = call.draw.shapes if keeps_layout else call.space.layouts[0]
+            kept[at] = replace(call, draw=replace(call.draw, shapes=shapes, recipes=simpler))
     return kept
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 
@@ -15,17 +16,18 @@ from ..deadline import Deadline
 from ..errors import UndefinedError, UnsupportedError
 from ..formats.graph import Array, Graph, Tensor
 from ..formats.storage import numpy_dtype
+from ..ops.cost import cost_of
 from ..ops.interpreter import Interpreter
 from ..ops.step import Step
 from . import overrides
-from .case import Case
-from .dry_run import is_costly
+from .case import Aim, Case
+from .dry_run import LARGE_WORK, is_costly
 from .inference import infer
 
 _ROLES = {
     "tokens": r"(decoder_)?input_ids|tokens",
     "mask": r"(attention|input)_mask",
-    "positions": r"position_ids|cache_position",
+    "positions": r"position_ids|cache_position|input_pos",
     "segments": r"token_type_ids|segment_ids",
     "has_cache": r"use_cache_branch",
 }
@@ -35,6 +37,8 @@ _COMMON_HEAD_SIZES = (64, 128, 32, 16, 80, 96, 256)
 # A batch, the length of its prompts, and whether they are padded.
 _PROMPTS = ((2, 6, True), (1, 7, False), (3, 5, True), (1, 1, False), (1, 9, True), (1, 19, False))
 _DECODE_STEPS = 3
+# The first of each that is valid and affordable is used. Steps cross such a length of the cache.
+_LONG_PROMPTS, _LONG_CACHES, _LARGE_BATCH = (300, 129, 65, 33), (256, 128, 64, 32), (9, 2)
 _CONVERSATIONS, _CONVERSATIONS_IF_COSTLY = 12, 1  # that the reference runs. Later cases reuse their caches.
 
 
@@ -79,7 +83,7 @@ def completed(graph: Graph, subgraph: int, given: Mapping[int, Array]) -> dict[i
 
 @lru_cache(1)
 def _decoder(graph: Graph) -> DecoderSource:
-    return DecoderSource(graph, 0, {}, Deadline())
+    return DecoderSource(graph, 0, {}, Deadline(), has_large=False)
 
 
 def _inputs_of(
@@ -126,6 +130,7 @@ class _Turn:
     tokens: int  # of each sequence
     mask: Array  # over the cached tokens and the new ones
     caches: Mapping[int, Array]  # by input
+    aim: Aim | None = None
 
 
 class DecoderSource:
@@ -135,8 +140,14 @@ class DecoderSource:
     """
 
     def __init__(
-        self, graph: Graph, seed: int, ranges: Mapping[str, tuple[float, float]], deadline: Deadline
+        self,
+        graph: Graph,
+        seed: int,
+        ranges: Mapping[str, tuple[float, float]],
+        deadline: Deadline,
+        has_large: bool,
     ) -> None:
+        self._has_large, self._work = has_large, list[tuple[int, float]]()  # each run's tokens, and its work
         self.warnings: list[str] = []
         self.unmatched = overrides.unmatched(graph, ranges)
         self._graph, self._seed, self._deadline = graph, seed, deadline
@@ -180,7 +191,10 @@ class DecoderSource:
     def _case(self, number: int) -> Case:
         while len(self._turns) <= number and (turn := next(self._unplayed, None)):
             self._turns.append(turn)
-        return Case(self._inputs(self._turns[number % len(self._turns)], number), number=number)
+        # A large turn comes only once.
+        turns = self._turns if number < len(self._turns) else [item for item in self._turns if not item.aim]
+        turn = turns[number % len(turns)]
+        return Case(self._inputs(turn, number), number=number, aim=turn.aim)
 
     def _conversations(self) -> Iterator[_Turn]:
         played = 0
@@ -195,8 +209,46 @@ class DecoderSource:
             with contextlib.suppress(UndefinedError):
                 yield from self._conversation(_mask(lengths, length, on_left=bool(random.integers(2))))
                 played += 1
+                if played == 1 and self._has_large:
+                    yield from (replace(turn, aim=Aim.SIZE) for turn in self._large_turns())
             if played == self._most:
                 return
+
+    def _large_turns(self) -> Iterator[_Turn]:
+        """Yields those that are affordable: a long prompt, steps deep into a chat, and a large batch."""
+        (few, least), (many, most) = min(self._work), max(self._work)
+        affordable = LARGE_WORK * (many - few) / (most - least) if most > least else 0  # tokens
+        single = self._size(self._tokens, 0, 1)
+        prompts = ((single, length) for length in _LONG_PROMPTS if single * length <= affordable)
+        yield from islice(filter(None, map(self._prompt, prompts)), 1)
+        for length in _LONG_CACHES:
+            with contextlib.suppress(UndefinedError):
+                turns = [self._deep(total) for total in (length + 1, length)]
+                self._run(turns[0], len(self._turns))
+                yield from turns
+                break
+        if math.prod(_LARGE_BATCH) <= affordable:
+            yield from filter(None, [self._prompt(_LARGE_BATCH)])
+
+    def _prompt(self, shape: tuple[int, int]) -> _Turn | None:
+        with contextlib.suppress(UndefinedError):
+            return self._prefill(np.ones(shape, bool))[0]
+        return None
+
+    def _deep(self, total: int) -> _Turn:
+        """Returns a step that brings one sequence to `total` tokens. Its cache repeats a short one's."""
+        batch, tokens, caches = self._size(self._tokens, 0, 1), self._size(self._tokens, 1, 1), {}
+        if total <= tokens:
+            raise UndefinedError
+        for at, value in self._turns[1].caches.items():
+            if not value.size:
+                raise UndefinedError
+            empty = self._empty_shape(self._tensors[at], batch, self._head_sizes[0])
+            sizes = [size or total - tokens for size in empty]
+            caches[at] = value[
+                np.ix_(*(np.arange(new) % old for new, old in zip(sizes, value.shape, strict=True)))
+            ]
+        return _Turn(tokens, np.ones((batch, total), bool), caches)
 
     def _conversation(self, mask: Array) -> Iterator[_Turn]:
         turn, outputs = self._prefill(mask)
@@ -260,6 +312,11 @@ class DecoderSource:
     def _run(self, turn: _Turn, number: int) -> list[Array]:
         def execute(step: Step) -> list[Array]:
             self._deadline.check()
-            return step.compute()
+            outputs = step.compute()
+            costs.append(cost_of(step, outputs))
+            return outputs
 
-        return Interpreter(self._graph).run(self._inputs(turn, number), 0, execute)
+        costs: list[float] = []
+        outputs = Interpreter(self._graph).run(self._inputs(turn, number), 0, execute)
+        self._work.append((len(turn.mask) * turn.tokens, sum(costs)))
+        return outputs

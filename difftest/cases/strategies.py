@@ -19,7 +19,8 @@ from ..ops.inputs.domain import Domain
 from . import overrides
 from .expansion import Slot, expand
 from .recipes import ZEROS, Recipe, Style, pick, recipes, schedule
-from .space import InputSpace
+from .sizing import Shapes
+from .space import Draw, InputSpace
 
 _TURNS = 63
 
@@ -75,11 +76,11 @@ def model_inputs(
     except (ModelError, UnsupportedError, UsageError) as error:
         raise type(error)(f"{os.fspath(model_path)}: {error}") from None
 
-    def in_layout(layout: int) -> st.SearchStrategy[list[Array]]:
-        drawn = _shrinkable(styles, [slot.tensor.size for slot in space.layouts[layout]])
-        return drawn.map(lambda wanted: list(space.inputs(layout, *space.settle(layout, wanted))))
+    def of_shapes(shapes: Shapes) -> st.SearchStrategy[list[Array]]:
+        drawn = _shrinkable(styles, list(map(math.prod, shapes)))
+        return drawn.map(lambda wanted: list(space.inputs(space.settle(Draw(shapes, wanted)))))
 
-    return st.one_of([in_layout(layout) for layout in range(len(space.layouts))])
+    return st.one_of(list(map(of_shapes, space.layouts)))
 
 
 @st.composite

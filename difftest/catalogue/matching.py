@@ -156,7 +156,10 @@ def _other_violations(fault: Fault) -> Iterator[Violation]:
     with contextlib.suppress(UnsupportedError):
         if _is_small(graph) and not graph.is_stateful:
             cases = list(
-                islice(case_source(graph, seed=0, values="ordinary", ranges={}, shapes={}), OTHER_CASES)
+                islice(
+                    case_source(graph, seed=0, values="ordinary", ranges={}, shapes={}, has_large=False),
+                    OTHER_CASES,
+                )
             )
     with fault.check.on(fault.example.model) as test:
         for case in cases:

@@ -56,7 +56,7 @@ def _is_random_in_training(module: Any) -> bool:
 def _save_module(module: Any, graph: Graph, path: Path) -> None:
     torch, tensors = sys.modules["torch"], graph.subgraphs[0].input_tensors
     # Tracing takes a size of 0 or 1 for a fixed one.
-    cases = iter(case_source(graph, seed=0, values="ordinary", ranges={}, shapes={}))
+    cases = iter(case_source(graph, seed=0, values="ordinary", ranges={}, shapes={}, has_large=False))
     examples = max(
         (next(cases).inputs for _ in range(8)),
         key=lambda inputs: sum(size > 1 for item in inputs for size in item.shape),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -10,11 +11,13 @@ import numpy as np
 
 from ..cases import language, overrides
 from ..cases.case import Case
-from ..cases.generation import case_source
+from ..cases.fixed_cache import FixedCacheSource
+from ..cases.generation import CaseSource, case_source
 from ..cases.schedule import sequences
 from ..errors import UnsupportedError
 from ..formats.graph import Array, Tensor
 from ..formats.storage import holds_floats, integer_range
+from ..ops.branches import branches_of
 from ..ops.rounding import is_quantized
 from ..options import Options
 from .pairing import Pairing
@@ -27,7 +30,7 @@ _LONGEST_SEQUENCE = 3
 class Generated:
     """`main` has sequences of each signature, best first; the later ones replace any that the source refuses.
 
-    `extra` has cases that only one of the models may take: other sizes, and repeated indices.
+    `extra` has cases that only one of the models may take: other sizes, repeated indices, and other branches.
     """
 
     def __init__(self, pairing: Pairing, options: Options, seed: int) -> None:
@@ -50,13 +53,18 @@ class Generated:
                 ranges=options.ranges,
                 shapes={} if is_plain else shapes | dict(options.shapes),
                 deadline=pairing.deadline,
+                has_large=False,
             )
         except UnsupportedError:
             return
-        is_decoder = isinstance(source, language.DecoderSource)
-        count = _LONGEST_SEQUENCE + 1 if is_decoder else _DRAWN * len(graph.entries)
+        is_decoder = not isinstance(source, CaseSource)
+        count = _LONGEST_SEQUENCE + len(graph.entries) if is_decoder else _DRAWN * len(graph.entries)
         drawn = [case for case in islice(source, count) if case.subgraph in pairing.signatures]
-        cases = [self._ordinary(pairing.signatures[case.subgraph], case, drawn) for case in drawn]
+        is_as_drawn = isinstance(source, FixedCacheSource)
+        cases = [
+            case if is_as_drawn else self._ordinary(pairing.signatures[case.subgraph], case, drawn)
+            for case in drawn
+        ]
         if not (pairing.source_graph and pairing.source_graph.is_stateful):
             cases = [replace(case, fresh=True) for case in cases]
         for sequence in sequences(cases):
@@ -68,6 +76,19 @@ class Generated:
                     self._masked(pairing.signatures[number], item, at % 2) for at, item in enumerate(own)
                 ]
                 self.extra += self._extra(pairing.signatures[number], [case for item in own for case in item])
+        if isinstance(source, CaseSource):
+            self.extra += self._down_each_branch(pairing, source, seed)
+
+    def _down_each_branch(self, pairing: Pairing, source: CaseSource, seed: int) -> Iterator[Case]:
+        """Yields cases for the branches of both models, since a converter may have dropped or changed one."""
+        sources, graph = [source], pairing.source_as_converted()
+        if graph and any(branches_of(graph, entry.subgraph) for entry in graph.entries):
+            with contextlib.suppress(UnsupportedError):
+                ranges, shapes, deadline = self._options.ranges, self._options.shapes, pairing.deadline
+                sources.append(CaseSource(graph, seed=seed, ranges=ranges, shapes=shapes, deadline=deadline))
+        for case in (case for item in sources for case in item.down_each_branch()):
+            if case.subgraph in pairing.signatures:
+                yield pairing.signatures[case.subgraph].with_plain_inputs(case)
 
     @property
     def first(self) -> list[Case]:

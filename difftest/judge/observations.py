@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..cases.case import Case, Origin
+from ..cases.case import Aim, Case, Origin
 from ..formats.graph import Array, Graph
 from ..formats.model import Model
 from ..formats.storage import holds_floats
@@ -34,6 +34,10 @@ class Trial:
     outcomes: Mapping[LaneId, Sequence[Outcome]]
     before: tuple[Case, ...] = ()  # the trial that ran just before it
     earlier: int = 0  # how many trials ran before it
+
+    @property
+    def aim(self) -> Aim | None:
+        return next((case.aim for case in self.cases if case.aim), None)
 
     def outputs(self, lane: LaneId) -> list[tuple[Array, ...]]:
         """Returns those of each case up to the first that failed."""
@@ -89,6 +93,9 @@ class LaneRecord:
     refused_cases: int = 0
     declared_runs: int = 0  # on cases whose inputs have the declared shapes
     fails_declared: bool = False  # on such a case
+    shapes: frozenset[tuple[int, tuple[tuple[int, ...], ...]]] = (
+        frozenset()
+    )  # each entry's inputs, as it ran them
     changed_input: Trial | None = None  # the first in which it wrote to an input
     changed_model: bool = False
     rerun: tuple[Trial, Trial] | None = None  # a trial, and a later run of it that gave other bytes
@@ -133,6 +140,7 @@ class LaneRecord:
                     record,
                     runs=record.runs + 1,
                     declared_runs=record.declared_runs + is_declared,
+                    shapes=record.shapes | {(case.subgraph, tuple(value.shape for value in case.inputs))},
                     seconds=record.seconds + outcome.seconds,
                     slowest=max(record.slowest, outcome.seconds),
                     changed_input=record.changed_input or (trial if outcome.changed_inputs else None),

@@ -264,7 +264,9 @@ class _Observer:
         is_new_entry = trial.cases[0].subgraph not in self._only
         if trial.cases[0].origin is not Origin.GENERATED:
             self._stored.append(trial)
-        elif is_new_entry or len(self._first) < (trial.room if self._keeps_many else FIRST_CASES):
+        elif (
+            is_new_entry or trial.aim or len(self._first) < (trial.room if self._keeps_many else FIRST_CASES)
+        ):
             self._first.append(trial)
         outputs = next(filter(None, map(trial.outputs, self._records)), [])
         for case, values in zip(trial.cases, outputs, strict=False):

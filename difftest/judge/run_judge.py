@@ -80,13 +80,14 @@ class RunJudge:
     ) -> Iterator[Judgement]:
         """Yields one judgement, which is unfinished if the deadline ends the work.
 
-        It takes the trials in order until `budget`, in rough seconds of work, is spent.
+        It takes the trials in order until `budget`, in rough seconds of work, is spent. Those with an aim
+        do not count, and must come first.
         """
         self._tally = tally = Tally(wanted, demands_resolution=self._pool is not None)
         is_finished, generated = False, 0
         try:
             for trial in trials:
-                if trial.cases[0].origin is Origin.GENERATED:
+                if trial.cases[0].origin is Origin.GENERATED and not trial.aim:
                     if generated >= _LEAST_TRIALS and sum(tally.work.values()) > budget:
                         so_far = tally.judgement(self._graph, False)
                         is_covered = not (so_far.undefined_because or NOT_REACHED in so_far.unjudged.values())

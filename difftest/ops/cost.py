@@ -23,4 +23,8 @@ def cost_of(step: Step, outputs: Sequence[Array]) -> float:
         products = operands[1].size * (outputs[0].size // outputs[0].shape[-1])
     times = max(operands[0].shape[:2]) if operands and operands[0].ndim == 3 else 1
     steps = 1 + _RECURRENT_STEPS * times * (Trait.RECURRENT in step.traits)
-    return _STEP_COST * steps + _ELEMENT_COST * elements + _PRODUCT_COST * products
+    return _STEP_COST * steps + work_of(elements, products)
+
+
+def work_of(elements: int, products: int) -> float:
+    return _ELEMENT_COST * elements + _PRODUCT_COST * products

@@ -102,6 +102,9 @@ class Interpreter:
         self._execute: Executor | None = None
         self._watch: Watcher | None = None
         self._iterations = 0
+        # Of the last run: the subgraphs that it entered, and each jump with its condition.
+        self.invoked: set[int] = set()
+        self.jumps: set[tuple[Site, bool]] = set()
         self.reset()
 
     def reset(self) -> None:
@@ -137,6 +140,7 @@ class Interpreter:
         watch: Watcher | None = None,
     ) -> list[Array]:
         self._execute, self._watch, self._iterations = execute, watch, 0
+        self.invoked, self.jumps = set(), set()
         with np.errstate(all="ignore"):
             # Copies, since a result can be a view of an input, a constant or the state.
             return [np.array(value, order="C") for value in self.invoke(subgraph, inputs)]
@@ -161,6 +165,7 @@ class Interpreter:
         if len(inputs) != len(body.inputs):
             raise UndefinedError(f"subgraph {subgraph} takes {len(body.inputs)} inputs, not {len(inputs)}")
         frame = self._frame(subgraph)
+        self.invoked.add(subgraph)
         for index, value in zip(body.inputs, inputs, strict=True):
             _check_input(body.tensors[index], value)
             frame.write(index, value)
@@ -187,9 +192,9 @@ class Interpreter:
         return self._states[subgraph]
 
     def _jump(self, instruction: _Instruction, frame: Frame) -> int:
-        skip: int = (
-            1 if frame.read(instruction.operator.inputs[0]).all() else instruction.operator.options["skip"]
-        )
+        condition = bool(frame.read(instruction.operator.inputs[0]).all())
+        self.jumps.add((instruction.site, condition))
+        skip: int = 1 if condition else instruction.operator.options["skip"]
         if skip < 1:
             self.count_iteration()
         return skip

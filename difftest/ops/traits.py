@@ -24,6 +24,10 @@ class Trait(Flag):
     BATCHWISE = auto()  # it takes any batch, if its constant operands do
     RESHAPES = auto()  # to the shape in operand 1
     ALIASES = auto()  # its result is the memory of its first operand
+    FILTERS = auto()  # the size of its result depends on its operands' values
+    COMPARES = auto()  # two numbers, for equality or order
+    SELECTS = auto()  # each element from one of two sides, as operand 0 says
+    MASKS = auto()  # likewise, as operand 1 says
     # These tell which neighbours an optimiser may fuse or fold.
     QUANTIZES = auto()  # to plain integers, by a scale that is an operand
     DEQUANTIZES = auto()

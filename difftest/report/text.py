@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
 
 from ..processes.logs import excerpt
 from ..results import (
+    BranchRef,
     CheckStatus,
     Comparison,
     Defect,
@@ -16,6 +17,7 @@ from ..results import (
     Finding,
     LaneResult,
     ModelResult,
+    OperatorRef,
     OutputDiff,
     Side,
     Verdict,
@@ -24,7 +26,7 @@ from ..results import (
 from .conversion import conversion_lines
 
 _LOG_LINES = 8
-_SHOWN_OUTPUTS, _SHOWN_LAYERS = 8, 5
+_SHOWN_OUTPUTS, _SHOWN_SIZES = 8, 4
 
 
 def printable(text: str) -> str:
@@ -69,6 +71,7 @@ def _remarks(model: ModelResult) -> Iterator[str]:
             ):
                 said.add((backend_of(lane.name), remark))
                 yield f"{lane.name} {remark}"
+    yield from coverage_lines(model)
     yield from unjudged_lines(model.comparisons)
     for operator, bound in model.bounds.items():
         yield f"{operator} is held to the user's bound of {bound:g}"
@@ -76,6 +79,54 @@ def _remarks(model: ModelResult) -> Iterator[str]:
         yield f"not checked, since the exact result is undefined: {count(undefined, 'output element')}"
     for warning in model.warnings:
         yield f"warning: {warning}"
+
+
+def coverage_lines(model: ModelResult) -> list[str]:
+    """Says what each runtime ran, and which branches no case took. Runtimes that agree share a line."""
+    backends: dict[str, list[str]] = {}
+    names = list(dict.fromkeys(lane.backend for lane in model.lanes if lane.cases))
+    for name in [name for name in names if name != "reference"] or names:
+        backends.setdefault(covered([lane for lane in model.lanes if lane.backend == name]), []).append(name)
+    lines = [f"{', '.join(names)} ran {text}" for text, names in backends.items()]
+    return lines + branch_lines(model.branches_not_taken)
+
+
+def covered(lanes: Iterable[LaneResult]) -> str:
+    """Returns as in "100 cases, batch 1 to 9, 1 and 2 threads", for the lanes of one backend."""
+    ran = [lane for lane in lanes if lane.cases]
+    fullest = max(ran, key=lambda lane: lane.cases)
+    parts = [count(fullest.cases, "case")]
+    for size in fullest.sizes[:_SHOWN_SIZES]:
+        parts.append(f"{size.name} {size.least}" + (f" to {size.most}" if size.most > size.least else ""))
+    if hidden := len(fullest.sizes[_SHOWN_SIZES:]):
+        parts.append(count(hidden, "more size"))
+    if threads := sorted({lane.threads for lane in ran if lane.threads}):
+        parts.append(listed([*map(str, threads[:-1]), count(threads[-1], "thread")]))
+    if at_once := max(lane.concurrent_runs for lane in ran):
+        parts.append(f"{at_once} inferences at once")
+    return ", ".join(parts)
+
+
+def listed(words: Sequence[str]) -> str:
+    return f"{', '.join(words[:-1])} and {words[-1]}" if words[1:] else words[0]
+
+
+def branch_lines(branches: Sequence[BranchRef]) -> list[str]:
+    """Returns a line for each kind of branch that no case took."""
+    kinds: dict[tuple[str, str], list[OperatorRef]] = {}
+    for branch in branches:
+        kinds.setdefault((branch.arm, branch.operator.name), []).append(branch.operator)
+    lines = []
+    for (arm, name), (first, *others) in kinds.items():
+        part = {"body": "the body", "true": "the true side", "false": "the false side"}.get(
+            arm, f"the {arm} branch"
+        )
+        place = f" in subgraph {first.subgraph}" if first.subgraph else ""
+        more = f", and of {len(others)} more" if others else ""
+        lines.append(
+            f"never reached: {part} of operator {first.index}{place}, {name}{first.quoted_node}{more}"
+        )
+    return lines
 
 
 def precision_remark(lane: LaneResult) -> str:

@@ -7,6 +7,7 @@ from ..judge.observations import LaneRecord
 from ..judge.verdicts import Verdicts
 from ..lanes.staging import conversion_for
 from ..results import LaneResult, OperatorMargin
+from .coverage import size_ranges
 
 
 def lane_results(verdicts: Verdicts) -> list[LaneResult]:
@@ -40,4 +41,6 @@ def _lane(verdicts: Verdicts, record: LaneRecord) -> LaneResult:
         tuple(result for result, _ in record.method_checks),
         bool(record.reported_precision) and backend.name not in verdicts.options.precision,
         record.lane.processor,
+        cases=record.runs,
+        sizes=size_ranges(record),
     )

@@ -34,6 +34,7 @@ from ..options import DEFAULT_BUDGET_SECONDS
 from ..reproducer.folder import save_reproducer
 from ..results import Finding, ModelResult, Verdict
 from .against import Against
+from .coverage import branches_not_taken
 from .job import Job, require_room, set_limits
 from .lane_results import lane_results
 from .malformed import malformation
@@ -125,6 +126,7 @@ class ModelCheck:
         if found and not deadline.remaining:
             self._warnings.append(f"{deadline.reason}, so the findings may not be fully reduced")
         self._warnings += deadline.collected(warnings_for(seen, records, self._options, deadline))
+        self._facts = replace(self._facts, branches_not_taken=branches_not_taken(seen, deadline))
         with deadline.keeping_results():
             return self._result(seen, records, found, started)
         return self._result(seen, records, found, started)  # Ctrl-C came while the findings were being saved

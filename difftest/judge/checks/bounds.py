@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, zip_longest
 
-from ...cases.case import Case
+from ...cases.case import Aim, Case
 from ...formats.graph import Graph, Site
 from ...formats.model import Model
 from ...lanes.discovery import REFERENCE
 from ...lanes.pool import Pool
 from ...ops.planned import first_overlap
 from ...results import Cause, Reason
-from ..bytediff import identical
+from ..bytediff import distance, identical
 from ..check import Blame, Check, Fault, Rank, Record, Script, Tester
 from ..context import InContext, failing_elsewhere
 from ..judgement import Wrong
@@ -166,6 +166,18 @@ def _first_blame(wrong: Wrong) -> Blame:
 
 def _by_interest(seen: Observations, pairs: Sequence[PairRecord]) -> list[Trial]:
     """Puts the trials that differ most first, with two plain ones, since agreeing lanes may be wrong."""
+
+    def is_settled(trial: Trial) -> bool:
+        """Whether the lanes agree to the last bits, so that judging a large case would show nothing new."""
+        return all(
+            len(theirs := trial.outputs(item.pair.baseline)) == len(trial.cases)
+            and not any(
+                distance(*pair, trial.cases[0].extreme) > _LAST_BITS
+                for pair in zip(theirs, trial.outputs(item.pair.candidate), strict=False)
+            )
+            for item in pairs
+        ) and any(name.is_reference and trial.outputs(name) for name in trial.outcomes)
+
     is_tiny = sum(1 for _ in seen.model.graph.operators()) <= _TINY_MODEL
     ranked = (
         item.furthest[: None if is_tiny else sum(gap > _LAST_BITS for gap, _ in item.ranked) + _CLOSE_TRIALS]
@@ -173,5 +185,10 @@ def _by_interest(seen: Observations, pairs: Sequence[PairRecord]) -> list[Trial]
     )
     furthest = [trial for rank in zip_longest(*ranked) for trial in rank if trial]
     unlike = [item.unlike for item in pairs if item.unlike][:1]
-    ordered = (*seen.stored, *furthest[:2], *unlike, *seen.first[:2], *furthest[2:], *seen.first[2:])
-    return list(dict.fromkeys(ordered))
+    aimed = [
+        trial for trial in seen.first if trial.aim is Aim.BRANCH or (trial.aim and not is_settled(trial))
+    ]
+    plain = [trial for trial in seen.first if not trial.aim]
+    furthest = [trial for trial in furthest if not trial.aim]
+    ordered = (*seen.stored, *furthest[:2], *unlike, *plain[:1], *aimed, *plain[1:2], *furthest[2:])
+    return list(dict.fromkeys([*ordered, *seen.first]))

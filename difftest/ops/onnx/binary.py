@@ -49,6 +49,7 @@ def _arithmetic(call: Call) -> Exact:
     return _ARITHMETIC[call.operator.name](*_operands(call))
 
 
+OPERATORS.declare("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", traits=Trait.COMPARES)
 OPERATORS.declare("Add", traits=Trait.ADDS, inputs=values.ADDITION)
 OPERATORS.declare("Sub", traits=Trait.ADDS, inputs=values.SUBTRACTION)
 OPERATORS.declare("Mul", traits=Trait.MULTIPLIES, inputs=values.MULTIPLICATION)
@@ -208,7 +209,7 @@ def _generate_variadic(graph: GraphBuilder, name: str) -> None:
     graph.op(name, operands[:: graph.option("order", (1, -1))])
 
 
-@OPERATORS.define("Where", inputs=flows.moves(1, 2))
+@OPERATORS.define("Where", traits=Trait.SELECTS, inputs=flows.moves(1, 2))
 def _where(call: Call) -> Moved:
     operands = [call.stored(position) for position in range(3)]
     broadcast_shape(*(operand.shape for operand in operands))

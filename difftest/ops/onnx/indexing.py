@@ -219,7 +219,7 @@ def _generate_one_hot(graph: GraphBuilder, name: str) -> None:
     graph.op(name, [indices, int64(depth), values], axis=graph.axis(len(shape) + 1))
 
 
-@OPERATORS.define("NonZero", inputs=flows.INDICES)
+@OPERATORS.define("NonZero", traits=Trait.FILTERS, inputs=flows.INDICES)
 def _non_zero(call: Call) -> Moved:
     x = call.real(0)
     if not x.ndim:
@@ -254,7 +254,7 @@ def _generate_hardmax(graph: GraphBuilder, name: str) -> None:
 
 @sizes.rule(1, indices=True)
 def _valid_lengths(use: Use) -> dict[int, Domain]:
-    return {1: sizes.between(1, use.shape(0)[use.operator.options.get("time_axis", 0)])}
+    return {1: sizes.between(0, use.shape(0)[use.operator.options.get("time_axis", 0)])}
 
 
 @OPERATORS.define("ReverseSequence", inputs=_valid_lengths)
@@ -271,5 +271,5 @@ def _reverse_sequence(call: Call) -> Moved:
 @OPERATORS.generator("ReverseSequence", schemes=ANY_TYPE)
 def _generate_reverse_sequence(graph: GraphBuilder, name: str) -> None:
     value, time = graph.take(range(2, 5)), graph.option("time axis", (0, 1))
-    lengths = graph.given(int64(graph.random([value.shape[1 - time]], 1, value.shape[time] + 1)))
+    lengths = graph.given(int64(graph.random([value.shape[1 - time]], 0, value.shape[time] + 1)))
     graph.op(name, [value, lengths], time_axis=time, batch_axis=1 - time)

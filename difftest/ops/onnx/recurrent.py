@@ -157,7 +157,7 @@ def _run(
 
 @sizes.rule(_LENGTHS, indices=True)
 def _valid_lengths(use: Use) -> dict[int, Domain]:
-    return {_LENGTHS: sizes.between(1, use.shape(0)[use.operator.options.get("layout", 0)])}
+    return {_LENGTHS: sizes.between(0, use.shape(0)[use.operator.options.get("layout", 0)])}
 
 
 OPERATORS.declare(
@@ -230,7 +230,7 @@ def _generate(graph: GraphBuilder, name: str) -> None:
     ]
     operands.append(optional("first output", batch, units))
     if graph.flag("lengths"):
-        operands[_LENGTHS] = graph.given(np.floor(graph.random([batch], 1, steps + 1)).astype(np.int32))
+        operands[_LENGTHS] = graph.given(np.floor(graph.random([batch], 0, steps + 1)).astype(np.int32))
     if name.endswith("LSTM"):
         operands += [optional("first cell", batch, units), optional("peepholes", 3 * units)]
     for position, width in ((1, depth), (2, units)):

@@ -226,6 +226,7 @@ def _generate_roi_align(graph: GraphBuilder, name: str) -> None:
 
 @OPERATORS.define(
     "NonMaxSuppression",
+    traits=Trait.FILTERS,
     inputs=values.within(Domain(0, 1), 3) | values.within(sizes.between(1, 8), 2),
 )
 def _non_max_suppression(call: Call) -> Exact:

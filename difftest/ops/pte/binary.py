@@ -234,6 +234,7 @@ for _name, _relation in {
     "ge": np.greater_equal,
 }.items():
     _define(_name, partial(binary.compare, _relation), _NAMED)
+    OPERATORS.declare(f"aten::{_name}", f"executorch_prim::{_name}", traits=Trait.COMPARES)
 
 
 @OPERATORS.generator(*named("eq ne lt le gt ge"), schemes=EVERY)

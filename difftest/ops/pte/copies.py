@@ -146,6 +146,10 @@ def _where(call: Call, condition: Operand, chosen: Operand, other: Operand) -> M
         return Moved(np.where(condition.stored, converted(chosen, dtype), converted(other, dtype)))
 
 
+OPERATORS.declare("aten::where", traits=Trait.SELECTS)
+OPERATORS.declare("aten::masked_fill", traits=Trait.MASKS)
+
+
 @OPERATORS.generator("aten::where", schemes=EVERY)
 def _generate_where(graph: GraphBuilder, name: str) -> None:
     x = graph.take(RANKS)

@@ -182,6 +182,7 @@ def _relation(call: Call) -> Exact:
 
 
 _ORDERINGS = ("GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
+OPERATORS.declare("EQUAL", "NOT_EQUAL", *_ORDERINGS, traits=Trait.COMPARES)
 
 
 @OPERATORS.generator("SQUARED_DIFFERENCE", schemes=(*FLOATS, "int32", "qint8", "qint16"))

@@ -272,7 +272,13 @@ def _generate_scatter_nd(graph: GraphBuilder, name: str) -> None:
     graph.op(name, [graph.given(_coordinates(graph, batch, shape[:depth])), updates, int32(shape)])
 
 
-@OPERATORS.define("SELECT", "SELECT_V2", inputs=flows.moves(1, 2), objection=like_result(slice(1, None)))
+@OPERATORS.define(
+    "SELECT",
+    "SELECT_V2",
+    traits=Trait.SELECTS,
+    inputs=flows.moves(1, 2),
+    objection=like_result(slice(1, None)),
+)
 def _select(call: Call) -> Moved:
     condition, chosen = call.stored(0), call.stored(1)
     if call.operator.name == "SELECT" and condition.ndim == 1 and chosen.ndim > 1:
@@ -291,7 +297,7 @@ def _generate_select(graph: GraphBuilder, name: str) -> None:
     graph.op(name, [graph.operand(mask, "bool"), *choices], like(value))
 
 
-@OPERATORS.define("WHERE", inputs=flows.INDICES)
+@OPERATORS.define("WHERE", traits=Trait.FILTERS, inputs=flows.INDICES)
 def _where(call: Call) -> Exact:
     return Exact(np.argwhere(call.stored(0)))
 
