@@ -198,6 +198,8 @@ class _Run:
                     raise _Runaway(f"{where}: a tensor has {value.size} elements")
         if Trait.INDEXES in step.traits and any(np.any(expected.undefined) for expected in step.expect()):
             self.note(Validity.REFUSED, f"{where}: an index is out of range")
+        if any(value is not None and not value.size for value in step.inputs) and step.is_open:
+            self.note(Validity.UNDEFINED, f"{where}: it has no defined result for an empty operand")
         if self.validity is Validity.CLEAN and not _is_clean(step, outputs, site in self._risky):
             self.note(Validity.UNDEFINED, f"{where}: a result is undefined or not finite")
         return outputs

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from .dry_run import LARGE_WORK, SMALL_WORK, declared_work
+from .dry_run import LARGE_WORK, SMALL_WORK, Validity, declared_work
 from .sizing import Axis, Layout, Shapes, is_affordable, works
 from .space import InputSpace
 
@@ -40,9 +40,11 @@ def large_sizes(space: InputSpace) -> Iterator[Shapes]:
 
 
 def empty_sizes(space: InputSpace) -> Iterator[Shapes]:
-    """Yields a layout for each axis that may be 0."""
+    """Yields a layout for each axis that may be 0, if that leaves the results as defined as they were."""
+    usual = space.sizing.layouts[0].trial
     for shapes in dict.fromkeys(axis.resized(0) for axis in space.sizing.axes):
-        if (trial := space.try_shapes(shapes)).is_valid:
+        trial = space.try_shapes(shapes)
+        if trial.is_valid and trial.validity >= (usual.validity if usual else Validity.CLEAN):
             space.add(Layout(shapes, trial))
             yield shapes
 

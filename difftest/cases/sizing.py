@@ -11,6 +11,7 @@ from typing import Any
 from ..formats.graph import Graph, Subgraph
 from ..formats.storage import constant_value
 from ..ops.inputs.use import Shape
+from ..ops.inputs.values import is_plain_integer
 from ..ops.table import traits_of
 from ..ops.traits import Trait
 from .dry_run import DryRun, Validity
@@ -21,7 +22,7 @@ Shapes = tuple[Shape, ...]  # one for each input
 Group = tuple[Dimension, ...]  # dimensions that change together
 
 _MOST_LAYOUTS = 7
-_MOST_ELEMENTS = 2**22
+_MOST_ELEMENTS, _LONGEST_SHAPE = 2**22, 6
 # A search ends after this many dry runs, or after the least of them once it has done this much work.
 _MOST_TRIALS, _LEAST_TRIALS, _SEARCH_WORK = 150, 8, 1.5
 _LONG_SIZES = (32, 512, 4096)  # one of them suits a model that only needs its input to be long enough
@@ -83,8 +84,8 @@ def sizing_for(
         groups = list(dict.fromkeys(filter(None, map(symbols.together, groups))))
         if not groups:
             return Sizing([Layout(start, attempt(start))])
-    search = _Search(body, attempt)
-    first = search.first_valid(start, groups, [shape for at, shape in enumerate(start) if at in fixed])
+    search, given = _Search(body, attempt), [shape for at, shape in enumerate(start) if at in fixed]
+    first = search.first_valid(start, groups, given, _candidate_sizes(graph, body, given))
     if named and not works(first):
         return named
     return _varied(first, groups, body, _Search(body, attempt)) if _is_valid(first) else Sizing([first])
@@ -174,7 +175,9 @@ class _Search:
             self._tried[shapes], self._work = Layout(shapes, trial), self._work + trial.work
         return self._tried.get(shapes)
 
-    def first_valid(self, start: Shapes, groups: Sequence[Group], given: Sequence[Shape]) -> Layout:
+    def first_valid(
+        self, start: Shapes, groups: Sequence[Group], given: Sequence[Shape], sizes: Sequence[int]
+    ) -> Layout:
         """Searches for a valid layout without empty tensors.
 
         It fixes one failing operator at a time, since each may constrain different dimensions.
@@ -187,7 +190,7 @@ class _Search:
         # The batch is seldom what is too small, and a large one is costly.
         ordered = sorted(groups, key=lambda group: any(not axis and start[at][1:] for at, axis in group))
         while best.trial and (best.trial.validity <= Validity.REFUSED or _is_idle(best)):
-            changes = (_resized(best.shapes, group, size) for size in self._sizes(given) for group in ordered)
+            changes = (_resized(best.shapes, group, size) for size in sizes for group in ordered)
             tried = filter(None, map(self.layout, changes))
             better = next((layout for layout in tried if _progress(layout) > _progress(best)), None)
             if better is None:
@@ -214,19 +217,26 @@ class _Search:
                     shapes = _resized(shapes, ((position, axis),), other[axis])
             yield shapes
 
-    def _sizes(self, given: Sequence[Shape]) -> list[int]:
-        """Returns the sizes to try for a dynamic dimension.
 
-        A required size is usually one that appears in the model, or such a size divided by the fixed
-        dimensions.
-        """
-        shapes = [*given, *(tensor.shape for tensor in self._body.tensors)]
-        mentioned = dict.fromkeys(size for shape in shapes for size in (*shape, math.prod(shape)))
-        inputs = [tensor for tensor in self._body.input_tensors if tensor.dynamic_axes and tensor.size]
-        quotients = [size // t.size for t in inputs for size in mentioned if size % t.size == 0]
-        roots = [math.isqrt(size) for size in quotients if math.isqrt(size) ** 2 == size]
-        sizes = [*_LONG_SIZES, *quotients[:12], *roots[:4], *_COMMON_SIZES, *quotients, *mentioned]
-        return [size for size in dict.fromkeys(sizes) if size > 0]
+def _candidate_sizes(graph: Graph, body: Subgraph, given: Sequence[Shape]) -> list[int]:
+    """Returns the sizes to try for a dynamic dimension.
+
+    A required size is usually one that appears in the model, in a shape or in a list of sizes, or such a size
+    divided by the fixed dimensions.
+    """
+    lists = (
+        tuple(abs(size) for size in constant_value(item).tolist() if abs(size) < _MOST_ELEMENTS)
+        for item in graph.tensors()
+        if item.constant and is_plain_integer(item) and len(item.shape) == 1 and item.size <= _LONGEST_SHAPE
+        if not (item.opaque or item.sparsity)
+    )
+    shapes = [*given, *(tensor.shape for tensor in (*body.tensors, *graph.tensors())), *lists]
+    mentioned = dict.fromkeys(size for shape in shapes for size in (*shape, math.prod(shape)))
+    inputs = [tensor for tensor in body.input_tensors if tensor.dynamic_axes and tensor.size]
+    quotients = [size // t.size for t in inputs for size in mentioned if size % t.size == 0]
+    roots = [math.isqrt(size) for size in quotients if math.isqrt(size) ** 2 == size]
+    sizes = [*_LONG_SIZES, *quotients[:12], *roots[:4], *_COMMON_SIZES, *quotients, *mentioned]
+    return [size for size in dict.fromkeys(sizes) if size > 0]
 
 
 def works(layout: Layout) -> bool:

@@ -84,7 +84,8 @@ class _Found:
         if not (new := trial.taken - self.taken):
             return
         is_usable = trial.validity > Validity.REFUSED
-        if (trial.is_idle or not is_usable) and space.sizing.axes and new not in self._resized:
+        is_resizable = any(tensor.dynamic_axes for tensor in space.tensors)
+        if (trial.is_idle or not is_usable) and is_resizable and new not in self._resized:
             self._resized.add(new)
             for shapes in (others := space.resized_for(draw.edits))[:1]:
                 self.add(replace(draw, shapes=shapes), takes_undefined, others)

@@ -42,6 +42,8 @@ def smaller_model(
 ) -> Graph | None:
     """Returns a smaller model with the same fault, if one is found before `until` on the monotonic clock."""
     calls = shrink_calls(finding.kind) // 2  # halved, because each call also generates a model
+    if attempt.is_emptied:  # its choices give the model with elements
+        return None
     if not calls or time.monotonic() > until or not finding.repro or finding.operator is None:
         return None
     manifest = load_manifest(Path(finding.repro))

@@ -5,17 +5,19 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from ..ops.choices import steering
 from ..ops.graph_builder import InvalidOperator
 from ..results import Finding, Verdict
+from .emptying import with_empty_axis
 from .generation import Generated, Target, can_follow, generate, targets_for
 from .state import BackendState, Record
 
 _GRAPH_SIZES = (2, 2, 3, 3, 4, 4, 6, 6, 10, 16, 30)
 _GRAPH_SHARE = 0.5
+_EMPTY_SHARE = 0.15  # of the models of one generator
 _FORMAT_TRIALS = 20  # a format is dropped after this many refusals, if the backend accepts another
 _GENERATOR_TRIALS = 8
 _SIBLINGS = ("tflite", "circle")
@@ -26,6 +28,7 @@ class Attempt:
     format: str
     targets: tuple[Target, ...]  # as requested, including any that came out invalid
     generated: Generated
+    is_emptied: bool = False  # an axis of the generated model has been set to 0
 
 
 def key_of(format: str, target: Target) -> str:
@@ -54,6 +57,13 @@ class Steering:
             with contextlib.suppress(InvalidOperator):
                 generated = generate(format, targets, steering(random, self._options))
                 self._breadth.update(" ".join(name.split(" ")[:2]) for name in list(self._options)[known:])
+                is_sound = len(targets) == 1 and self._is_sound(format, first)
+                if (
+                    is_sound
+                    and random.random() < _EMPTY_SHARE
+                    and (graph := with_empty_axis(generated.graph, random))
+                ):
+                    return Attempt(format, targets, replace(generated, graph=graph), is_emptied=True)
                 return Attempt(format, targets, generated)
             self._record(format, first).refused += 1
         return None
@@ -83,21 +93,27 @@ class Steering:
         dullness = 50 if record.is_fatal else 8 if record.findings else 1 if record.ran else 4
         return (4 + self._breadth[" ".join(target)]) / (record.uses * dullness)
 
-    def _with_followers(self, format: str, first: Target, random: Random) -> tuple[Target, ...]:
-        def is_sound(target: Target) -> bool:
-            record = self._record(format, target)
-            return record.ran > 4 * record.refused and not record.findings
+    def _is_sound(self, format: str, target: Target) -> bool:
+        record = self._record(format, target)
+        return record.ran > 4 * record.refused and not record.findings
 
-        if not is_sound(first) or random.random() > _GRAPH_SHARE:
+    def _with_followers(self, format: str, first: Target, random: Random) -> tuple[Target, ...]:
+        if not self._is_sound(format, first) or random.random() > _GRAPH_SHARE:
             return (first,)
-        usable = [item for item in self._targets[format] if can_follow(first[1], item[1]) and is_sound(item)]
+        usable = [
+            item
+            for item in self._targets[format]
+            if can_follow(first[1], item[1]) and self._is_sound(format, item)
+        ]
         weights = [self._priority(format, target) for target in usable]
         return (first, *random.choices(usable, weights, k=random.choice(_GRAPH_SIZES) - 1))
 
     def learn(self, attempt: Attempt, verdict: Verdict, findings: Sequence[Finding]) -> None:
         format, generated = attempt.format, attempt.generated
         self.state.verdicts[verdict] += 1
-        generators = {target: self._record(format, target) for target in generated.targets}
+        # What a backend does with an empty tensor must not cost the operator its turns with others.
+        targets = () if attempt.is_emptied else generated.targets
+        generators = {target: self._record(format, target) for target in targets}
         operators = {
             made: self.state.operators.setdefault(key_of(format, made), Record()) for made in generated.made
         }
@@ -115,7 +131,7 @@ class Steering:
         for records in ([whole], generators.values(), operators.values()):
             for record in records:
                 record.ran += verdict.compared
-                record.refused += not verdict.compared and len(records) == 1
+                record.refused += not (verdict.compared or attempt.is_emptied) and len(records) == 1
         for finding in findings:
             blamed = finding.operator.name if finding.operator else ""
             for (name, _), record in (*generators.items(), *operators.items()):

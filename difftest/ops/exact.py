@@ -103,3 +103,9 @@ def check_size(shape: Sequence[int]) -> None:
         raise UndefinedError(f"the shape {list(shape)} has a negative size")
     if math.prod(int(size) or 1 for size in shape) > MAX_ELEMENTS:
         raise UndefinedError(f"the shape {list(shape)} is beyond the limit of {MAX_ELEMENTS} elements")
+
+
+def require_elements(sizes: Sequence[int]) -> None:
+    """For the axes that a window, a norm or an attention works along. No format defines an empty one."""
+    if not all(sizes):
+        raise UndefinedError("an axis that it works along is empty")

@@ -22,8 +22,7 @@ def extremes(cases, position):
 
 
 def layouts(net, **shapes):
-    space = InputSpace(net.graph(), 0, "ordinary", {}, shapes)
-    return [tuple(slot.tensor.shape for slot in slots) for slots in space.layouts]
+    return InputSpace(net.graph(), 0, "ordinary", {}, shapes).layouts
 
 
 def encoder(positions=512):

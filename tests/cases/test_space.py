@@ -189,7 +189,7 @@ def test_plain_networks_are_not_run(monkeypatch):
     model.output(
         model.op("FULLY_CONNECTED", [model.input((-1, 4)), np.ones((2, 4), np.float32), None], (-1, 2))
     )
-    assert len({case.inputs[0].shape for case in islice(CaseSource(model.graph(), seed=1), 10)}) == 4
+    assert len({case.inputs[0].shape for case in islice(CaseSource(model.graph(), seed=1), 10)}) == 6
 
 
 def loop(dtype, step):

@@ -8,7 +8,8 @@ from random import Random
 import pytest
 
 from difftest.cli.main import main
-from difftest.formats.files import model_bytes, read_model
+from difftest.formats.files import model_bytes, parse_model, read_model
+from difftest.hunt.emptying import with_empty_axis
 from difftest.hunt.generation import generate
 from difftest.hunt.state import BackendState, key_of
 from difftest.hunt.steering import Steering
@@ -183,3 +184,12 @@ def test_a_script_is_not_blamed_for_dying_on_a_format_that_is_not_its_own(tmp_pa
     for _ in range(4):
         _, result = hunt(script, "--ops", "ADD")
     assert result.hunt.verdicts["npu"]["unsupported"] and not any(model.findings for model in result.models)
+
+
+@pytest.mark.parametrize("format", ["tflite", "pte"])
+def test_a_model_can_be_given_an_empty_axis(format):
+    target = {"tflite": "TANH", "pte": "aten::tanh"}[format], "float32"
+    graph = with_empty_axis(generate(format, [target], steering(Random(1), Counter())).graph, Random(1))
+    body = parse_model(model_bytes(graph)).subgraphs[0]
+    assert 0 in body.input_tensors[0].shape
+    assert body.output_tensors[0].shape == body.input_tensors[0].shape

@@ -112,7 +112,9 @@ def new_builder(format: str, opset: int) -> OnnxBuilder:
 
 def copying_model(format: str, avoided: Collection[str], value: Array, quantization: object) -> Graph:
     model = OnnxBuilder(_OLD_OPSET)
-    name, numbers = ("Unsqueeze", [0]) if "Reshape" in avoided else ("Reshape", [value.size])
+    name, numbers = (
+        ("Unsqueeze", [0]) if "Reshape" in avoided or not value.size else ("Reshape", [value.size])
+    )
     model.output(model.op(name, [model.input(value.shape, dtype_name(value)), np.array(numbers, np.int64)]))
     return model.graph()
 

@@ -10,7 +10,7 @@ import numpy as np
 from ...errors import UndefinedError
 from ...formats.graph import Array
 from ..arithmetic import Arithmetic
-from ..exact import OPERANDS_MUST_FIT
+from ..exact import OPERANDS_MUST_FIT, require_elements
 from .softmax import denominator_error, softmax
 from .summation import SHARED, Error, Terms, regularity, root_of_squares
 from .tracking import Estimate, Tracker, joined
@@ -68,6 +68,7 @@ def attend(tracker: Tracker, query: Estimate, key: Estimate, value: Estimate, sc
         raise UndefinedError(f"the heads of {', '.join(str(list(shape)) for shape in shapes)} do not fit")
     if shapes[1][:3] != shapes[2][:3] or shapes[0][0] != shapes[1][0] or not shapes[0][3]:
         raise UndefinedError("its query, keys and values do not fit each other")
+    require_elements([shapes[0][2], shapes[1][2]])
     key, value = (
         item.moved(lambda part: part.repeat(shapes[0][1] // shapes[1][1], 1)) for item in (key, value)
     )

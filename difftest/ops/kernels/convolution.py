@@ -15,7 +15,7 @@ import numpy as np
 from ...errors import UndefinedError
 from ...formats.graph import Array
 from ..arithmetic import Arithmetic
-from ..exact import OPERANDS_MUST_FIT, Exact, Noisy, check_size, noisy
+from ..exact import OPERANDS_MUST_FIT, Exact, Noisy, check_size, noisy, require_elements
 from .products import BLOCK, Product, Weights, sum_of_products
 from .summation import Error
 from .windows import Window
@@ -54,6 +54,7 @@ def transposed_convolution(
     hybrid: bool = False,
 ) -> Exact:
     """`window` is that of the forward convolution, from an output with these spatial `extents` to `x`."""
+    require_elements(x.shape[1:])
     check_size((len(x), *extents, weights.shape[0]))
     product, is_whole = partial(_scattered, window, extents), _groups(x, weights) == 1
     if not is_whole:

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ...formats.graph import Array
 from ..arithmetic import Arithmetic
-from ..exact import OPERANDS_MUST_FIT, Exact
+from ..exact import OPERANDS_MUST_FIT, Exact, require_elements
 from .summation import one_signed_error, sum_error, terms_of
 
 MomentsIn = Callable[[Arithmetic], Arithmetic]  # from that of the lane to that of the mean and the variance
@@ -34,6 +34,7 @@ def rms_normalize(
     x: Array, gamma: Array, beta: Array | None, epsilon: float, moments_in: MomentsIn = lambda item: item
 ) -> Exact:
     """Over the last axis."""
+    require_elements(x.shape[-1:])
     squares = np.square(x).sum(axis=-1, keepdims=True)
     base = squares / x.shape[-1] + epsilon
     with OPERANDS_MUST_FIT:
@@ -177,6 +178,7 @@ def standardize(
     moments_in: MomentsIn = lambda item: item,
 ) -> Exact:
     """(x - mean) / sqrt(variance + epsilon) * gamma + beta, with the moments taken over `axes`."""
+    require_elements([x.shape[axis] for axis in axes])
     moments = Moments(x, axes, epsilon, by_squares)
     mean, variance = moments.mean, moments.variance
     centred = x - mean

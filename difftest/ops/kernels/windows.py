@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import UndefinedError
 from ...formats.graph import Array
-from ..exact import check_size
+from ..exact import check_size, require_elements
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Window:
 
     def slide(self, x: Array, fill: float = 0) -> Array:
         """A view, shaped [batch, *positions, *size, channels]."""
+        require_elements(x.shape[1:])
         if self.size == self.strides == (1,) * len(self.size) and not any(map(any, self.padding)):
             return x.reshape(*x.shape[:-1], *self.size, x.shape[-1])
         positions = self.positions(x.shape[1:-1])

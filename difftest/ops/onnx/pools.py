@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import UndefinedError, UnsupportedError
 from ..call import Call
-from ..exact import Exact
+from ..exact import Exact, require_elements
 from ..graph_builder import GraphBuilder, Value
 from ..inputs import flows
 from ..kernels import norms, pooling, reductions
@@ -91,6 +91,7 @@ def _global_pool(call: Call) -> Exact:
     axes = tuple(range(2, x.ndim))
     if not axes:
         raise UndefinedError(f"{list(x.shape)} has no spatial axis")
+    require_elements(x.shape[1:])
     if call.operator.name == "GlobalLpPool":
         return norms.norm(lambda terms: terms.sum(axes, keepdims=True), x, call.option("p", 2))
     if call.operator.name == "GlobalMaxPool":
