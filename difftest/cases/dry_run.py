@@ -28,7 +28,7 @@ from .inference import risky_sites
 
 SHORT_LOOP = 300  # iterations
 # What a large case may cost beyond one of the usual size, and what any further one may, in rough seconds.
-LARGE_WORK, SMALL_WORK = 2.0, 0.15
+LARGE_WORK, SMALL_WORK = 3.0, 0.15
 _LARGE_TENSOR = 2**22  # elements
 _WORK = 3 * 10**7  # elements that one search may compute
 _OVERHEAD = 2000  # the fixed cost of one operator, counted in elements

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..formats.graph import ABSENT, Array, Graph, Operator, Site, names_subgraph
@@ -64,10 +64,40 @@ def selected(step: Step) -> Iterator[Branch]:
     if (position := _selector(step.traits)) is not None:
         condition: Array | None = step.inputs[position]
         assert condition is not None
-        if condition.any():
-            yield Branch(step.site, _ARMS[True])
-        if not condition.all():
-            yield Branch(step.site, _ARMS[False])
+        yield from sides_of(step.site, condition)
+
+
+def sides_of(select: Site, condition: Array) -> Iterator[Branch]:
+    if condition.any():
+        yield Branch(select, _ARMS[True])
+    if not condition.all():
+        yield Branch(select, _ARMS[False])
+
+
+def plain_conditions(graph: Graph, entry: int, selects: Collection[Site]) -> tuple[Graph, list[Site]]:
+    """Returns a model that gives only the conditions of those selects that need no layer, and those selects.
+
+    Such a condition is mostly a mask, and costs next to nothing.
+    """
+    body = graph.subgraphs[entry]
+    costly = {at for at, tensor in enumerate(body.tensors) if tensor.is_variable}
+    conditions: dict[Site, int] = {}
+    for position, operator in enumerate(body.operators):
+        definition = definition_of(graph.format, operator)
+        if operator.is_jump:
+            break
+        place = _selector(definition.traits)
+        if Site(entry, position) in selects and place is not None and operator.inputs[place] not in costly:
+            conditions[Site(entry, position)] = operator.inputs[place]
+        if definition.sums or operator.callees or not costly.isdisjoint(operator.operands):
+            costly.update(operator.outputs)
+    needed, kept = set(conditions.values()), []
+    for operator in reversed(body.operators[: max((site.position for site in conditions), default=0)]):
+        if not needed.isdisjoint(operator.outputs):
+            needed.update(operator.operands)
+            kept.append(operator)
+    part = replace(body, operators=tuple(kept[::-1]), outputs=tuple(conditions.values()))
+    return Graph(graph.format, (part,), extras=graph.extras), list(conditions)
 
 
 def _called_arms(operator: Operator) -> dict[int, str]:

@@ -124,7 +124,7 @@ def branch_lines(branches: Sequence[BranchRef]) -> list[str]:
         place = f" in subgraph {first.subgraph}" if first.subgraph else ""
         more = f", and of {len(others)} more" if others else ""
         lines.append(
-            f"never reached: {part} of operator {first.index}{place}, {name}{first.quoted_node}{more}"
+            f"no case was seen to reach {part} of operator {first.index}{place}, {name}{first.quoted_node}{more}"
         )
     return lines
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ..cases.case import Aim
 from ..cases.overrides import input_names
@@ -12,7 +12,7 @@ from ..errors import UndefinedError, UnsupportedError
 from ..formats.graph import Array
 from ..judge.naming import operator_ref
 from ..judge.observations import LaneRecord, Observations
-from ..ops.branches import Branch, branches_of, selected, taken
+from ..ops.branches import Branch, branches_of, plain_conditions, selected, sides_of, taken
 from ..ops.cost import cost_of
 from ..ops.interpreter import Interpreter
 from ..ops.step import Step
@@ -53,6 +53,8 @@ def branches_not_taken(seen: Observations, deadline: Deadline) -> tuple[BranchRe
     firsts = {case.subgraph: trial for trial in reversed(seen.first) for case in trial.cases}
     needed = [*firsts.values(), *(trial for trial in seen.first if trial.aim is Aim.BRANCH), *seen.stored[:1]]
     with deadline.keeping_results():
+        for entry in graph.entries:
+            reached.update(_sides_of_plain_selects(seen, entry.subgraph, branches, deadline))
         for trial in dict.fromkeys([*needed, *seen.stored, *(item for item in seen.first if not item.aim)]):
             if reached.issuperset(branches) or (trial not in needed and work > _WORK):
                 break
@@ -64,3 +66,17 @@ def branches_not_taken(seen: Observations, deadline: Deadline) -> tuple[BranchRe
                 reached |= taken(interpreter, branches)
     left = (item for item in dict.fromkeys(branches) if item not in reached)
     return tuple(BranchRef(operator_ref(graph, item.site), item.arm) for item in left)
+
+
+def _sides_of_plain_selects(
+    seen: Observations, entry: int, branches: Sequence[Branch], deadline: Deadline
+) -> Iterator[Branch]:
+    part, selects = plain_conditions(seen.model.graph, entry, {branch.site for branch in branches})
+    interpreter = Interpreter(part)
+    for case in (case for trial in (*seen.stored, *seen.first) for case in trial.cases if selects):
+        deadline.check()
+        with contextlib.suppress(UnsupportedError, UndefinedError):
+            for site, condition in zip(
+                selects, interpreter.run(case.inputs) if case.subgraph == entry else (), strict=False
+            ):
+                yield from sides_of(site, condition)

@@ -98,7 +98,9 @@ def test_a_range_is_obeyed_and_the_branch_outside_it_is_named(tmp_path):
     options = {"backends": ["reference"], "cases": 4, "seed": 1, "out": tmp_path / "out"}
     (model,) = difftest.check(path, ranges={"n": (0, 8000)}, **options).models
     assert [(item.operator.name, item.arm) for item in model.branches_not_taken] == [("If", "then")]
-    assert any("never reached: the then branch of operator 2, If" in line for line in model_lines(model))
+    assert any(
+        "no case was seen to reach the then branch of operator 2, If" in line for line in model_lines(model)
+    )
     assert difftest.check(path, **options).models[0].branches_not_taken == ()
 
 
