@@ -29,6 +29,8 @@ DEFAULT_CASES = 100
 DEFAULT_LAYER_SQNR = 10.0
 DEFAULT_OUT = "difftest-out"
 DEFAULT_BUDGET_SECONDS = 10.0
+DEFAULT_MEMORY_MB = 4096
+MEMORY_PER_MODEL_BYTE = 8  # the default limit is this multiple of a model's size, if that is more
 DEFAULT_ATOL = DEFAULT_RTOL = 1e-4
 
 StrPath = str | os.PathLike[str]
@@ -294,6 +296,12 @@ class Options:
     def job_count(self) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return self.jobs or cores or 1
+
+    def memory_bytes(self, model_bytes: int = 0) -> float:
+        """The memory limit of one process."""
+        if self.memory_limit:
+            return self.memory_limit * 2**20
+        return max(DEFAULT_MEMORY_MB * 2**20, MEMORY_PER_MODEL_BYTE * model_bytes)
 
     @property
     def names_runtimes(self) -> bool:

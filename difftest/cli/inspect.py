@@ -24,7 +24,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ..runner.job import limits_for
 
     options = Options(**given_options(vars(arguments)))
-    model = require_model(arguments.model, options.ptd)
+    model = require_model(arguments.model, options.ptd, options.memory_limit)
     size = model.size
     with scratch_folder() as scratch, Pool(scratch, options.job_count) as pool:
         backends = (

@@ -38,7 +38,7 @@ _FAILED, _INCOMPLETE = 1, 2
 def record(patterns: Sequence[str], path: str, options: Options) -> int:
     """Exit status: 1 if the lane died or failed on a valid case; else 2 if anything was not recorded."""
     out = Path(options.out)
-    found = find_models(patterns, out)
+    found = find_models(patterns, out, options.memory_limit)
     if _is_file(out):
         if len(found) > 1:
             raise UsageError(f"{out}: one file cannot hold {len(found)} models; give --out a folder")
@@ -108,7 +108,7 @@ def _record_model(
     file: str, backends: Sequence[BackendSpec], path: str, options: Options, pool: Pool, run: Collection[str]
 ) -> int:
     assert options.seed is not None
-    model = require_model(file)
+    model = require_model(file, memory_limit=options.memory_limit)
     lane = _lane(backends, path, model.graph.format, pool)
     lane.limits = limits_for(options, model.size)
     header = Header(

@@ -31,7 +31,7 @@ from .streams import complain
 def run_once(file: str, path: str, signature: str | None, options: Options) -> int:
     """Exit status: 1 if the lane dies or raises an error, 2 if it refuses the model."""
     before, started = psutil.Process().memory_info().rss, time.perf_counter()
-    model = require_model(file, options.ptd)
+    model = require_model(file, options.ptd, options.memory_limit)
     stages = [("parse", time.perf_counter() - started, psutil.Process().memory_info().rss - before)]
     try:
         case, label = _case(file, model.graph, signature, options)

@@ -65,10 +65,13 @@ class Model:
             shutil.copyfile(companion.path, target)
 
 
-def open_model(path: StrPath, ptd: StrPath | None = None) -> Model:
-    """Of a model file, or of a folder, source file or bundle that holds one. Raises ModelError."""
+def open_model(path: StrPath, ptd: StrPath | None = None, memory_limit: float | None = None) -> Model:
+    """Of a model file, or of a folder, source file or bundle that holds one. Raises ModelError.
+
+    `memory_limit` is the option's value, which bounds what is unpacked from a bundle.
+    """
     if holder := bundles.bundle_of(Path(path)):
-        content = bundles.extract(holder, Path(path))
+        content = bundles.extract(holder, Path(path), memory_limit)
         return Model(parse_model(content), holder, content, is_member=True)
     inner = containers.unpack(Path(path)) or Path(path)
     file, data = (inner, mapped(inner)) if isinstance(inner, Path) else (Path(path), memoryview(inner))
@@ -78,17 +81,17 @@ def open_model(path: StrPath, ptd: StrPath | None = None) -> Model:
     return Model(graph, file, None if isinstance(inner, Path) else inner)
 
 
-def require_model(path: StrPath, ptd: StrPath | None = None) -> Model:
+def require_model(path: StrPath, ptd: StrPath | None = None, memory_limit: float | None = None) -> Model:
     """For commands that take a single model."""
     try:
-        return open_model(path, ptd)
+        return open_model(path, ptd, memory_limit)
     except ModelError as error:
         raise UsageError(f"{os.fspath(path)}: {error}") from None
 
 
-def hash_of(path: StrPath, ptd: StrPath | None = None) -> str:
+def hash_of(path: StrPath, ptd: StrPath | None = None, memory_limit: float | None = None) -> str:
     """As a result gives it: "" if the model cannot be read."""
     try:
-        return open_model(path, ptd).sha256()
+        return open_model(path, ptd, memory_limit).sha256()
     except (ModelError, OSError):
         return ""

@@ -12,13 +12,13 @@ from . import bundles, containers
 from .table import IDENTIFIERS, SUFFIXES
 
 
-def find_models(patterns: Iterable[str], out: Path) -> dict[str, str]:
+def find_models(patterns: Iterable[str], out: Path, memory_limit: float | None = None) -> dict[str, str]:
     """Each path with "", or with why it leads to no model. Folders under `out` are not searched."""
     found: dict[str, str] = {}
     seen = set()
     for pattern in patterns:
         pattern = pattern if os.path.lexists(pattern) else os.path.expanduser(pattern)
-        matches = [inner for match in _matches(pattern, out) for inner in _unbundled(*match)]
+        matches = [inner for match in _matches(pattern, out) for inner in _unbundled(*match, memory_limit)]
         for path, problem in matches or [(pattern, _why_nothing(pattern))]:
             if os.path.abspath(path) not in seen:
                 seen.add(os.path.abspath(path))
@@ -26,11 +26,11 @@ def find_models(patterns: Iterable[str], out: Path) -> dict[str, str]:
     return found
 
 
-def _unbundled(path: str, problem: str) -> list[tuple[str, str]]:
+def _unbundled(path: str, problem: str, memory_limit: float | None) -> list[tuple[str, str]]:
     if problem or not bundles.is_bundle(path):
         return [(path, problem)]
     try:
-        return [(f"{path}/{name}", "") for name in bundles.models_in(Path(path))]
+        return [(f"{path}/{name}", "") for name in bundles.models_in(Path(path), memory_limit)]
     except ModelError as error:
         return [(path, str(error))]
 

@@ -15,7 +15,6 @@ from ..options import Options
 from ..processes.child import Limits
 from ..results import ModelResult, Result
 
-_LEAST_MEMORY_LIMIT = 2**32
 # What the main process needs, as a multiple of a case's inputs or outputs, and of any other computed tensor.
 _PER_PORT_BYTE, _PER_INNER_BYTE = 12, 6
 
@@ -54,10 +53,7 @@ class Observer:
 
 
 def limits_for(options: Options, model_bytes: int) -> Limits:
-    megabytes = options.memory_limit
-    return Limits(
-        options.timeout, megabytes * 2**20 if megabytes else max(_LEAST_MEMORY_LIMIT, 8 * model_bytes)
-    )
+    return Limits(options.timeout, options.memory_bytes(model_bytes))
 
 
 def require_room(model: Model, options: Options) -> None:

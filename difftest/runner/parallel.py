@@ -80,7 +80,7 @@ def _check_model(job: Job, pool: Pool, observer: Observer) -> ModelResult:
     if format := apparent_format(job.path):  # the workers start while the model is read
         Lane.spawn_all(lanes_reading(format, job.backends, job.options, pool), format)
     try:
-        model = open_model(job.path, job.options.ptd)
+        model = open_model(job.path, job.options.ptd, job.options.memory_limit)
     except ModelError as error:
         return ModelResult(job.path, Verdict.ERROR, str(error))
     facts = ModelResult(

@@ -50,7 +50,7 @@ def check(model: StrPath | Sequence[StrPath], **options: Any) -> Result:
         if "data" in options:
             options["data"] = as_files(options["data"], Path(folder))
         if is_of_torch(options.get("against")):
-            graph = require_model(as_strings(model)[0], options.get("ptd")).graph
+            graph = require_model(as_strings(model)[0], options.get("ptd"), options.get("memory_limit")).graph
             options["against"] = save_program(options["against"], graph, Path(folder))
         return run_check(as_strings(model), Options(**options), Observer())
 
@@ -87,9 +87,8 @@ def _require_inputs(jobs: Sequence[Job]) -> None:
             from ..cases.overrides import unmatched  # with Hypothesis, which a plain run imports later
 
             with contextlib.suppress(ModelError):
-                missing = unmatched(
-                    open_model(job.path, job.options.ptd).graph, job.options.ranges, job.options.shapes
-                )
+                graph = open_model(job.path, job.options.ptd, job.options.memory_limit).graph
+                missing = unmatched(graph, job.options.ranges, job.options.shapes)
                 used |= keys - missing
                 unused |= missing
     if unused := unused - used:
@@ -178,7 +177,7 @@ def run_check(patterns: Sequence[str], options: Options, observer: Observer) -> 
     if out != Path(DEFAULT_OUT).absolute():  # a run from a read-only folder may never need the default
         require_writable(out, out)
     with scratch_folder() as scratch:
-        plan = plan_check(find_models(patterns, out), options, seed, scratch)
+        plan = plan_check(find_models(patterns, out, options.memory_limit), options, seed, scratch)
         results = plan.begin(observer)
 
         def note(result: ModelResult) -> None:
