@@ -37,7 +37,7 @@ def model_files(model: str, options: Options) -> list[Path]:
     others = [other_model_path(str(options.against), model)] if options.against else []
     for path in (Path(model), *others):
         with contextlib.suppress(ModelError, OSError):  # the check itself will report the error
-            files += open_model(path, None if path in others else options.ptd).files
+            files += open_model(path, None if path in others else options.ptd, options.memory_limit).files
     return list(dict.fromkeys([*files, *others]))
 
 

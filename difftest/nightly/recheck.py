@@ -103,7 +103,7 @@ def _rerun(
 
     for lane in lanes:
         _require_lane(model, lane)
-    if hash_of(subject.file) != model.sha256:
+    if hash_of(subject.file, memory_limit=subject.memory_limit) != model.sha256:
         raise UsageError(f"{subject.file} is not here as it was checked")
     if not item.case.remembered(out).is_file():
         raise UsageError(f"its remembered case is gone: {item.case.remembered(out)}")

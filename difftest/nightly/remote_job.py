@@ -58,7 +58,9 @@ class Packer:
         model = os.path.abspath(job.path)
         file = bundle_of(Path(model)) or Path(model)
         files = {str(file): _content(file)}
-        remembered = remembered_folder(Path(job.options.out), hash_of(job.path, job.options.ptd))
+        remembered = remembered_folder(
+            Path(job.options.out), hash_of(job.path, options.ptd, options.memory_limit)
+        )
         # The remote check reports a missing file, as a local one would.
         read = (*recorded_files(job.path, job.options.data, job.run), *model_files(job.path, job.options))
         for path in (*read, *remembered.glob("*.npz")):

@@ -72,7 +72,7 @@ def _check(
     published: set[str],
 ) -> Run:
     began = time.monotonic()
-    found = find_models(suite.patterns, Path(suite.options.out))
+    found = find_models(suite.patterns, Path(suite.options.out), suite.options.memory_limit)
     found = {path: problem for path, problem in found.items() if os.path.realpath(path) not in published}
     labels = {path: suite.label_of(path) for path in found}
     own_labels = list(labels.values())

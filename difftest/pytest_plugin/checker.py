@@ -36,7 +36,8 @@ class Checker:
             require_writable(out, out)
         with contextlib.ExitStack() as stack:
             self._scratch = stack.enter_context(scratch_folder())
-            self.plan = plan_check(find_models(settings.models, out), self.options, seed, self._scratch)
+            found = find_models(settings.models, out, self.options.memory_limit)
+            self.plan = plan_check(found, self.options, seed, self._scratch)
             self._folder = stack.pop_all()
         self._jobs = {job.path: job for job in self.plan.jobs}
         # A worker on another machine cannot see the shared folder, so it uses its own.

@@ -50,7 +50,9 @@ class Against:
             set_limits(filter(None, [self._check.other]), options, path.stat().st_size)
         else:
             try:
-                self._check = replace(self._check, other_model=open_model(path))
+                self._check = replace(
+                    self._check, other_model=open_model(path, memory_limit=options.memory_limit)
+                )
             except ModelError as error:
                 raise UsageError(f"{path}, which it is to be compared with: {error}") from None
         try:
