@@ -13,12 +13,12 @@ from ..cases.dry_run import is_costly
 from ..cases.schedule import Schedule
 from ..deadline import OutOfTime
 from ..formats.graph import Array
-from ..lanes import spill
 from ..lanes.lane_id import RECORDING, LaneId
 from ..lanes.outcome import NOT_RUN, Failure, FailureKind, Outcome
 from ..lanes.pool import Pool
 from ..ops.unwritten import blanked
 from ..options import Options
+from ..processes import spill
 from ..results import CheckStatus, MethodCheck
 from .bytediff import identical
 from .checks.methods import Isolation, method_plans, run_method_checks, shares_state

@@ -16,12 +16,12 @@ from ..cases.case import Case, Origin
 from ..errors import UndefinedError, UnsupportedError
 from ..formats.graph import Array, Site
 from ..formats.model import Model
-from ..lanes import spill
 from ..lanes.lane import Lane
 from ..lanes.pool import Pool
 from ..ops.cost import cost_of
 from ..ops.rounding import Expectation
 from ..ops.step import Step
+from ..processes import spill
 from .bytediff import equal_in_value
 from .direction import BiasTally
 from .error_propagation import OpenResult, Spread, Watch

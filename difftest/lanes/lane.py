@@ -20,8 +20,8 @@ from ..errors import UnsupportedError
 from ..formats.graph import Array
 from ..formats.model import Model
 from ..ops.unwritten import blanked
+from ..processes import spill
 from ..processes.child import Child, Death, Limits
-from . import spill
 from .backend import Source
 from .command import finish_cleanups
 from .discovery import REFERENCE, STARTUP_SECONDS, BackendSpec

@@ -12,9 +12,9 @@ from difftest.cases.case import Case
 from difftest.cases.generation import CaseSource
 from difftest.formats.model import open_model
 from difftest.formats.tflite.builder import ModelBuilder
-from difftest.lanes import spill
 from difftest.lanes.discovery import resolve
 from difftest.lanes.pool import Pool
+from difftest.processes import spill
 from tests.scripts import add_model, write_script
 
 MB = 2**20

@@ -7,10 +7,14 @@ import tempfile
 import threading
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 from weakref import WeakSet
 
-from ..formats.graph import Array
-from ..processes import wire
+from numpy.typing import NDArray
+
+from . import wire
+
+Array = NDArray[Any]
 
 LARGE_BYTES = 2**23  # of the tensors of one case together
 
