@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 ABSENT = -1  # an optional operand that is left out
+IN_ANOTHER_FILE = "weights in another file"  # the `opaque` of a TFLite tensor with an external buffer
 RANDOM_OPTIONS = "RandomOptions"  # the `options_table` of an operator that draws random numbers
 
 

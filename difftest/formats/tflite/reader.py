@@ -13,6 +13,7 @@ import numpy as np
 
 from ...errors import ModelError
 from ..graph import (
+    IN_ANOTHER_FILE,
     Array,
     Constant,
     Graph,
@@ -198,7 +199,7 @@ class _Reader:
     def _opaque(self, table: Any) -> tuple[str, dict[str, Any]]:
         """Says why only a runtime can interpret the tensor, with what it takes to write that back."""
         if hasattr(table, "ExternalBuffer") and table.ExternalBuffer():
-            return "weights in another file", {}
+            return IN_ANOTHER_FILE, {}
         if table.VariantTensorsLength():
             return "a variant type", {}
         reason, extras, verbatim = "", dict[str, Any](), {}

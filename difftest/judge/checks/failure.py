@@ -14,7 +14,7 @@ from functools import cache
 
 from ...cases.case import Case, Origin
 from ...errors import UnsupportedError
-from ...formats.graph import Graph
+from ...formats.graph import IN_ANOTHER_FILE, Graph
 from ...lanes.outcome import Failure, FailureKind
 from ...lanes.pool import Pool
 from ...results import Kind, Reason
@@ -137,6 +137,11 @@ def _is_taken_as_valid(record: LaneRecord, trial: Trial, place: int) -> bool:
 
 
 def _doubt(record: LaneRecord, case: Case, failure: Failure) -> str:
+    if any(tensor.opaque == IN_ANOTHER_FILE for tensor in record.model.graph.tensors()):
+        return (
+            f"{record.name} raised an error on {case.label}: {failure.message}; the model's weights are in"
+            " another file, which no backend is given, so export it with its weights inside"
+        )
     flags = "--shape or --data" if _about_shapes(record) else "--range or --data"
     return (
         f"{record.name} raised an error on {case.label}, and the reference cannot tell whether that is valid:"
