@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import secrets
 import shutil
@@ -10,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 from .errors import UsageError
 
@@ -53,22 +55,24 @@ def _is_standard_output(path: Path) -> bool:
         return False
 
 
-def write_file(path: Path, content: str | bytes) -> None:
+def write_file(path: Path, content: str | bytes | IO[bytes]) -> None:
     # A file name that is not valid UTF-8 reaches us as lone surrogates.
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    source = io.BytesIO(data) if isinstance(data, bytes) else data
     with _explained(path):
         if _is_standard_output(path):
             sys.stdout.flush()
-            sys.stdout.buffer.write(data)
+            shutil.copyfileobj(source, sys.stdout.buffer)
             return
         if is_stream(path):
-            path.write_bytes(data)
+            with path.open("wb") as file:
+                shutil.copyfileobj(source, file)
             return
         target = Path(os.path.realpath(path))
         partial = _partial_beside(target)
         try:
             with partial.open("wb") as file:
-                file.write(data)
+                shutil.copyfileobj(source, file)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(target)
