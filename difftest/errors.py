@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 ON_WINDOWS = "it needs Linux or macOS; on Windows, run it in WSL"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_PROBE_BYTES = 2**16
 
 
 class DifftestError(Exception):
@@ -26,6 +30,54 @@ class UnsupportedError(DifftestError):
 
 class UndefinedError(DifftestError):
     """An operator has no defined result for these inputs, such as a reshape to another size."""
+
+
+class NoRoomError(DifftestError):
+    """The temporary folder is full. That is the fault of no model and no backend."""
+
+    @classmethod
+    def of(cls, number: int) -> NoRoomError:
+        import tempfile
+
+        remedy = "make room there, or set TMPDIR to another folder"
+        if number == errno.EFBIG:
+            remedy = "raise the limit on a file's size (ulimit -f), or set TMPDIR to another folder"
+        return cls(
+            f"the temporary folder {tempfile.gettempdir()} is full: {os.strerror(number).lower()}; {remedy}"
+        )
+
+
+def room_errno(error: BaseException | None) -> int:
+    """Returns the errno if the error came of a write that found no room, or else 0."""
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        return error.errno
+    return room_errno(error.__cause__) if error else 0
+
+
+def probe_room() -> int:
+    """Tries a small write in the temporary folder. Returns the errno if that finds no room, or else 0.
+
+    Native code that cannot write fails in its own words, or dies.
+    """
+    import tempfile
+
+    try:
+        with tempfile.TemporaryFile() as file:
+            file.write(bytes(_PROBE_BYTES))
+    except OSError as error:
+        return room_errno(error)
+    return 0
+
+
+@contextlib.contextmanager
+def explaining_no_room() -> Iterator[None]:
+    """For code whose other writes report their own errors, as those of atomic.py do."""
+    try:
+        yield
+    except OSError as error:
+        if number := room_errno(error):
+            raise NoRoomError.of(number) from None
+        raise
 
 
 class InternalError(Exception):

@@ -3,6 +3,7 @@
 Reproducers carry this source, so it imports only NumPy and the standard library.
 """
 
+import errno
 import json
 import math
 import mmap
@@ -13,7 +14,8 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from numpy.typing import NDArray
 
 Ports = Sequence[tuple[str, tuple[int, ...]]]  # the dtype and shape that the model declares for each
 PENDING_SUFFIX = ".cleanup"
+BLOCK_BYTES = 2**16
 
 # A shell on the far side of ssh or adb reports a signal as 128 plus its number, here Linux's.
 FAR_SIGNALS = {132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 136: "SIGFPE", 137: "SIGKILL", 139: "SIGSEGV"}
@@ -73,7 +76,8 @@ class Runner:
                     raise Unsupported(f"its external data has the name {name}, which the model gets")
                 (self.work / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source, self.work / name)
-            self.execute("prepare", self.values)
+            with unless_full(self.work, []):
+                self.execute("prepare", self.values)
         except Exception:
             self.close()
             raise
@@ -102,8 +106,9 @@ class Runner:
                 "inputs": [str(case / f"input{at}") for at in range(len(inputs))],
                 "outputs": [str(case / f"output{at}") for at in range(len(self.outputs))],
             }
-            self.execute("run", self.values | values)
-            return [read_output(case / f"output{at}", *port) for at, port in enumerate(self.outputs)]
+            with unless_full(case, [math.prod(shape) * dtype.itemsize for dtype, shape in self.outputs]):
+                self.execute("run", self.values | values)
+                return [read_output(case / f"output{at}", *port) for at, port in enumerate(self.outputs)]
         finally:
             shutil.rmtree(case, ignore_errors=True)
 
@@ -133,10 +138,29 @@ class Runner:
             raise Unsupported(f"{program} could not start: {error.strerror}") from None
         if status == self.settings["unsupported_status"]:
             raise Unsupported(f"{program} refused the model")
+        if status in (-signal.SIGXFSZ, 128 + signal.SIGXFSZ):
+            raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
         if status < 0 or status in FAR_SIGNALS:
             raise Killed(program, -status if status < 0 else signal.Signals[FAR_SIGNALS[status]].value)
         if status:
             raise RuntimeError(f"{program} exited with status {status}")
+
+
+@contextmanager
+def unless_full(folder: Path, output_sizes: Sequence[int]) -> Iterator[None]:
+    """If a command fails, tries whether its outputs would have fitted, and raises OSError if not."""
+    try:
+        yield
+    except Unsupported:
+        raise
+    except RuntimeError:
+        folder.mkdir(parents=True, exist_ok=True)  # a command may have removed it
+        for at, size in enumerate([*output_sizes, BLOCK_BYTES]):
+            if (output := folder / f"output{at}").is_file():
+                output.unlink()
+            with (folder / f"probe{at}").open("wb") as file:
+                file.writelines(bytes(BLOCK_BYTES) for _ in range(0, size, BLOCK_BYTES))
+        raise
 
 
 def companions(model: Path) -> dict[Path, str]:

@@ -8,7 +8,7 @@ import sys
 import traceback
 from types import FrameType, ModuleType
 
-from ..errors import DifftestError, InternalError
+from ..errors import DifftestError, InternalError, probe_room, room_errno
 from .backend import Refusal
 from .command import TARGET_PREFIX
 
@@ -33,11 +33,14 @@ def is_own(error: Exception, runtime: str, is_shipped: bool) -> bool:
     """Whether difftest's own code is at fault. `runtime` is the module that the backend imports.
 
     A shipped backend must pass on its runtime's errors as RuntimeError. Any other counts as its own bug.
+    A full temporary folder is not the backend's fault either, and the parent reports it as what it is.
     """
-    if isinstance(error, InternalError):
+    if isinstance(error, InternalError) or room_errno(error):
         return True
     if isinstance(error, (Refusal, DifftestError, MemoryError)):
         return False
+    if probe_room():
+        return True
     modules = [_module_of(frame) for frame, _ in traceback.walk_tb(error.__traceback__)]
     modules = [name for name in modules if _package_of(name) not in _LIBRARIES]
     is_theirs = any(_package_of(name) not in _OWN_PACKAGES for name in modules) or modules[-1] in _CALLERS

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import errno
 import fcntl
 import importlib.util
 import os
@@ -22,7 +23,7 @@ from typing import Any
 
 import psutil
 
-from ..errors import InternalError
+from ..errors import InternalError, NoRoomError, explaining_no_room, probe_room
 from . import wire
 from .forking import Clone, Forked, Launcher, can_clone
 from .logs import excerpt, plain_lines
@@ -103,6 +104,7 @@ def _boot(
 class Child:
     """Runs `module.serve` in a process group of its own, which Ctrl-C does not reach and `kill` ends."""
 
+    @explaining_no_room()
     def __init__(
         self,
         module: str,
@@ -196,7 +198,8 @@ class Child:
         except EOFError:
             raise self._ended() from None
         if isinstance(answer, wire.OwnFailure):
-            raise self._stopped(FailureKind.INTERNAL, _STOPPED + answer.message)
+            death = self._stopped(FailureKind.INTERNAL, _STOPPED + answer.message)
+            raise _unless_full(death, answer.errno)
         return answer
 
     @property
@@ -224,7 +227,7 @@ class Child:
         self.kill_with_descendants()
         return Death(kind, cause, self.log(), case=self.buffer.progress()[1])
 
-    def _ended(self) -> Death:
+    def _ended(self) -> Death | NoRoomError:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
         death = self._stopped(FailureKind.CRASH, "")
@@ -236,7 +239,7 @@ class Child:
                 (item.name for item in signal.Signals if item == -status), f"signal {-status}"
             )
             death.cause = f"died of {death.signal}"
-        return death
+        return _unless_full(death, errno.EFBIG if status == -signal.SIGXFSZ else 0)
 
     def interrupt(self) -> None:
         """Passes Ctrl-C on."""
@@ -268,6 +271,12 @@ class Child:
     def close(self) -> None:
         self.kill_with_descendants()
         self._files.close()
+
+
+def _unless_full(death: Death, number: int) -> Death | NoRoomError:
+    """A child that ends while the temporary folder is full is not to blame."""
+    number = number or probe_room()
+    return NoRoomError.of(number) if number else death
 
 
 def _nameless_file(scratch: Path) -> int:

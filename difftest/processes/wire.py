@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InternalError
+from ..errors import InternalError, room_errno
 
 _LENGTH = struct.Struct("<Q")
 _PROGRESS = struct.Struct("<qq")
@@ -62,6 +62,12 @@ def _read(pipe: int, count: int) -> bytearray:
     return data
 
 
+def write_at(descriptor: int, content: memoryview, start: int) -> None:
+    end = start + len(content)
+    while content:
+        content = content[os.pwrite(descriptor, content[: 2**30], end - len(content)) :]
+
+
 def raw_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
@@ -87,6 +93,7 @@ class SharedBuffer:
         self.end = HEADER_BYTES
         if not os.fstat(descriptor).st_size:
             self._cut(0)
+            os.pwrite(descriptor, bytes(HEADER_BYTES), 0)  # takes the room that the progress needs
         self._memory = memoryview(mmap.mmap(descriptor, _MAPPED_BYTES))
 
     def _cut(self, end: int) -> None:
@@ -101,12 +108,8 @@ class SharedBuffer:
     def put(self, array: NDArray[Any]) -> TensorRef:
         ref = ref_to(array, self.end)
         start, self.end = ref[2:]
-        rest = raw_bytes(array).data
-        if self.end <= _MAPPED_BYTES:
-            self._memory[start : self.end] = rest
-            return ref
-        while rest:
-            rest = rest[os.pwrite(self.descriptor, rest[: 2**30], self.end - len(rest)) :]
+        # Through the mapping, a full disk would be a SIGBUS and not an OSError.
+        write_at(self.descriptor, raw_bytes(array).data, start)
         return ref
 
     def get(self, ref: TensorRef) -> NDArray[Any]:
@@ -172,6 +175,7 @@ class OwnFailure(NamedTuple):
     """A child's last reply, if an exception ends it."""
 
     message: str
+    errno: int  # if a write found no room, or else 0
 
 
 def run_child(serve: Callable[[Channel], None], descriptors: Sequence[int]) -> None:
@@ -179,7 +183,7 @@ def run_child(serve: Callable[[Channel], None], descriptors: Sequence[int]) -> N
     try:
         serve(Channel(*descriptors))
     except Exception as error:
-        send(descriptors[1], OwnFailure(str(InternalError.of(error))))
+        send(descriptors[1], OwnFailure(str(InternalError.of(error)), room_errno(error)))
         os._exit(1)
 
 

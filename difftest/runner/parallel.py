@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..deadline import Deadline
-from ..errors import InternalError, ModelError, UnsupportedError, UsageError
+from ..errors import InternalError, ModelError, NoRoomError, UnsupportedError, UsageError, explaining_no_room
 from ..formats.files import apparent_format
 from ..formats.model import open_model
 from ..judge.lane_pairs import LanePairs, lanes_reading
@@ -56,10 +56,10 @@ def check_guarded(
     """Turns any exception into the verdict `error`, so that the other models are still checked."""
     deadline = Deadline(job.options.budget or math.inf, observer.working)
     try:
-        with pool.bounded_by(deadline):
+        with pool.bounded_by(deadline), explaining_no_room():
             result = replace(_check_model(job, pool, observer), seconds=deadline.elapsed)
     except Exception as error:
-        reason = str(InternalError.of(error))
+        reason = str(error if isinstance(error, NoRoomError) else InternalError.of(error))
         if isinstance(error, OSError):
             reason = f"it could not be checked: {(error.strerror or str(error)).lower()}"
         pool.retire()
