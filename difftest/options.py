@@ -23,6 +23,7 @@ from .option_kinds import Form, Kind, Move, located
 VALUE_KINDS = ("ordinary", "extreme", "luci")
 PRECISIONS = ("fp32", "fp16", "bf16", "tf32", "shader-fp32", "shader-fp16")
 PIXEL_SCALINGS = ("unit", "signed", "raw", "imagenet")
+NUMBER_MEANINGS = ("real", "stored")
 TORCH = "torch"  # the backend that runs a PyTorch source
 DEFAULT_PATHS = ("copy", "no-copy")
 DEFAULT_CASES = 100
@@ -182,7 +183,21 @@ class Options:
         kinds.one_of(PIXEL_SCALINGS),
         None,
         "--pixels SCALING",
-        f"how images in --data are scaled: {' | '.join(PIXEL_SCALINGS)}",
+        f"how images and uint8 arrays in --data are scaled: {' | '.join(PIXEL_SCALINGS)}",
+        Scope.ONE_MODEL,
+    )
+    bgr: bool = _row(
+        kinds.SWITCH,
+        False,
+        "--bgr",
+        "the model takes BGR: swap red and blue in images and uint8 arrays",
+        Scope.ONE_MODEL,
+    )
+    numbers: str | None = _row(
+        kinds.one_of(NUMBER_MEANINGS),
+        None,
+        "--numbers MEANING",
+        "what samples of another type hold for a quantised tensor: real | stored (default: floats are real)",
         Scope.ONE_MODEL,
     )
     against: StrPath | None = _row(

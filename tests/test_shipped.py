@@ -11,9 +11,9 @@ from PIL import Image
 import difftest
 from difftest import build
 from difftest.cases.generation import case_source
-from difftest.cases.samples import load_samples
 from difftest.formats.files import read_model
 from tests.runtimes import installed
+from tests.samples import load_samples
 from tests.scripts import add_model
 
 ONNX = "bert_fused bert_int4 bert_fp16 cnn_qlinear grouped_attention llama llama_int4 lstm lstm_int8"
@@ -150,7 +150,7 @@ def test_an_image_needs_its_scaling(tmp_path):
     Image.new("RGB", (5, 5), (255, 0, 51)).save(tmp_path / "red.png")
     with pytest.raises(difftest.UsageError, match="--pixels"):
         load_samples(tmp_path / "red.png", graph)
-    (case,) = load_samples(tmp_path / "red.png", graph, "unit").cases
+    (case,) = load_samples(tmp_path / "red.png", graph, pixels="unit").cases
     assert case.inputs[0][0, 1, 1].tolist() == pytest.approx([1, 0, 0.2, 1])
 
 

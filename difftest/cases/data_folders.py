@@ -14,34 +14,30 @@ from ..errors import DifftestError, ModelError
 from ..formats.bundles import bundle_of
 from ..formats.model import open_model
 from ..formats.search import is_model, walk
+from ..options import Options
 from . import hdf5_files
+from .file_kinds import FileKind, is_test_data, kind_of
 from .raw_files import raw_files, raw_prefix
 from .recording import Header, content_hash, read_header
-from .samples import is_sample, is_test_data
 
 # What follows a model's name in the name of a file that is meant for it. The last is a recording's.
 _ENDING = re.compile(
     r"(\.io)?\.np[yz]$|(\.input|\.expected)?\.(h5|hdf5)$|\.(in|out)put\d+(\.shape)?$|-[0-9a-f]{8}-.*\.npz$",
     re.IGNORECASE,
 )
-_PART_OF_A_SAMPLE = re.compile(r"(in|out)put\d+(\.shape)?$|expected\.h5$")
-_NOTES = re.compile(
-    r"^(readme|licen[cs]e|notice|manifest|labels?|classes|thumbs\.db|desktop\.ini)\b"
-    r"|\.(md|rst|txt|html|pdf|log|json|toml|ya?ml|xml|py|pyc|sh|ipynb)$",
-    re.IGNORECASE,
-)
+_PART_OF_A_SAMPLE = re.compile(r"(in|out)put(\d+(\.shape)?|_\d+\.pb)$|expected\.h5$")
 
 
 class Owners:
     """Tells which model a file is meant for."""
 
-    def __init__(self, model: Path, run: Collection[str] | None) -> None:
+    def __init__(self, model: Path, run: Collection[str] | None, options: Options) -> None:
         """`run` has the paths of the run's models. Without it, those in the model's folder stand for them."""
-        self.model, self._run = model, run
+        self.model, self._run, self._options = model, run, options
 
     @cached_property
     def hash(self) -> str:
-        return _hash_of(self.model)
+        return _hash_of(self.model, self._options)
 
     @cached_property
     def _others(self) -> list[Path]:
@@ -58,11 +54,11 @@ class Owners:
         """One that has this model's name may be out of date, so only its hash can show that."""
         if header.model != self.model.name and header.model in self._other_names:
             return True
-        return any(_hash_of(path) == header.sha256 for path in self._others)
+        return any(_hash_of(path, self._options) == header.sha256 for path in self._others)
 
     def is_for_another(self, path: Path, top: Path) -> bool:
         """Goes by a recording's header, else by the file's name, else by its folders' names below `top`."""
-        if path.suffix.lower() == ".npz" and (header := _header_if_any(path)):
+        if path.suffix.lower() == ".npz" and (header := _header_if_any(path, self._options)):
             return header.sha256 != self.hash and self.is_recording_of_another(header)
         is_away = is_test_data(path) and path.parent != self.model.parent
         if is_away and any(other.parent == path.parent for other in self._others):
@@ -78,8 +74,8 @@ class Owners:
 @dataclass
 class Contents:
     sources: list[Path] = field(default_factory=list)  # to be loaded for the model
-    unread: list[Path] = field(default_factory=list)  # they may be samples, but in no form that is read
-    notes: list[Path] = field(default_factory=list)  # they seem to be no samples
+    unread: list[Path] = field(default_factory=list)  # parts of samples whose other files are missing
+    strays: list[Path] = field(default_factory=list)  # they are neither samples nor models
     unlisted: list[OSError] = field(default_factory=list)  # of the folders that cannot be read
     serves_others: bool = False
 
@@ -92,14 +88,11 @@ def contents_of(top: Path, owners: Owners) -> Contents:
         sources = list(filter(_is_source, own))
         found.sources += sources
         read = {file for source in sources for file in files_of(source)}
-        rest = sorted(set(own) - read - set(sources))
-        # Beside a model lie its weights and the like, under any name.
-        models = {path for path in rest if is_model(str(path))}
-        for path in rest:
+        for path in sorted(set(own) - read - set(sources)):
             if _PART_OF_A_SAMPLE.search(path.name):
                 found.unread.append(path)
-            elif path not in models:
-                (found.notes if models or _NOTES.search(path.name) else found.unread).append(path)
+            elif not is_model(str(path)):
+                found.strays.append(path)
     return found
 
 
@@ -114,9 +107,10 @@ def files_of(source: Path) -> list[Path]:
 
 
 def _is_source(path: Path) -> bool:
-    if path.suffix.lower() in hdf5_files.SUFFIXES:
-        return not path.name.endswith("expected.h5")
-    return is_sample(path) or path.name.endswith("input0")
+    kind = kind_of(path)
+    if kind is FileKind.HDF5:
+        return not path.name.endswith("expected.h5") and not hdf5_files.holds_other_data(path)
+    return path.name.endswith("input0") if kind is FileKind.RAW else kind is not None
 
 
 def _by_folder(top: Path, unlisted: list[OSError]) -> Iterator[list[Path]]:
@@ -137,15 +131,15 @@ def _version_of(path: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_mtime_ns, status.st_size
 
 
-def _hash_of(model: Path) -> str:
+def _hash_of(model: Path, options: Options) -> str:
     with contextlib.suppress(OSError, ModelError):  # the code that checks the model reports the error
-        return _cached_hash(model, *_version_of(bundle_of(model) or model))
+        return _cached_hash(model, options.memory_limit, *_version_of(bundle_of(model) or model))
     return ""
 
 
-def _header_if_any(path: Path) -> Header | None:
+def _header_if_any(path: Path, options: Options) -> Header | None:
     with contextlib.suppress(OSError, DifftestError):  # likewise, the code that loads the file
-        return _cached_header(path, *_version_of(path))
+        return _cached_header(path, options.memory_bytes(), *_version_of(path))
     return None
 
 
@@ -153,12 +147,12 @@ def _header_if_any(path: Path) -> Header | None:
 
 
 @lru_cache(maxsize=2**16)
-def _cached_hash(model: Path, *_version: int) -> str:
-    return content_hash(open_model(model))
+def _cached_hash(model: Path, memory_limit: float | None, *_version: int) -> str:
+    return content_hash(open_model(model, memory_limit=memory_limit))
 
 
 @lru_cache(maxsize=2**16)
-def _cached_header(path: Path, *_version: int) -> Header | None:
+def _cached_header(path: Path, memory_bytes: float, *_version: int) -> Header | None:
     """Returns a recording's header without its cases, or None."""
-    header = read_header(path)
+    header = read_header(path, memory_bytes)
     return header and replace(header, cases=())

@@ -17,7 +17,7 @@ from ..formats.storage import numpy_dtype
 from ..formats.validation import MAX_TENSOR_BYTES
 from ..ops.inputs.use import Shape
 from .case import Case, Origin
-from .recorded import fit_all, naming
+from .recorded import fit_all, naming, require_memory
 
 _INPUT = re.compile(r"(.*)input(?:0|[1-9][0-9]*)?", re.DOTALL)
 _LARGEST_SHAPE_FILE = 4096
@@ -34,8 +34,12 @@ def raw_files(prefix: str) -> list[Path]:
     return files + list(filter(os.path.lexists, map(_shape_file, files)))
 
 
-def load_raw(prefix: str, graph: Graph) -> Case:
+def load_raw(prefix: str, graph: Graph, memory_bytes: float) -> Case:
     """Loads raw tensor files as a case, for the first entry of the model that they fit."""
+    with naming(f"{prefix}input0"):
+        require_memory(
+            "the sample", sum(map(os.path.getsize, filter(Path.is_file, raw_files(prefix)))), memory_bytes
+        )
     misfits = []
     for entry in graph.entries:
         try:

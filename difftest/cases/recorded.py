@@ -1,42 +1,21 @@
-"""Reads arrays from .npy and .npz files, and fits them to a model's tensors without changing a value."""
+"""Fits recorded arrays to a model's tensors without changing a value, and holds them to the memory limit."""
 
 from __future__ import annotations
 
 import contextlib
-import lzma
-import math
 import os
-import struct
 import warnings
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from tokenize import TokenError
-from typing import IO
 
 import numpy as np
 
 from ..errors import DifftestError, UsageError
 from ..formats.graph import Array, Subgraph, Tensor
 from ..formats.storage import PACKED_BITS, integer_range, numpy_dtype
-from ..formats.validation import MAX_TENSOR_BYTES
 from .overrides import shape_misfit
 
-# What zipfile and NumPy raise on damaged, encrypted or oddly compressed content.
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    ValueError,
-    EOFError,
-    RuntimeError,
-    SyntaxError,
-    TokenError,
-    TypeError,
-    ArithmeticError,
-    lzma.LZMAError,
-    struct.error,
-)
+_COPIES = 6  # of a sample that are in memory while it is converted and fitted
 
 
 def recorded_beside(model_path: str | os.PathLike[str]) -> Path | None:
@@ -56,53 +35,14 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
         raise UsageError(f"{os.fspath(path)}: {error}") from None
 
 
-@contextlib.contextmanager
-def open_archive(path: Path) -> Iterator[zipfile.ZipFile]:
-    with naming(path):
-        if path.exists() and not path.is_file():
-            raise UsageError("not a regular file")
-        try:
-            with zipfile.ZipFile(path) as archive:
-                yield archive
-        except _DAMAGE as error:
-            raise UsageError(f"not a readable .npz file: {error}") from None
-
-
-def read_arrays(path: Path) -> dict[str, Array]:
-    with open_archive(path) as archive:
-        return {item.filename.removesuffix(".npy"): read_array(archive, item) for item in archive.infolist()}
-
-
-def read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
-    with archive.open(member) as file:
-        return _array_in(file, member.filename.removesuffix(".npy"), member.file_size)
-
-
-def read_npy(path: Path) -> Array:
-    with naming(path):
-        if path.exists() and not path.is_file():
-            raise UsageError("not a regular file")
-        try:
-            with path.open("rb") as file:
-                return _array_in(file, "it", path.stat().st_size)
-        except _DAMAGE as error:
-            raise UsageError(f"not a readable .npy file: {error}") from None
-
-
-def _array_in(file: IO[bytes], name: str, length: int) -> Array:
-    """Checks the header first, since NumPy allocates whatever that claims."""
-    is_first_version = np.lib.format.read_magic(file) == (1, 0)
-    read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-    shape, _, dtype = read(file)
-    if dtype.hasobject:
-        raise UsageError(f"{name} holds pickled objects, which are never loaded")
-    size = math.prod(size or 1 for size in shape) * max(dtype.itemsize, 1)
-    if size > MAX_TENSOR_BYTES:
-        raise UsageError(f"{name} is beyond the memory limit of {MAX_TENSOR_BYTES >> 30} GiB a tensor")
-    if math.prod(shape) * dtype.itemsize > length:
-        raise UsageError(f"{name} is cut short")
-    file.seek(0)
-    return np.lib.format.read_array(file, allow_pickle=False)
+def require_memory(subject: str, size: int, memory_bytes: float) -> None:
+    """Raises UsageError if `size` bytes, as a file declares them, are too many to be read at once."""
+    if _COPIES * size > memory_bytes:
+        raise UsageError(
+            f"{subject} takes {size / 2**20:.0f} MB, so reading it needs about"
+            f" {_COPIES * size / 2**20:.0f} MB, which is past the memory limit of"
+            f" {memory_bytes / 2**20:.0f} MB; raise --memory-limit"
+        )
 
 
 def fit_entry(
@@ -112,14 +52,20 @@ def fit_entry(
     return fitted, fit_all(outputs, body.output_tensors, "output") if outputs else None
 
 
-def fit_all(arrays: Sequence[Array], tensors: Sequence[Tensor], role: str) -> tuple[Array, ...]:
+def fit_all(
+    arrays: Sequence[Array],
+    tensors: Sequence[Tensor],
+    role: str,
+    convert: Callable[[Array, Tensor], Array] = lambda array, tensor: array,
+) -> tuple[Array, ...]:
+    """`convert` gets each array in its tensor's shape, and may change its values."""
     if len(arrays) != len(tensors):
         raise UsageError(f"it has {len(arrays)} {role}s, and the model has {len(tensors)}")
     fitted = []
     for number, (array, tensor) in enumerate(zip(arrays, tensors, strict=True)):
         try:
             shaped = _reshaped(array, tensor, role == "input")
-            fitted.append(np.array(_cast(shaped, tensor.dtype), order="C"))
+            fitted.append(np.array(_cast(convert(shaped, tensor), tensor.dtype), order="C"))
         except UsageError as error:
             raise UsageError(f"{role}_{number}, {array.dtype.name}{list(array.shape)}: {error}") from None
     return tuple(fitted)
@@ -153,6 +99,8 @@ def _cast(array: Array, dtype: str) -> Array:
         return array if array.dtype.kind == "S" else np.char.encode(array, "utf-8", "backslashreplace")
     if dtype == "bfloat16" and array.dtype in (kind, np.dtype("V2")):
         return array.view(kind)  # .npy has no name for the type
+    if array.dtype == kind and dtype not in PACKED_BITS:
+        return array
     if array.dtype.kind not in "biufc":
         raise UsageError(f"the model's tensor is {dtype}")
     with np.errstate(all="ignore"), warnings.catch_warnings():

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import json
+import math
+import tempfile
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -16,9 +18,11 @@ from ..errors import UsageError
 from ..formats.graph import Array, Graph
 from ..formats.model import Model
 from ..formats.storage import numpy_dtype
+from ..formats.zip_members import open_member
 from ..records import from_plain, to_plain
+from .array_files import LazyArray, member_array, open_archive
 from .case import Case, Origin
-from .recorded import fit_all, open_archive, read_array
+from .recorded import fit_all, naming, require_memory
 
 FORMAT = 1
 _HEADER = "recording.json"
@@ -52,11 +56,11 @@ def content_hash(model: Model) -> str:
 
 
 class RecordingWriter:
-    """Writes a recording. Only the compressed bytes of the added cases are kept in memory."""
+    """Writes a recording. The added cases wait in a temporary file."""
 
     def __init__(self) -> None:
         self.runs: list[Run] = []
-        self._file = io.BytesIO()
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115  (the caller of `finish` closes it)
         self._archive = zipfile.ZipFile(self._file, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
 
     def add(self, case: Case, outputs: Sequence[Array] | None) -> None:
@@ -71,43 +75,44 @@ class RecordingWriter:
         count = None if outputs is None else len(outputs)
         self.runs.append(Run(int(case.subgraph), bool(case.fresh), len(case.inputs), count))
 
-    def finish(self, header: Header) -> bytes:
+    def finish(self, header: Header) -> IO[bytes]:
         plain = to_plain(replace(header, cases=tuple(self.runs)))
         self._archive.writestr(_HEADER, json.dumps({"format": FORMAT, **plain}))
         self._archive.close()
-        return self._file.getvalue()
+        self._file.seek(0)
+        return self._file
 
 
-def read_header(path: Path) -> Header | None:
+def read_header(path: Path, memory_bytes: float = math.inf) -> Header | None:
     """Returns a recording's header, or None if the .npz file is not a recording."""
-    with open_archive(path) as archive:
-        return _header(archive) if _HEADER in archive.namelist() else None
+    with naming(path), open_archive(path) as archive:
+        return _header(archive, memory_bytes) if _HEADER in archive.namelist() else None
 
 
-def load_recording(path: Path, graph: Graph) -> list[Case]:
-    with open_archive(path) as archive:
-        header = _header(archive)
+def load_recording(path: Path, header: Header, graph: Graph, memory_bytes: float) -> Iterator[Case]:
+    with naming(path), open_archive(path) as archive:
         if not header.cases or not header.cases[0].fresh:
             raise UsageError("it does not start with a fresh case")
-        cases = []
         for number, run in enumerate(header.cases):
             if all(entry.subgraph != run.subgraph for entry in graph.entries):
                 raise UsageError(f"case {number} is for a signature that the model lacks")
             given = _arrays(archive, number, "input", run.inputs)
-            inputs = fit_all(given, graph.subgraphs[run.subgraph].input_tensors, "input")
+            results = _arrays(archive, number, "output", run.outputs or 0)
+            require_memory(f"case {number}", sum(item.nbytes for item in given + results), memory_bytes)
+            inputs = fit_all(_values(given), graph.subgraphs[run.subgraph].input_tensors, "input")
             # Outputs are not fitted to the model, because a wrong shape or type is a fault to report.
-            outputs = None if run.outputs is None else _arrays(archive, number, "output", run.outputs)
+            outputs = None if run.outputs is None else _values(results)
             source, extreme = f"{number} of {path}", header.values == "extreme"
-            cases.append(
-                Case(inputs, run.subgraph, run.fresh, Origin.RECORDED, number, outputs, source, extreme)
-            )
-        return cases
+            yield Case(inputs, run.subgraph, run.fresh, Origin.RECORDED, number, outputs, source, extreme)
 
 
-def _header(archive: zipfile.ZipFile) -> Header:
-    if archive.getinfo(_HEADER).file_size > _LARGEST_HEADER:
+def _header(archive: zipfile.ZipFile, memory_bytes: float) -> Header:
+    member = archive.getinfo(_HEADER)
+    if member.file_size > _LARGEST_HEADER:
         raise UsageError(f"its {_HEADER} is too large")
-    data = json.loads(archive.read(_HEADER))
+    require_memory(f"its {_HEADER}", member.file_size, memory_bytes)
+    with open_member(archive, member) as file:
+        data = json.loads(file.read(member.file_size))
     format = data.get("format") if isinstance(data, dict) else None
     if format != FORMAT:
         raise UsageError(f"it is a recording of format {format!r:.20}, and this release reads {FORMAT}")
@@ -118,17 +123,21 @@ def _member(number: int, role: str, position: int) -> str:
     return f"case{number}_{role}_{position}.npy"
 
 
-def _arrays(archive: zipfile.ZipFile, number: int, role: str, count: int) -> tuple[Array, ...]:
+def _arrays(archive: zipfile.ZipFile, number: int, role: str, count: int) -> list[LazyArray]:
     arrays = []
     for position in range(count):
         try:
             member = archive.getinfo(_member(number, role, position))
         except KeyError:
             raise UsageError(f"{role} {position} of case {number} is missing") from None
-        value = read_array(archive, member)
-        if value.dtype == np.dtype("V2"):
-            value = value.view(numpy_dtype("bfloat16"))
-        elif value.dtype.kind not in "biufcS":
-            raise UsageError(f"{role} {position} of case {number} is {value.dtype}, which no tensor is")
-        arrays.append(np.asarray(value, value.dtype.newbyteorder("="), order="C"))
-    return tuple(arrays)
+        array = member_array(archive, member)
+        if array.dtype.kind not in "biufcS" and array.dtype != np.dtype("V2"):
+            raise UsageError(f"{role} {position} of case {number} is {array.dtype}, which no tensor is")
+        arrays.append(array)
+    return arrays
+
+
+def _values(arrays: Sequence[LazyArray]) -> tuple[Array, ...]:
+    values = (array.read() for array in arrays)
+    values = (value.view(numpy_dtype("bfloat16")) if value.dtype.kind == "V" else value for value in values)
+    return tuple(np.asarray(value, value.dtype.newbyteorder("="), order="C") for value in values)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,79 +18,91 @@ import numpy as np
 from ..errors import UsageError
 from ..formats.graph import Array, Entry, Graph, Tensor
 from ..formats.onnx.terms import package
-from ..formats.storage import holds_floats, integer_range, is_float, numpy_dtype
 from ..formats.validation import MAX_TENSOR_BYTES
-from ..ops.exact import Exact
-from ..ops.rounding import is_quantized, scale_and_zero, to_stored
+from ..ops.rounding import is_quantized
+from ..options import Options
 from . import images, language
+from .array_files import LazyArray, arrays_in, npy_array, open_archive
 from .case import Case, Origin
+from .file_kinds import FileKind
 from .overrides import input_names, shape_misfit
-from .recorded import fit_entry, naming, read_arrays, read_npy
+from .recorded import fit_entry, naming, require_memory
+from .sample_values import Converter, require_scaling
 from .store import load_cases, npz_bytes
 
-_TEST_DATA = re.compile(r"test_data_set_\d+")
+_RECORD_BYTES = 512  # that stay in memory for each case and lane, however small its tensors are
+
+Sample = tuple[list[Array], list[Array]]  # inputs and outputs
 
 
-@dataclass
-class Recorded:
-    cases: list[Case] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)  # a sentence on each sample that is not run or compared
+class SampleFile:
+    """Yields cases for an entry that they fit: one whose outputs fit too, then `forward`, then the first."""
 
+    def __init__(self, path: Path, kind: FileKind, graph: Graph, options: Options) -> None:
+        self._path, self._kind, self._graph, self._options = path, kind, graph, options
+        self._converter: Converter | None = None
 
-def is_test_data(path: Path) -> bool:
-    return bool(_TEST_DATA.fullmatch(path.name)) and path.is_dir()
+    @property
+    def notes(self) -> list[str]:
+        """What was done to the cases that have been read."""
+        return self._converter.notes if self._converter else []
 
+    def __iter__(self) -> Iterator[Case]:
+        with contextlib.ExitStack() as files:
+            with naming(self._path):
+                arrays = self._arrays(files)
+            options = self._options
+            if "plan" in arrays and "format" in arrays:  # a reproducer's, whose pixels are already scaled
+                if len(arrays["plan"].shape) == 2 and arrays["plan"].shape[0] > 1:
+                    yield from self._sequence(arrays)
+                    return
+                del arrays["plan"], arrays["format"]
+                options = replace(options, pixels=None, bgr=False)
+            with naming(self._path):
+                self._converter, cases = self._for_best_entry(arrays, options)
+                yield from cases
 
-def is_sample(path: Path) -> bool:
-    return is_test_data(path) or (
-        path.suffix.lower() in (".npy", ".npz", *images.SUFFIXES) and not path.is_dir()
-    )
+    def _arrays(self, files: contextlib.ExitStack) -> dict[str, LazyArray]:
+        if self._kind is FileKind.TEST_DATA:
+            return _test_data(self._path, self._options.memory_bytes())
+        if self._kind is FileKind.NPY:
+            return {"input_0": npy_array(self._path)}
+        return arrays_in(files.enter_context(open_archive(self._path))) if self._kind is FileKind.NPZ else {}
 
-
-def load_samples(path: Path, graph: Graph, pixels: str | None = None) -> Recorded:
-    """Loads cases for an entry that they fit: one whose outputs fit too, then `forward`, then the first."""
-    is_image = path.suffix.lower() in images.SUFFIXES
-    if is_test_data(path):
-        arrays = _test_data(path)
-    elif path.suffix.lower() == ".npy":
-        arrays = {"input_0": read_npy(path)}
-    else:
-        arrays = {} if is_image else read_arrays(path)
-    if "plan" in arrays and "format" in arrays:
-        if arrays["plan"].ndim == 2 and len(arrays["plan"]) > 1:
-            return Recorded(_sequence(path, graph))
-        del arrays["plan"], arrays["format"]
-    found: list[tuple[bool, bool, Recorded]] = []
-    misfits = []
-    with naming(path):
-        for entry in graph.entries:
-            body = graph.subgraphs[entry.subgraph]
+    def _for_best_entry(
+        self, arrays: Mapping[str, LazyArray], options: Options
+    ) -> tuple[Converter, Iterator[Case]]:
+        """Goes by the first case."""
+        found, misfits = [], []
+        for entry in self._graph.entries:
+            reader = _EntryReader(self._path, self._graph, entry, options)
+            cases = reader.of_image() if self._kind is FileKind.IMAGE else reader.of_arrays(arrays)
             try:
-                loaded = _Sample(path, graph, entry).load(arrays, pixels if is_image else None, is_image)
+                first = next(cases)
             except UsageError as error:
                 misfits.append(error)
                 continue
-            shapes = (value.shape for value in loaded.cases[0].expected or ())
-            found.append(
-                (any(map(shape_misfit, body.output_tensors, shapes)), entry.key != "forward", loaded)
-            )
+            shapes = (value.shape for value in first.expected or ())
+            is_misfit = any(map(shape_misfit, self._graph.subgraphs[entry.subgraph].output_tensors, shapes))
+            found.append(((is_misfit, entry.key != "forward"), (reader.converter, chain([first], cases))))
         if not found:
             raise misfits[0]
-    return min(found, key=lambda item: item[:2])[2]
+        return min(found, key=lambda item: item[0])[1]
 
-
-def _sequence(path: Path, graph: Graph) -> list[Case]:
-    """Loads a reproducer's inputs whole, since its last case may need the state that the others leave."""
-    cases = []
-    for number, case in enumerate(load_cases(path, graph)):
+    def _sequence(self, arrays: Mapping[str, LazyArray]) -> Iterator[Case]:
+        """Loads a reproducer's inputs whole, since its last case may need the state that the others leave."""
+        path, graph = self._path, self._graph
         with naming(path):
-            if all(entry.subgraph != case.subgraph for entry in graph.entries):
-                raise UsageError(f"case {number} is for a signature that the model lacks")
-            inputs, expected = fit_entry(case.inputs, case.expected or (), graph.subgraphs[case.subgraph])
-        source = f"{number} of {path}"
-        cases.append(replace(case, inputs=inputs, expected=expected, origin=Origin.RECORDED, source=source))
-    return cases
+            require_memory(
+                "its sequence", sum(item.nbytes for item in arrays.values()), self._options.memory_bytes()
+            )
+        for number, case in enumerate(load_cases(path, graph)):
+            with naming(path):
+                if all(entry.subgraph != case.subgraph for entry in graph.entries):
+                    raise UsageError(f"case {number} is for a signature that the model lacks")
+                inputs, expected = fit_entry(case.inputs, case.expected or (), graph.subgraphs[case.subgraph])
+            source = f"{number} of {path}"
+            yield replace(case, inputs=inputs, expected=expected, origin=Origin.RECORDED, source=source)
 
 
 def as_files(data: Any, folder: Path) -> list[Any]:
@@ -115,11 +131,12 @@ def as_files(data: Any, folder: Path) -> list[Any]:
     return files
 
 
-def _test_data(folder: Path) -> dict[str, Array]:
+def _test_data(folder: Path, memory_bytes: float) -> dict[str, LazyArray]:
     """A tensor's own name says no more than its file's, since the files are in the model's order."""
-    arrays = {}
-    for file in sorted(folder.glob("*.pb")):
-        with naming(file):
+    arrays, files = {}, sorted(folder.glob("*.pb"))
+    require_memory("the sample", sum(file.stat().st_size for file in files if file.is_file()), memory_bytes)
+    for file in files:
+        with naming(file.name):
             onnx = package()
             if not file.is_file() or file.stat().st_size > MAX_TENSOR_BYTES:
                 raise UsageError(f"not a regular file of up to {MAX_TENSOR_BYTES >> 30} GiB")
@@ -130,12 +147,15 @@ def _test_data(folder: Path) -> dict[str, Array]:
                 value = onnx.numpy_helper.to_array(proto)
             except Exception as error:  # protobuf and onnx raise many types
                 raise UsageError(f"not a readable TensorProto: {error}") from None
-            arrays[file.stem] = value.astype(str) if value.dtype.hasobject else value
+            arrays[file.stem] = LazyArray.of(value.astype(str) if value.dtype.hasobject else value)
     return arrays
 
 
-class _Sample:
-    def __init__(self, path: Path, graph: Graph, entry: Entry) -> None:
+class _EntryReader:
+    """Reads one file for one entry of the model."""
+
+    def __init__(self, path: Path, graph: Graph, entry: Entry, options: Options) -> None:
+        self.converter, self._options = Converter(graph, options), options
         self._path, self._graph, self._subgraph = path, graph, entry.subgraph
         self._body = body = graph.subgraphs[entry.subgraph]
         ports = [
@@ -148,38 +168,30 @@ class _Sample:
                 for index in body.outputs
             ],
         }
-        self._notes: list[str] = []
-        self._unquantized: dict[int, Array] = {}  # by the id of the input's tensor
 
-    def load(self, arrays: Mapping[str, Array], pixels: str | None, is_image: bool) -> Recorded:
-        outputs: list[Array]
-        if is_image:
-            if len(self._body.inputs) != 1:
-                raise UsageError(f"it is one image, and the model has {len(self._body.inputs)} inputs")
-            value, note = images.load_image(self._path, self._body.input_tensors[0], pixels)
-            self._notes.append(note)
-            inputs, outputs = (
-                [self._converted(value, self._body.input_tensors[0], "the image", bool(pixels))],
-                [],
+    def of_image(self) -> Iterator[Case]:
+        if len(self._body.inputs) != 1:
+            raise UsageError(f"it is one image, and the model has {len(self._body.inputs)} inputs")
+        tensor = self._body.input_tensors[0]
+        pixels, note = images.load_image(self._path, tensor, self._options.memory_bytes())
+        require_scaling(tensor, self._options)
+        self.converter.note(note)
+        if is_quantized(tensor) and not self._options.pixels:
+            self.converter.note(
+                "its pixels were taken as the input's stored values; --pixels scales them instead"
             )
-        else:
-            inputs, outputs = self._in_order(arrays)
-        cases, samples = [], self._unstacked(inputs, outputs)
-        for number, sample in enumerate(samples):
-            fitted, expected = fit_entry(*sample, self._body)
-            source = f"{number} of " * (len(samples) > 1) + os.fspath(self._path)
-            reals = tuple(
-                None if whole is None else whole.reshape(len(samples), *value.shape)[number]
-                for value, whole in zip(
-                    fitted, map(self._unquantized.get, map(id, self._body.input_tensors)), strict=True
-                )
-            )
-            cases.append(
-                Case(fitted, self._subgraph, True, Origin.RECORDED, 0, expected, source, unquantized=reals)
-            )
-        return Recorded(cases, self._notes)
+        yield self.converter.inputs([pixels], self._subgraph, os.fspath(self._path))
 
-    def _in_order(self, arrays: Mapping[str, Array]) -> tuple[list[Array], list[Array]]:
+    def of_arrays(self, arrays: Mapping[str, LazyArray]) -> Iterator[Case]:
+        inputs, outputs = self._in_order(arrays)
+        count = self._stacked(inputs, outputs)
+        samples = self._rows(inputs, outputs, count) if count else [self._whole(inputs, outputs)]
+        for number, (given, results) in enumerate(samples):
+            source = f"{number} of {self._path}" if count > 1 else os.fspath(self._path)
+            case = self.converter.inputs(given, self._subgraph, source)
+            yield replace(case, expected=self.converter.outputs(results, self._subgraph))
+
+    def _in_order(self, arrays: Mapping[str, LazyArray]) -> tuple[list[LazyArray], list[LazyArray]]:
         keys: dict[tuple[str, int], str] = {}
         is_numbered = "input_0" in arrays
         for key in arrays:
@@ -193,16 +205,19 @@ class _Sample:
             len(keys) == 1 and "input_0" in arrays and roles
         ):  # one array is the token ids, wherever they stand
             keys, given = {("input", roles["tokens"]): "input_0"}, {roles["tokens"]: arrays["input_0"]}
-        if (at := roles.get("tokens", -1)) in given and given[at].ndim == len(
-            self._body.input_tensors[at].shape
-        ) - 1:
-            given[at] = given[at][None]
-        made = language.completed(self._graph, self._subgraph, given)
+        made: dict[int, Array] = {}
+        if (at := roles.get("tokens", -1)) in given and len(given) < len(self._body.inputs):
+            values = dict(zip(given, self._whole(list(given.values()), [])[0], strict=True))
+            if values[at].ndim == len(self._body.input_tensors[at].shape) - 1:
+                values[at] = values[at][None]
+            made = language.completed(self._graph, self._subgraph, values)
         if len(made) > len(given):
-            self._notes.append("the inputs that it lacks were made from its token ids, as for a first prompt")
+            self.converter.note(
+                "the inputs that it lacks were made from its token ids, as for a first prompt"
+            )
             keys |= {("input", at): f"input {at}" for at in made}
-            arrays = {**arrays, **{f"input {at}": value for at, value in made.items()}}
-        sides: list[list[Array]] = []
+            arrays = {**arrays, **{f"input {at}": LazyArray.of(value) for at, value in made.items()}}
+        sides: list[list[LazyArray]] = []
         for role, tensors in (("input", self._body.input_tensors), ("output", self._body.output_tensors)):
             places = [place for kind, place in keys if kind == role]
             if max(places, default=-1) >= len(tensors):
@@ -212,10 +227,7 @@ class _Sample:
                     raise UsageError(
                         f'{role}_{place} is missing, the {role} "{tensor.name}" of {len(tensors)}'
                     )
-            own = [keys[role, place] for place in sorted(places)]
-            sides.append(
-                [self._converted(arrays[key], item, key) for key, item in zip(own, tensors, strict=False)]
-            )
+            sides.append([arrays[keys[role, place]] for place in sorted(places)])
         return sides[0], sides[1]
 
     def _port_of(self, key: str, is_numbered: bool) -> tuple[str, int]:
@@ -234,61 +246,40 @@ class _Sample:
             f'its key "{key}" is not understood: use input_0.., output_0.., arr_0.. or names, as {named}'
         )
 
-    def _converted(self, value: Array, tensor: Tensor, key: str, is_real: bool = False) -> Array:
-        if not holds_floats(value):
-            return value
-        if is_quantized(tensor):
-            low, high = integer_range(tensor.dtype)
-            if not is_real and ((value == np.rint(value)) & (value >= low) & (value <= high)).all():
-                self._notes.append(
-                    f"{key} holds only whole numbers, which were taken as stored {tensor.dtype} values"
-                )
-                return value
-            if np.isnan(value).any() or (
-                len(scale_and_zero(tensor, 1)[0]) > 1 and shape_misfit(tensor, value.shape)
-            ):
-                raise UsageError(f"{key} cannot be quantised: it has a NaN, or does not fit the scales")
-            scale, zero = scale_and_zero(tensor, value.ndim)
-            clipped = np.mean(np.abs(value / scale + zero - (low + high) / 2) > (high - low + 1) / 2)
-            self._notes.append(
-                f"{key} was quantised to {tensor.dtype}"
-                + f", which clipped {clipped:.1%} of it" * bool(clipped)
-            )
-            self._unquantized[id(tensor)] = value
-            return to_stored(Exact(value.astype(np.float64)), tensor)
-        if is_float(tensor.dtype) and value.dtype != numpy_dtype(tensor.dtype):
-            with np.errstate(over="ignore"):
-                rounded = value.astype(numpy_dtype(tensor.dtype))
-            if np.array_equal(np.isfinite(rounded), np.isfinite(value)):  # else fitting it names the value
-                if not is_real:
-                    self._notes.append(f"{key} was converted from {value.dtype} to {tensor.dtype}")
-                return rounded
-        return value
-
-    def _unstacked(
-        self, inputs: Sequence[Array], outputs: Sequence[Array]
-    ) -> list[tuple[list[Array], list[Array]]]:
-        """Samples may be stacked along a new first axis, or along a batch axis that is 1 in the model."""
+    def _stacked(self, inputs: Sequence[LazyArray], outputs: Sequence[LazyArray]) -> int:
+        """Counts the samples along a new first axis, or a batch axis that is 1 in the model. May be 0."""
         pairs = list(zip(inputs, self._body.input_tensors, strict=True))
-        whole = [(list(inputs), list(outputs))]
-        if not any(shape_misfit(tensor, value.shape) for value, tensor in pairs):
-            return whole
-        counts = {value.shape[0] if value.ndim else 0 for value in (*inputs, *outputs)}
+        counts = {array.shape[0] if array.shape else 0 for array in (*inputs, *outputs)}
+        if len(counts) > 1 or not any(shape_misfit(tensor, array.shape) for array, tensor in pairs):
+            return 0
+        fits = not any(shape_misfit(tensor, _row_shape(array, tensor)) for array, tensor in pairs)
+        return min(counts) if fits else 0
 
-        def sample(value: Array, tensor: Tensor, number: int) -> Array:
-            return (
-                value[number : number + 1] if value.ndim == len(tensor.shape) else np.asarray(value[number])
+    def _whole(self, inputs: Sequence[LazyArray], outputs: Sequence[LazyArray]) -> Sample:
+        size = sum(array.nbytes for array in (*inputs, *outputs))
+        require_memory("the sample", size, self._options.memory_bytes())
+        return [array.read() for array in inputs], [array.read() for array in outputs]
+
+    def _rows(
+        self, inputs: Sequence[LazyArray], outputs: Sequence[LazyArray], count: int
+    ) -> Iterator[Sample]:
+        arrays, limit = (*inputs, *outputs), self._options.memory_bytes()
+        require_memory("one sample", sum(array.bytes_for_a_row for array in arrays), limit)
+        require_memory(f"the list of its {count} samples", count * _RECORD_BYTES, limit)
+        size, folder = sum(array.nbytes for array in arrays), tempfile.gettempdir()
+        if size > (free := shutil.disk_usage(folder).free):
+            raise UsageError(
+                f"its samples take {size / 2**20:.0f} MB, and the temporary folder {folder} has"
+                f" {free / 2**20:.0f} MB free; make room there, or set TMPDIR to another folder"
             )
+        if count > 1:
+            self.converter.note(f"it was split into {count} samples")
+        tensors = (*self._body.input_tensors, *self._body.output_tensors)
+        shapes = list(map(_row_shape, arrays, tensors))
+        for rows in zip(*(array.rows() for array in arrays), strict=True):
+            values = [row.reshape(shape) for row, shape in zip(rows, shapes, strict=True)]
+            yield values[: len(inputs)], values[len(inputs) :]
 
-        if (
-            len(counts) > 1
-            or not min(counts)
-            or any(shape_misfit(item, sample(value, item, 0).shape) for value, item in pairs)
-        ):
-            return whole
-        self._notes += [f"it was split into {min(counts)} samples"] * (min(counts) > 1)
-        sides = ((inputs, self._body.input_tensors), (outputs, self._body.output_tensors))
-        return [
-            tuple([sample(*pair, number) for pair in zip(*side, strict=False)] for side in sides)  # type: ignore[misc]
-            for number in range(min(counts))
-        ]
+
+def _row_shape(array: LazyArray, tensor: Tensor) -> tuple[int, ...]:
+    return (1, *array.shape[1:]) if len(array.shape) == len(tensor.shape) else array.shape[1:]

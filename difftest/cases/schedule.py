@@ -38,7 +38,7 @@ class Schedule:
         self._extreme = options.values == "extreme"
         self._count = DEFAULT_CASES if options.cases is None else options.cases
         self._mixes_signatures = True
-        recorded = load_all(path, graph, options.data, options.pixels, run)
+        recorded = load_all(path, graph, options, run, deadline)
         remembered, self.warnings = recall(Path(options.out), model_hash, graph)
         fitting = [
             case

@@ -17,8 +17,9 @@ from ..atomic import write_file
 from ..errors import UsageError
 from ..formats.graph import Array, Graph
 from ..formats.storage import dtype_name, numpy_dtype
+from .array_files import arrays_in, open_archive
 from .case import Case, Origin
-from .recorded import read_arrays
+from .recorded import naming
 
 FORMAT = 1
 
@@ -57,7 +58,8 @@ def cases_bytes(cases: Sequence[Case]) -> bytes:
 
 
 def load_cases(path: Path, graph: Graph) -> list[Case]:
-    arrays = read_arrays(path)
+    with naming(path), open_archive(path) as archive:
+        arrays = {key: array.read() for key, array in arrays_in(archive).items()}
     try:
         if arrays["format"] != FORMAT:
             raise ValueError(f"its format is {arrays['format']}, and this release reads {FORMAT}")

@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 from ..errors import UsageError
 from ..options import BY_FLAG
 
+DATA_FLAGS = ("data", "pixels", "bgr", "numbers")  # the samples, and how they are read
+
 
 class Parser(argparse.ArgumentParser):
     """Gives one line for bad usage, as for any other bad input."""

@@ -6,7 +6,7 @@ import argparse
 
 from ..options import DEFAULT_CASES, DEFAULT_OUT, given_options
 from ..specs import split_lane
-from .arguments import add_flags, add_model_flag
+from .arguments import DATA_FLAGS, add_flags, add_model_flag
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=f"{DEFAULT_OUT}/recordings",
         help="a folder, or a file for a single model (default: %(default)s)",
     )
-    add_flags(parser, "seed", "values", "data", "range", "shape", "backend-option", "timeout", "memory-limit")
+    add_flags(
+        parser, "seed", "values", *DATA_FLAGS, "range", "shape", "backend-option", "timeout", "memory-limit"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -92,7 +92,7 @@ def _lane(backends: Sequence[BackendSpec], path: str, format: str, pool: Pool) -
 
 def _cases(file: str, graph: Graph, lane: Lane, options: Options, run: Collection[str]) -> Iterable[Case]:
     assert options.seed is not None
-    given = load_named(Path(file), graph, options.data, options.pixels, run)
+    given = load_named(Path(file), graph, options, run)
     source = case_source(
         graph, seed=options.seed, values=options.values, ranges=options.ranges, shapes=options.shapes
     )
@@ -150,8 +150,9 @@ def _target(out: Path, header: Header) -> Path:
 
 
 def _save(file: str, target: Path, header: Header, session: _Session) -> None:
-    content = session.writer.finish(replace(header, problem=session.problem))
-    if session.recorded:
+    with session.writer.finish(replace(header, problem=session.problem)) as content:
+        if not session.recorded:
+            return
         write_file(target, content)
         cases = f"{session.recorded} case{'s' * (session.recorded != 1)}"
         print(printable(f"{file}: {cases} of {header.lane} saved in {target}"), flush=True)

@@ -6,7 +6,7 @@ import argparse
 
 from ..options import given_options
 from ..specs import split_lane
-from .arguments import add_flags
+from .arguments import DATA_FLAGS, add_flags
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--arena", metavar="BYTES", type=int, help="a fixed arena, for reference (.pte) and tflm"
     )
     add_flags(
-        parser, "seed", "values", "data", "ptd", "range", "shape", "backend-option", "timeout", "memory-limit"
+        parser,
+        "seed",
+        "values",
+        *DATA_FLAGS,
+        "ptd",
+        "range",
+        "shape",
+        "backend-option",
+        "timeout",
+        "memory-limit",
     )
 
 

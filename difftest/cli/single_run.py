@@ -74,7 +74,10 @@ def _case(file: str, graph: Graph, signature: str | None, options: Options) -> t
     if signature is not None and signature not in subgraphs:
         raise UnsupportedError(f"no signature {signature}; it has {', '.join(subgraphs) or 'none'}")
     if options.data:
-        case, *rest = load_named(Path(file), graph, options.data, options.pixels).cases
+        given = load_named(Path(file), graph, options)
+        for warning in given.warnings:
+            complain(warning)
+        case, *rest = given.cases
         if rest:
             complain(f"--data has {len(rest) + 1} cases, and this command runs only the first")
         if signature is not None and case.subgraph != subgraphs[signature]:

@@ -63,7 +63,7 @@ def conditions_of(job: Job) -> str:
     named = filter(os.path.isfile, options.files)
     files = [
         *model_files(job.path, options),
-        *recorded_files(job.path, options.data, job.run),
+        *recorded_files(job.path, options, job.run),
         *map(Path, named),
     ]
     return digest(

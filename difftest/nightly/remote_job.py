@@ -62,7 +62,7 @@ class Packer:
             Path(job.options.out), hash_of(job.path, options.ptd, options.memory_limit)
         )
         # The remote check reports a missing file, as a local one would.
-        read = (*recorded_files(job.path, job.options.data, job.run), *model_files(job.path, job.options))
+        read = (*recorded_files(job.path, job.options, job.run), *model_files(job.path, job.options))
         for path in (*read, *remembered.glob("*.npz")):
             if path.exists() and os.path.abspath(path) not in files:
                 files[os.path.abspath(path)] = _content(path)

@@ -17,6 +17,7 @@ from difftest.cli.main import main
 from difftest.errors import UsageError
 from difftest.formats.model import hash_of, open_model
 from difftest.formats.tflite.builder import ModelBuilder
+from difftest.options import Options
 from tests.scripts import WEIGHTS, add_model, counter_model
 
 X = np.arange(4, dtype=np.float32)
@@ -41,13 +42,12 @@ def write(*names):
 def record(name, model, sha256, outputs=(X + WEIGHTS,), problem=""):
     writer = RecordingWriter()
     writer.add(Case((X,)), outputs)
-    Path("data", name).write_bytes(
-        writer.finish(Header(model, sha256, "x:copy", "ordinary", 1, problem=problem))
-    )
+    with writer.finish(Header(model, sha256, "x:copy", "ordinary", 1, problem=problem)) as file:
+        Path("data", name).write_bytes(file.read())
 
 
 def load(*data, model=NET, run=(NET, OTHER)):
-    return load_all(Path(model), open_model(model).graph, data or ["data"], None, run)
+    return load_all(Path(model), open_model(model).graph, Options(data=data or "data"), run)
 
 
 def sources(found):
@@ -67,7 +67,7 @@ def test_only_a_model_of_the_run_claims_files():
     write("net.npz", *theirs)
     record("r.npz", "renamed.tflite", hash_of(OTHER))
     assert (sources(load()), load().gaps) == ({"net.npz"}, [])
-    assert recorded_files(NET, ["data"], [NET, OTHER]) == [Path("data/net.npz").absolute()]
+    assert recorded_files(NET, Options(data="data"), [NET, OTHER]) == [Path("data/net.npz").absolute()]
     alone = load(run=[NET])
     assert sources(alone) == {"net.npz", *theirs}
     assert "r.npz: it was not run, since it is a recording of another model" in alone.gaps[0]
@@ -85,25 +85,41 @@ def test_a_recorded_case_without_outputs_is_a_gap_unless_only_inputs_are_wanted(
     record("r.npz", "net.tflite", hash_of(NET), None, "x:copy died of SIGABRT")
     (gap,) = load().gaps
     assert "no outputs to compare: x:copy died of SIGABRT" in gap
-    assert len(load_named(Path(NET), open_model(NET).graph, ["data"]).cases) == 1
+    assert len(load_named(Path(NET), open_model(NET).graph, Options(data="data")).cases) == 1
 
 
-@pytest.mark.parametrize("name", ["s2.bin", "s2.wav", "s2.output0", "s2.input1", "expected.h5"])
-def test_a_file_that_is_not_read_is_a_gap_unless_it_is_a_note(name):
+@pytest.mark.parametrize("name", ["input_0.pb", "s2.output0", "s2.input1", "expected.h5"])
+def test_part_of_a_sample_is_a_gap(name):
     write("s1.npy", "README", "labels.csv", "about.md", ".DS_Store", "out/finding.json", "out/actual.npz")
     assert (sources(load()), load().gaps) == ({"s1.npy"}, [])
     write(name)
     (gap,) = load().gaps
     assert f"{name}: it was not run" in gap
     with pytest.raises(UsageError, match=name):
-        load_named(Path(NET), open_model(NET).graph, ["data"])
+        load_named(Path(NET), open_model(NET).graph, Options(data="data"))
 
 
-def test_an_unknown_file_beside_a_model_may_be_its_weights_and_gets_a_warning():
-    write("s1.npy", "weights.bin")
+def test_stray_files_are_named_and_left_unless_the_user_names_them():
+    strays = ["README", "s2.bin", "s3.wav", "weights.h5"]
+    write("s1.npy", *strays)
     add_model(Path("data/net.tflite"))
-    (warning,) = load().warnings
-    assert "weights.bin: it is no sample" in warning and load().gaps == []
+    found = load()
+    assert (sources(found), found.gaps) == ({"s1.npy"}, [])
+    assert [name for name in [*strays, "net.tflite"] if name in found.warnings[0]] == strays
+    for name in strays:
+        with pytest.raises(UsageError, match=name):
+            load(f"data/{name}")
+
+
+def test_an_hdf5_file_in_a_folder_is_a_sample_by_its_content():
+    h5py = pytest.importorskip("h5py")
+    for name, place in (("keras.h5", "model_weights/dense"), ("s.h5", "value/0")):
+        with h5py.File(f"data/{name}", "w") as file:
+            file[place] = X
+    assert sources(load()) == {"s.h5"} and "keras.h5" in load().warnings[0]
+    Path("data/s.h5").write_bytes(Path("data/s.h5").read_bytes()[:300])
+    with pytest.raises(UsageError, match=r"s\.h5: not a readable HDF5 file"):
+        load()
 
 
 def test_a_gap_leaves_the_run_incomplete():
@@ -132,7 +148,7 @@ def test_a_bundle_of_one_model_has_the_sample_beside_it():
         bundle.write(NET, "net.tflite")
     write("one.io.npz")
     member = Path("data/one.task/net.tflite")
-    assert sources(load_all(member, open_model(member).graph, [])) == {"one.io.npz"}
+    assert sources(load_all(member, open_model(member).graph, Options())) == {"one.io.npz"}
 
 
 def test_a_reproducers_whole_sequence_is_run():

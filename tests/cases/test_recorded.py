@@ -7,10 +7,10 @@ import pytest
 
 from difftest.cases.case import Origin
 from difftest.cases.recorded import recorded_beside
-from difftest.cases.samples import load_samples
 from difftest.errors import UsageError
 from difftest.formats.files import read_model
 from difftest.formats.tflite.builder import ModelBuilder
+from tests.samples import load_samples
 
 X = np.arange(6, dtype=np.float32).reshape(1, 2, 3)
 
@@ -50,7 +50,7 @@ def test_dynamic_sizes_and_strings(path):
         ("float32", {"input_0": X, "note": X}, '"note" is not understood'),
         ("float32", {"input_0": X.reshape(1, 3, 2)}, "dimension 1"),
         ("float32", {"input_0": X.astype(float) + 1e39}, "cannot hold 1e"),
-        ("uint8", {"input_0": -X.astype(np.int8)}, "cannot hold -1"),
+        ("uint8", {"input_0": -X.astype(np.int16)}, "cannot hold -1"),
         ("int4", {"input_0": X * 2}, "cannot hold 8"),
         ("float32", {"input_0": X.astype(object)}, "pickled"),
     ],
@@ -68,7 +68,7 @@ def test_missing_and_oversized_files(path):
     np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (2**40,)})
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("input_0.npy", header.getvalue())
-    with pytest.raises(UsageError, match="memory limit"):
+    with pytest.raises(UsageError, match=r"cut short: its header declares float32\[1099511627776\]"):
         load_samples(path, identity())
 
 

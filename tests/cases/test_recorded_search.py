@@ -7,6 +7,7 @@ from difftest.cases.recorded_search import load_all, recorded_files
 from difftest.errors import UsageError
 from difftest.formats.files import read_model
 from difftest.formats.tflite.builder import ModelBuilder
+from difftest.options import Options
 
 X = np.arange(6, dtype=np.float32).reshape(3, 2)
 
@@ -24,7 +25,7 @@ def h5py():
 
 
 def cases(model, *data):
-    return load_all(model, read_model(model), list(map(str, data))).cases
+    return load_all(model, read_model(model), Options(data=data)).cases
 
 
 def write_raw(model, **changes):
@@ -41,7 +42,7 @@ def test_raw_files_are_one_case_however_they_are_named(model, data, shape):
     data = [str(model.parent / name) for name in data]
     (case,) = cases(model, *data)
     assert (case.inputs[0].tolist(), case.expected[0].tolist()) == (X.tolist(), (-X).tolist())
-    assert set(recorded_files(model, data)) == files
+    assert set(recorded_files(model, Options(data=data))) == files
 
 
 @pytest.mark.parametrize(
@@ -82,9 +83,9 @@ def test_a_packages_test_is_used_or_said_to_need_h5py(model, h5py, monkeypatch):
         with h5py.File(tests / name, "w") as file:
             file["value/0"] = value
     assert [case.expected[0].tolist() for case in cases(model)] == [(-X).tolist()]
-    assert recorded_files(model, []) == [tests / "input.h5", tests / "expected.h5"]
+    assert recorded_files(model, Options()) == [tests / "input.h5", tests / "expected.h5"]
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    assert "model-difftest[hdf5]" in load_all(model, read_model(model), []).gaps[0]
+    assert "model-difftest[hdf5]" in load_all(model, read_model(model), Options()).gaps[0]
     with pytest.raises(UsageError, match=r"input.h5: .*model-difftest\[hdf5\]"):
         cases(model, tests / "input.h5")
 
