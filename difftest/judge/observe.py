@@ -60,6 +60,7 @@ class _Observer:
         self._is_costly = any(map(is_costly, {loaded.model.graph for loaded in self._loaded.values()}))
         self._reference_cases = math.inf  # how many generated cases the reference lanes run
         self._stored: list[Trial] = []
+        self._store = spill.Store()
         self._first: list[Trial] = []
         self._last: Trial | None = None
         self._only: dict[int, tuple[int, Sequence[Array] | None]] = {}  # by entry: runs, and its one result
@@ -249,6 +250,8 @@ class _Observer:
                     for case in cases
                 ]
             _share_equal_outputs(own.values())
+            if cases[0].origin is not Origin.GENERATED:  # all of these trials are kept
+                _spill_outputs((own[name] for name in outcomes), self._store)
             last = self._last
             trial = Trial(cases, own, last.cases, last.earlier + 1) if last else Trial(cases, own)
             self._last = trial
@@ -316,3 +319,13 @@ def _share_equal_outputs(lanes: Iterable[list[Outcome]]) -> None:
                     outcomes[place] = replace(outcome, outputs=same)
                 else:
                     known.append(outcome.outputs)
+
+
+def _spill_outputs(lanes: Iterable[list[Outcome]], store: spill.Store) -> None:
+    """Outputs that lanes share stay shared."""
+    places = [(outcomes, place, outcome) for outcomes in lanes for place, outcome in enumerate(outcomes)]
+    distinct = {id(outcome.outputs): outcome.outputs for *_, outcome in places if outcome.outputs}
+    kept = {key: store.keep(outputs) for key, outputs in distinct.items()}
+    for outcomes, place, outcome in places:
+        if outcome.outputs:
+            outcomes[place] = replace(outcome, outputs=kept[id(outcome.outputs)])
