@@ -12,6 +12,7 @@ from ..errors import UndefinedError, UnsupportedError
 from ..formats.graph import Array, Site
 from ..lanes.lane import Loaded
 from ..lanes.lane_id import LaneId
+from ..processes import spill
 from .figures import Figures, unpadded
 from .flow import WHOLE, Node, is_real
 from .layers import Layer, Layers, NoResultError, States, same_sizes
@@ -86,6 +87,7 @@ class Measurement:
 
     def add(self, sequence: Sequence[Case]) -> bool:
         """Compares cases that follow each other, and returns whether the source took the first."""
+        spill.release()
         states, wanted = States(), []
         for place, case in enumerate(sequence):
             if (signature := self.pairing.signatures.get(case.subgraph)) is None:

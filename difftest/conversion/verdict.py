@@ -161,12 +161,9 @@ def _where_they_part(layers: Layers, layer: Layer, start: int) -> tuple[int, int
 
 def _of_nans(measured: Measurement) -> Iterator[Flaw]:
     """A case with a NaN in its inputs asks what each model makes of it."""
-    if not any(
-        holds_floats(value) and (value != value).any() for case in measured.cases for value in case.inputs
-    ):
-        return
     totals = [item for item in measured.totals if item.loss.nans_apart]
-    if totals and nans_apart(measured):
+    inputs = (value for case in measured.cases for value in case.inputs if holds_floats(value))
+    if totals and any((value != value).any() for value in inputs) and nans_apart(measured):
         detail = f"differs from its source at {named(totals[0].node)}: only one of them gives NaN"
         yield Flaw(detail, measured.cases, measured.on_samples, "", totals[0].site, totals[0].node, totals[0])
 

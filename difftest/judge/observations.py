@@ -16,6 +16,7 @@ from ..lanes.lane import Lane
 from ..lanes.lane_id import LaneId
 from ..lanes.outcome import Failure, FailureKind, Outcome
 from ..ops.interpreter import Interpreter
+from ..processes import spill
 from ..results import MethodCheck
 from .bytediff import blocks, distance, identical, nans_apart
 from .lane_pairs import Pair, Relation
@@ -68,6 +69,7 @@ class Trial:
         return max(_LEAST_KEPT, min(_MOST_KEPT, _KEPT_BYTES // max(size, 1)))
 
     def non_finite_elements(self, lane: LaneId) -> int:
+        spill.release()
         return sum(
             block.size - int(np.count_nonzero(np.isfinite(block)))
             for case, outputs in zip(self.cases, self.outputs(lane), strict=False)

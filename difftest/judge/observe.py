@@ -251,7 +251,7 @@ class _Observer:
                 ]
             _share_equal_outputs(own.values())
             if cases[0].origin is not Origin.GENERATED:  # all of these trials are kept
-                _spill_outputs((own[name] for name in outcomes), self._store)
+                _spill_outputs(own.values(), self._store)
             last = self._last
             trial = Trial(cases, own, last.cases, last.earlier + 1) if last else Trial(cases, own)
             self._last = trial

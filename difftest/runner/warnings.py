@@ -20,6 +20,7 @@ from ..ops.arithmetic import FP16
 from ..ops.interpreter import Interpreter
 from ..ops.step import Step
 from ..options import DEFAULT_RTOL, Options
+from ..processes import spill
 from .malformed import tolerated_objection
 
 
@@ -83,6 +84,7 @@ def _half_overflow(seen: Observations, options: Options, deadline: Deadline) -> 
         return outputs
 
     for _ in Interpreter(graph).run_each(seen.samples, execute):
+        spill.release()
         if found:
             yield f"{found[0]}; leave it in float32 on hardware that computes in float16"
             return

@@ -1,10 +1,13 @@
 """Large tensors in the main process."""
 
 import os
+import sys
+import time
 import tracemalloc
 from itertools import islice
 
 import numpy as np
+import psutil
 import pytest
 
 import difftest
@@ -15,7 +18,7 @@ from difftest.formats.tflite.builder import ModelBuilder
 from difftest.lanes.discovery import resolve
 from difftest.lanes.pool import Pool
 from difftest.processes import spill
-from tests.scripts import add_model, write_script
+from tests.scripts import WEIGHTS, add_model, write_script
 
 MB = 2**20
 
@@ -59,6 +62,19 @@ def test_kept_trials_are_not_held_in_memory(tmp_path, peak):
     script = write_script(tmp_path, "twice", body)
     [result] = difftest.check(model, backends=[script], cases=6, no_judge=True).models
     assert result.verdict == "identical" and peak() < 6 * 32 * MB
+
+
+@pytest.mark.slow
+def test_samples_and_their_outputs_are_not_resident_together(tmp_path):
+    model = add_model(tmp_path / "large.tflite", shape=(1, MB // 16, 4))
+    samples = np.ones((300, MB // 16, 4), np.float32)
+    np.savez(tmp_path / "s.npz", input_0=samples, output_0=samples + WEIGHTS)
+    words = ["--model", model, "--backend", "litert", "--data", "s.npz", "--cases", "0"]
+    process, most = psutil.Popen([sys.executable, "-m", "difftest", *words]), 0
+    while process.poll() is None:
+        most = max(most, process.memory_info().rss)
+        time.sleep(0.01)
+    assert process.returncode == 0 and most < 250 * MB
 
 
 def test_large_outputs_arrive_whole_and_leave_the_shared_buffer(tmp_path):

@@ -12,6 +12,7 @@ from ...lanes.pool import Pool
 from ...ops.interpreter import Interpreter
 from ...ops.rounding import Expectation
 from ...ops.step import Step
+from ...processes import spill
 from ..bytediff import identical
 from ..check import Check, Fault, Rank, Record, Ruling, Tester
 from ..error_propagation import Spread
@@ -51,6 +52,7 @@ class Recorded(Check):
         check, doubt = cls(own.lane, seen.recording_tolerance), ""
 
         def differs(trial: Trial) -> bool:
+            spill.release()
             recorded = trial.outputs(RECORDING)
             return not all(all(map(identical, recorded, trial.outputs(name))) for name in names)
 
