@@ -4,6 +4,7 @@ import json
 import zipfile
 from pathlib import Path
 
+import flatbuffers
 import numpy as np
 import pytest
 from PIL import Image
@@ -109,6 +110,20 @@ def test_the_models_of_a_task_bundle_are_checked(tmp_path):
         ("detector.tflite", "identical"),
         ("landmarks.tflite", "identical"),
     ]
+
+
+def test_weights_in_another_file_are_named_as_the_cause(tmp_path):
+    schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
+    model = schema.ModelT.InitFromPackedBuf(add_model(path := tmp_path / "add.tflite").read_bytes())
+    (weights,) = (
+        tensor for tensor in model.subgraphs[0].tensors if model.buffers[tensor.buffer].data is not None
+    )
+    weights.buffer, weights.externalBuffer = 0, 1
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    path.write_bytes(builder.Output())
+    (result,) = check(path, tmp_path, "litert")
+    assert "weights are in another file" in result.reason and "--range" not in result.reason
 
 
 def test_the_model_of_a_litertlm_file_is_checked(tmp_path):
