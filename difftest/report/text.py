@@ -123,9 +123,8 @@ def branch_lines(branches: Sequence[BranchRef]) -> list[str]:
         )
         place = f" in subgraph {first.subgraph}" if first.subgraph else ""
         more = f", and of {len(others)} more" if others else ""
-        lines.append(
-            f"no case was seen to reach {part} of operator {first.index}{place}, {name}{first.quoted_node}{more}"
-        )
+        operator = f"operator {first.index}{place}, {name}{first.quoted_node}"
+        lines.append(f"no case was seen to reach {part} of {operator}{more}")
     return lines
 
 
