@@ -14,6 +14,7 @@ from .records import from_plain, to_plain
 FORMAT = 1
 _LONGEST_NODE = 80  # characters of a node's name in a sentence
 LOST_COVERAGE = "coverage was lost: a model is checked less than it was in an earlier run"
+NOT_RUN = "not run"  # how a model stands on a backend that it did not reach
 SOURCE, CONVERTED = "source", "converted"  # stand for lanes where two models are compared by layers
 
 
@@ -398,9 +399,26 @@ class Status(StrEnum):
 class Change:
     """`before` or `after` is "" for something that came or went."""
 
-    subject: str  # a package, a script backend or a model's path
+    subject: str  # a package, a script backend, a model's path or an option's flag
     before: str
     after: str
+
+
+@dataclass(frozen=True)
+class OptionChange(Change):
+    models: tuple[str, ...] = ()  # the paths of those that it applies to
+
+
+@dataclass(frozen=True)
+class Loss(Change):
+    """Coverage that an earlier run had. The subject is a model, or "MODEL on BACKEND"."""
+
+    backend: str = ""
+    reason: str = ""
+
+    @property
+    def model(self) -> str:
+        return self.subject.removesuffix(f" on {self.backend}")
 
 
 @dataclass(frozen=True)
@@ -411,8 +429,9 @@ class TrackedFinding:
     first_seen: str  # UTC, in ISO 8601
     last_seen: str
     last_good: str = ""  # the last run that checked the model without it, if there was one
-    changes: tuple[Change, ...] = ()  # of versions and the model's hash, since that run
+    changes: tuple[Change, ...] = ()  # of options, versions and the model's hash, since that run
     note: str = ""  # why it is unconfirmed
+    options_compared: bool = False  # False if the options of that run are not all on record
 
 
 @dataclass(frozen=True)
@@ -423,6 +442,7 @@ class RunSummary:
     statuses: dict[str, int] = field(default_factory=dict)  # and how many findings
     seconds: float = 0.0
     known: dict[str, int] = field(default_factory=dict)  # of `verdicts`: models with only known findings
+    lost: dict[str, int] = field(default_factory=dict)  # by backend: how many models had lost coverage
 
 
 @dataclass(frozen=True)
@@ -466,8 +486,9 @@ class History:
     changed_versions: tuple[Change, ...] = ()
     changed_models: tuple[Change, ...] = ()  # by hash
     provenance: Provenance | None = None
-    lost_coverage: tuple[Change, ...] = ()  # a subject is a model, or "MODEL on BACKEND"
+    lost_coverage: tuple[Loss, ...] = ()
     changed_standings: tuple[Change, ...] = ()  # the other changes of a model on a backend
+    changed_options: tuple[OptionChange, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from ..errors import UsageError
 from ..results import Finding, RunSummary, Verdict
 from ..runner.out_folder import fetch
 from .folder import HISTORY, SavedCase
+from .option_changes import Flags
 from .suite import DEFAULT_KEEP_RUNS
 
 
@@ -20,6 +21,7 @@ class Sighting:
     started: str
     model_hash: str
     versions: str  # a key of `HistoryState.versions`
+    options: Flags = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class ModelRecord:
     backends: dict[str, Reach] = field(default_factory=dict)
     targets: dict[str, Target] = field(default_factory=dict)  # of the backends that fell short in this run
     lost_verdict: str = ""  # its verdict before it became unreadable, while that loss is not accepted
+    options: Flags = None
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,7 @@ def _with_losses(run: Run, parts: Sequence[Part]) -> Result:
         return run.result
     histories = [part.result.history for part in parts if part.result.history]
     findings = tuple(item for history in histories for item in history.findings)
-    runs = (*histories[0].runs[:-1], summary_of(run, run.result.models, findings))
+    runs = (*histories[0].runs[:-1], summary_of(run, run.result.models, findings, run.losses))
     history = History(runs, findings, provenance=run.provenance, lost_coverage=worst_first(run.losses))
     return replace(run.result, history=history)
 

@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 
+from ..report import losses
 from ..report.text import printable, replay_command
 from ..results import Change, History, Status
 
 
+def _transition(change: Change) -> str:
+    """Hashes are shortened."""
+    text = f"{change.before or 'none'} -> {change.after or 'none'}"
+    return re.sub(r"([0-9a-f]{24})[0-9a-f]{40}", r"\1", text)
+
+
 def _change_text(change: Change) -> str:
-    return f"{change.subject} {change.before[:24] or 'none'} -> {change.after[:24] or 'none'}"
+    return f"{change.subject} {_transition(change)}"
 
 
 def news_lines(history: History) -> list[str]:
-    lines = [f"lost coverage: {_change_text(change)}" for change in history.lost_coverage]
+    lines = []
+    for shared in losses.shared(history.lost_coverage):
+        lines.append(f"lost coverage: {shared.subject} {_transition(shared.loss)}")
+        if shared.loss.reason:
+            lines.append(f"  {shared.loss.reason}")
     if lines:
         lines.append("  it is reported until it is back, or a run is given --accept-lost-coverage")
+    for option in history.changed_options:
+        lines.append(f"changed option: {_change_text(option)}, for {losses.first_and_more(option.models)}")
     for item in history.findings:
         finding = item.finding
         lines.append(f"{item.status}{' (known)' * bool(finding.known)}: {item.model}: {finding.summary}")
@@ -24,6 +38,10 @@ def news_lines(history: History) -> list[str]:
         if item.status in (Status.NEW, Status.PERSISTING):
             if item.last_good:
                 changes = ", ".join(map(_change_text, item.changes)) or "no version or model has changed"
+                if not item.options_compared:
+                    changes += "; not all of its options are on record"
+                elif not item.changes:
+                    changes += ", nor any option"
                 lines.append(f"  since the last good run, {item.last_good}: {changes}")
             if finding.repro:
                 lines.append(f"  fingerprint {finding.fingerprint}; reproduce: {replay_command(finding)}")

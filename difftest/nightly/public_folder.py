@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from ..atomic import require_writable, write_file
 from ..cases.store import remembered_folder
@@ -14,11 +15,13 @@ from ..errors import UsageError
 from ..hunt import state as hunt_state
 from ..report import archive
 from ..report.files import write_reports
-from ..report.redaction import public_finding, public_model, public_result, shared_models
+from ..report.redaction import public_finding, public_model, public_option, public_result, shared_models
 from ..results import Finding, OutputDiff, Result, Side
 from ..runner.out_folder import fetch, moved_to, store
 from .folder import HISTORY, HUNT, JSON_REPORT, PAGES, SavedCase
-from .history import HistoryFile, HistoryState
+from .history import HistoryFile, HistoryState, ModelRecord, Sighting
+
+Checked = TypeVar("Checked", ModelRecord, Sighting)
 
 _LISTING = "published.json"
 _REPORTS = {"json": JSON_REPORT, **PAGES}
@@ -53,7 +56,9 @@ def publish(out: Path, public: Path, result: Result, history: HistoryFile) -> No
     copies = {*_files_of_cases(out, cases), *(_files_of_hunt(out / HUNT, hunt) if hunt else ())}
     copied = {path.relative_to(out).as_posix() for path in copies if path.is_file() and not path.is_symlink()}
     names = {HISTORY, *_REPORTS.values(), *copied}
-    names.update(f"{case.reproducer}/{archive.NAME}" for case in cases if case.reproducer)
+    names.update(
+        f"{case.reproducer}/{archive.zip_name(case.reproducer)}" for case in cases if case.reproducer
+    )
     if hunt:
         names.add(f"{HUNT}/{hunt_state.FILE}")
     # In this order, a run that is killed leaves a history, and no file that the listing lacks.
@@ -133,10 +138,26 @@ def _files_of_hunt(folder: Path, state: hunt_state.State) -> Iterator[Path]:
 
 def _public_state(state: HistoryState, shared_labels: Collection[str]) -> HistoryState:
     findings = (
-        item if item.label in shared_labels else replace(item, finding=_for_history(item.finding))
+        replace(
+            item,
+            finding=item.finding if item.label in shared_labels else _for_history(item.finding),
+            last_good=item.last_good and _with_public_options(item.last_good),
+        )
         for item in state.findings
     )
-    return replace(state, findings=tuple(findings))
+    models = {
+        label: replace(
+            _with_public_options(record),
+            lanes={lane: _with_public_options(seen) for lane, seen in record.lanes.items()},
+        )
+        for label, record in state.models.items()
+    }
+    return replace(state, models=models, findings=tuple(findings))
+
+
+def _with_public_options(record: Checked) -> Checked:
+    flags = record.options
+    return replace(record, options=flags and {flag: public_option(flag, flags[flag]) for flag in flags})
 
 
 def _for_history(finding: Finding) -> Finding:

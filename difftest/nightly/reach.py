@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from ..lanes.discovery import REFERENCE
+from ..lanes.discovery import EXPECTED, REFERENCE
 from ..report.overview import Standing, row_of
-from ..results import Change, ModelResult, Verdict, backend_of
+from ..results import NOT_RUN, SOURCE, Change, Loss, ModelResult, Verdict, backend_of
 from .history import ModelRecord, Reach, Target
 
+C = TypeVar("C", bound=Change)
+
 _COMPARED = "compared"  # all that is known of recorded outputs, and from the first release's history
-_NOT_RUN = Reach("not run")
+_NOT_RUN = Reach(NOT_RUN)
 _UNCOMPARED = (Standing.ERROR, _NOT_RUN.standing, Standing.UNSUPPORTED)
 _LOSSES = (*_UNCOMPARED, Standing.UNDECIDED)  # worst first
 _AT_FAULT = (Standing.CRASH, Standing.MISMATCH, Standing.KNOWN)
@@ -22,13 +25,14 @@ class Review:
     """How a model's coverage compares with that of earlier runs."""
 
     record: ModelRecord  # with what the next run is held to
-    losses: tuple[Change, ...] = ()
+    losses: tuple[Loss, ...] = ()
     changes: tuple[Change, ...] = ()  # the others, since the model's last run
 
     def accepted(self) -> Review:
         targets = {name: target for name, target in self.record.targets.items() if not target.is_lost}
         record = replace(self.record, targets={} if self.record.lost_verdict else targets, lost_verdict="")
-        return Review(record, (), (*self.losses, *self.changes))
+        accepted = (Change(loss.subject, loss.before, loss.after) for loss in self.losses)
+        return Review(record, (), (*accepted, *self.changes))
 
 
 def reach_of(model: ModelResult) -> dict[str, Reach]:
@@ -61,7 +65,7 @@ def review(before: ModelRecord, after: ModelRecord, last_run: str) -> Review:
         lost = before.lost_verdict if before.verdict is Verdict.ERROR else before.verdict.value
         if not lost:
             return Review(after)
-        loss = Change(after.path, lost, after.verdict.value)
+        loss = Loss(after.path, lost, after.verdict.value)
         return Review(replace(after, targets=targets, lost_verdict=lost), (loss,))
     losses, changes, open_targets = [], [], {}
     for backend, target in targets.items():
@@ -69,7 +73,7 @@ def review(before: ModelRecord, after: ModelRecord, last_run: str) -> Review:
         old, new = last.get(backend, _NOT_RUN), after.backends.get(backend, _NOT_RUN)
         is_same_file = target.model_hash == after.model_hash
         if shortfall := _shortfall(target, new, is_same_file):
-            losses.append(Change(subject, *shortfall))
+            losses.append(Loss(subject, *shortfall, backend))
             open_targets[backend] = replace(target, is_lost=True)
             continue
         if old.standing not in (new.standing, _COMPARED):
@@ -77,6 +81,24 @@ def review(before: ModelRecord, after: ModelRecord, last_run: str) -> Review:
         if new.standing in _AT_FAULT and is_same_file and new.judged < target.reach.judged:
             open_targets[backend] = replace(target, is_lost=False)
     return Review(replace(after, targets=open_targets), tuple(losses), tuple(changes))
+
+
+def reason_for(loss: Loss, model: ModelResult, backends: Collection[str]) -> str:
+    """Says why the model is checked less. `backends` has the names of all that the run had."""
+    if not loss.backend:
+        return model.reason
+    if loss.after == NOT_RUN:
+        if loss.backend in backends:
+            return "the backend was in this run, but was not used for this model"
+        if loss.backend in (EXPECTED, SOURCE):
+            return "the model is no longer compared with its recorded outputs or its source"
+        return "the backend was not in this run: it is not installed, or was not asked for"
+    reason = row_of(model).cells[loss.backend].reason
+    comparisons = model.comparisons_of(loss.backend)
+    unjudged = sorted({name for item in comparisons for name in item.unjudged_operators})
+    if unjudged and loss.after not in _LOSSES:
+        return f"not judged: {', '.join(unjudged)}"
+    return reason
 
 
 def _last_reach(record: ModelRecord, last_run: str) -> dict[str, Reach]:
@@ -112,7 +134,7 @@ def processors(records: Iterable[ModelRecord]) -> dict[str, str]:
     return {f"the processor of {backend}": reach.processor for backend, reach in ordered}
 
 
-def worst_first(changes: Iterable[Change]) -> tuple[Change, ...]:
+def worst_first(changes: Iterable[C]) -> tuple[C, ...]:
     order: list[str] = [Standing.CRASH, Standing.MISMATCH, *_LOSSES, Standing.KNOWN, "", *Standing]
     return tuple(
         sorted(changes, key=lambda item: order.index(item.after) if item.after in order else len(order))

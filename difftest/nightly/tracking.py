@@ -7,24 +7,26 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..report import losses
 from ..results import (
     Change,
     Comparison,
     Finding,
     History,
+    Loss,
     ModelResult,
     Provenance,
     Result,
     RunSummary,
     Status,
-    Subject,
     TrackedFinding,
     worst,
 )
 from ..runner.out_folder import digest, moved_to
-from . import reach
+from . import option_changes, reach
 from .folder import SavedCase
 from .history import HistoryState, ModelRecord, OpenFinding, RunRecord, Sighting
+from .option_changes import bearing_on_findings
 from .recheck import Recheck, recheck
 
 
@@ -38,7 +40,7 @@ class Run:
     seconds: float
     # Findings whose saved cases passed when a shard reran them, as (label, fingerprint, last seen).
     confirmed: frozenset[tuple[str, str, str]] = field(default_factory=frozenset)
-    losses: tuple[Change, ...] = ()  # of coverage, that shards have found against their own histories
+    losses: tuple[Loss, ...] = ()  # of coverage, that shards have found against their own histories
 
     def accepting(self) -> Run:
         """Returns the run with its lost coverage accepted."""
@@ -53,7 +55,9 @@ def track(out: Path, state: HistoryState, run: Run, keep_runs: int) -> tuple[Res
     return _Tracker(out, state.relabelled(labels), run).track(keep_runs)
 
 
-def summary_of(run: Run, models: Sequence[ModelResult], findings: Iterable[TrackedFinding]) -> RunSummary:
+def summary_of(
+    run: Run, models: Sequence[ModelResult], findings: Iterable[TrackedFinding], lost: Iterable[Loss]
+) -> RunSummary:
     return RunSummary(
         run.started,
         run.result.seed,
@@ -61,6 +65,7 @@ def summary_of(run: Run, models: Sequence[ModelResult], findings: Iterable[Track
         dict(Counter(item.status.value for item in findings)),
         run.seconds,
         dict(Counter(model.verdict.value for model in models if model.verdict.failed and not model.failed)),
+        losses.counts(lost),
     )
 
 
@@ -111,6 +116,10 @@ class _Tracker:
         self._state = state
         self._run = run
         self._versions_key = digest(run.result.versions)
+        self._flags = {
+            subject.label: option_changes.flags_of(subject, run.result.strict)
+            for subject in run.provenance.subjects.values()
+        }
         self._unsettled: dict[str, list[OpenFinding]] = {}
         for item in state.findings:
             self._unsettled.setdefault(item.label, []).append(item)
@@ -125,13 +134,15 @@ class _Tracker:
         models = tuple(map(self._enter_model, run.result.models))
         if not run.provenance.shard:
             self._enter_absent(keep_runs)
-        summary = summary_of(run, models, self._tracked)
+        lost = reach.worst_first(item for review in self._reviews for item in review.losses)
+        summary = summary_of(run, models, self._tracked, lost)
         record = RunRecord(run.provenance.run_ids, summary, self._versions_key, tuple(self._cases))
         runs = (*state.runs, record)[-keep_runs:]
         history = History(
             tuple(item.summary for item in runs),
             tuple(sorted(self._tracked, key=lambda item: list(Status).index(item.status))),
             provenance=run.provenance,
+            lost_coverage=lost,
         )
         result = replace(run.result, models=models, history=self._with_changes(history))
         return result, HistoryState(runs, self._records, tuple(self._open), self._versions_in_use(runs))
@@ -165,21 +176,26 @@ class _Tracker:
             # Under today's fingerprint it may turn out to be a finding that is entered already.
             elif all(seen.fingerprint != outcome.finding.fingerprint for seen in model.findings):
                 model = _with_finding(model, self._enter_seen(item, outcome.finding, outcome.status, model))
-        sighting = Sighting(run.started, model.sha256, self._versions_key)
+        flags = self._flags[label]
+        sighting = Sighting(run.started, model.sha256, self._versions_key, bearing_on_findings(flags))
         entered = ModelRecord(
             model.path,
             model.verdict,
             model.sha256 or (record.model_hash if record else ""),
             good | dict.fromkeys(sorted(_compared_lanes(model)), sighting),
             backends=reach.reach_of(model),
+            options=flags,
         )
-        self._reviews.append(self._review(record, entered, subject))
+        self._reviews.append(self._review(record, entered, model))
         self._records[label] = self._reviews[-1].record
         return model
 
-    def _review(self, before: ModelRecord | None, after: ModelRecord, subject: Subject) -> reach.Review:
+    def _review(self, before: ModelRecord | None, after: ModelRecord, model: ModelResult) -> reach.Review:
+        subject, backends = self._run.provenance.subjects[model.path], self._run.result.versions
         if before and self._state.runs:
             review = reach.review(before, after, self._state.runs[-1].summary.started)
+            lost = (replace(loss, reason=reach.reason_for(loss, model, backends)) for loss in review.losses)
+            review = replace(review, losses=tuple(lost))
         else:  # this history does not know the model, but a shard's may have
             own = (item for item in self._run.losses if f"{item.subject} on ".startswith(f"{after.path} on "))
             review = reach.Review(after, tuple(own))
@@ -201,13 +217,18 @@ class _Tracker:
 
     def _enter(self, item: OpenFinding, status: Status, path: str, model_hash: str, note: str = "") -> None:
         changes: tuple[Change, ...] = ()
+        flags, is_compared = bearing_on_findings(self._flags.get(item.label)), False
         if good := item.last_good:
-            changes = _changes(self._state.versions[good.versions], self._run.result.versions)
+            is_compared = option_changes.are_comparable(good.options, flags)
+            changes = option_changes.changes(good.options, flags)
+            changes += _changes(self._state.versions[good.versions], self._run.result.versions)
             changes += _changes({path: good.model_hash}, {path: model_hash or good.model_hash})
         finding = replace(moved_to(self._out, item.finding), status=status.value)
         since = good.started if good else ""
         self._tracked.append(
-            TrackedFinding(path, finding, status, item.first_seen, item.last_seen, since, changes, note)
+            TrackedFinding(
+                path, finding, status, item.first_seen, item.last_seen, since, changes, note, is_compared
+            )
         )
         self._cases.append(item.case)
         if status is not Status.FIXED:
@@ -217,7 +238,6 @@ class _Tracker:
         state = self._state
         history = replace(
             history,
-            lost_coverage=reach.worst_first(item for review in self._reviews for item in review.losses),
             changed_standings=reach.worst_first(item for review in self._reviews for item in review.changes),
         )
         if not state.runs:
@@ -239,6 +259,9 @@ class _Tracker:
                 _changes(*({path: m.verdict.value for path, m in side.items()} for side in both))
             ),
             changed_models=_changes(*({path: m.model_hash for path, m in side.items()} for side in both)),
+            changed_options=option_changes.changes_by_option(
+                *({path: m.options for path, m in side.items()} for side in both)
+            ),
             changed_versions=_changes(state.versions[state.runs[-1].versions], self._run.result.versions)
             + tuple(change for change in processors if change.before and change.after),
         )

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from ..conversion_results import LayerLoss
 from ..results import Finding, LaneResult, OperatorMargin, OperatorRef, RunSummary
 from .conversion import layer_figures
+from .magnitudes import share_text
 from .overview import Standing
 from .wording import line
 
@@ -21,6 +22,7 @@ _BEST_DECIBELS = 80
 # The plot is logarithmic and 100 units high, with the bound 40 from the top. The axis in the style sheet must
 # match.
 _BOUND_HEIGHT, _DECADE_HEIGHT, _LEAST_HEIGHT = 60, 20, 2
+_ABOVE_THE_BARS = -9  # where the dot of a blamed operator or layer stands, so that no bar can hide it
 _FEWEST_RUNS, _MOST_RUNS = 14, 60
 _INK = bytes((226, 54, 72))
 
@@ -54,17 +56,18 @@ def margin_plot(margins: Sequence[OperatorMargin], blamed: Sequence[OperatorRef]
     places = {place_of(item): item for item in blamed}
     seen = {place_of(margin.operator) for margin in margins}
     margins = [*margins, *(OperatorMargin(item, None) for place, item in places.items() if place not in seen)]
-    paths, values = dict.fromkeys(("blamed", "unjudged", "within", "beyond"), ""), []
+    paths, values = dict.fromkeys(("blamed", "unjudged", "within", "beyond", "dot"), ""), []
     for at, margin in enumerate(margins):
         is_blamed, share = place_of(margin.operator) in places, _share(margin)
-        paths["blamed"] += f"M{at} 100V0" * is_blamed
+        value = "not judged" if margin.share is None else share_text(share, " of its bound")
+        values.append(f"{value}, blamed" if is_blamed else value)
+        if is_blamed:
+            paths["blamed"] += f"M{at} 100V0"
+            paths["dot"] += _dot(at)
         if margin.share is None:
             paths["unjudged"] += f"M{at} 100V0"
         else:
             paths["beyond" if share > 1 or is_blamed else "within"] += f"M{at} 100v-{_height(share)}"
-        values.append(
-            ("not judged" if margin.share is None else f"{share:.3g} of its bound") + ", blamed" * is_blamed
-        )
     start = max(range(len(margins)), key=lambda at: (values[at].endswith("blamed"), _share(margins[at])))
     names = [
         line(f"{item.index} {item.name}{item.quoted_node}", _LONGEST_NAME)
@@ -84,11 +87,12 @@ def loss_plot(layers: Sequence[LayerLoss], blamed: Collection[LayerLoss]) -> Plo
     def top(sqnr: float) -> int:
         return round(max(0, min(100 - _LEAST_HEIGHT, 100 * sqnr / _BEST_DECIBELS)))
 
-    paths = dict.fromkeys(("culprit", "within", "beyond", "limit"), "")
+    paths = dict.fromkeys(("culprit", "within", "beyond", "limit", "dot"), "")
     for at, layer in enumerate(layers):
         paths["beyond" if layer in blamed else "within"] += f"M{at} 100V{top(layer.local_sqnr_db)}"
         if layer in blamed:
             paths["culprit"] += f"M{at} 100V0"
+            paths["dot"] += _dot(at)
         if layer.limit_db is not None:
             paths["limit"] += f"M{at - 0.5} {top(layer.limit_db)}h1"
     paths["so-far"] = "M" + "L".join(f"{at} {top(layer.sqnr_db)}" for at, layer in enumerate(layers))
@@ -98,6 +102,11 @@ def loss_plot(layers: Sequence[LayerLoss], blamed: Collection[LayerLoss]) -> Plo
     start = min(range(len(layers)), key=lambda at: (layers[at] not in blamed, layers[at].local_sqnr_db))
     names = [line(f'{layer.operator} "{layer.node}"', _LONGEST_NAME) for layer in layers]
     return Plot({name: path for name, path in paths.items() if path}, names, values, start)
+
+
+def _dot(at: int) -> str:
+    """A very short line, whose round ends make it a dot however the plot is stretched."""
+    return f"M{at} {_ABOVE_THE_BARS}v.1"
 
 
 def _share(margin: OperatorMargin) -> float:

@@ -20,8 +20,8 @@ import jinja2
 from markupsafe import Markup
 
 from ..processes.logs import excerpt
-from ..results import Finding, Result, Side, Status, TrackedFinding
-from . import archive, charts, conversion, coverage, overview, terminal, text, wording
+from ..results import LOST_COVERAGE, Finding, Loss, Result, Side, Status, TrackedFinding
+from . import archive, charts, conversion, coverage, losses, magnitudes, overview, terminal, text, wording
 
 _LOG_LINES, _MOST_FILES = 40, 30
 
@@ -52,6 +52,9 @@ def render(result: Result, folder: Path | None = None) -> str:
     entries_by_row: dict[int, list[_Entry]] = {}
     for entry in entries:
         entries_by_row.setdefault(entry.row, []).append(entry)
+    lost: dict[str, list[Loss]] = {model.path: [] for model in result.models}
+    for loss in result.history.lost_coverage if result.history else ():
+        lost.get(loss.model, []).append(loss)
     style, script = _asset("report.css"), _asset("report.js")
     page = _environment().get_template("page.html")
     return page.render(
@@ -62,6 +65,7 @@ def render(result: Result, folder: Path | None = None) -> str:
         backends=overview.backends_of(result, rows),
         entries=entries,
         entries_by_row=entries_by_row,
+        lost=lost,
         ids={entry.id for entry in entries},
         id_of=partial(_id_of, result),
         added={change.subject for change in result.history.changed_verdicts if not change.before}
@@ -173,10 +177,13 @@ def _environment() -> jinja2.Environment:
         charts=charts,
         conversion=conversion,
         coverage=coverage,
+        losses=losses,
+        magnitudes=magnitudes,
         overview=overview,
         terminal=terminal,
         text=text,
         wording=wording,
+        LOST_COVERAGE=LOST_COVERAGE,
         marked_bytes=_marked_bytes,
     )
     environment.filters.update(

@@ -12,10 +12,13 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..results import (
+    NOT_RUN,
+    Change,
     Comparison,
     Finding,
     History,
     LaneResult,
+    Loss,
     ModelResult,
     Result,
     Subject,
@@ -26,7 +29,15 @@ if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
 T = TypeVar("T", bound="DataclassInstance")
+C = TypeVar("C", bound=Change)
 
+PRIVATE_VALUE = "a private value"
+# The value of any other option may be a path, a password or a fact about the samples.
+_PUBLIC_FLAGS = (
+    "--atol --bgr --bound --budget --cases --exact --known --max-kl --memory-limit --min-layer-sqnr"
+    " --min-sqnr --min-top1 --no-advice --no-judge --numbers --paths --pixels --precision --rtol --shape"
+    " --strict --timeout --values"
+)
 _REASON = "the reason is in the full report"
 _GAP = "something that was asked for was not checked; the full report says what"
 _WARNING = "this report is public, so it leaves out values, messages and reproducers"
@@ -75,6 +86,25 @@ def public_finding(finding: Finding) -> Finding:
     )
 
 
+def public_option(flag: str, value: str) -> str:
+    """Returns what may be shown of an option's value, even where the models' data is public."""
+    return value if flag.partition(" ")[0] in _PUBLIC_FLAGS.split() else value and PRIVATE_VALUE
+
+
+def _public_change(change: C) -> C:
+    if not change.subject.startswith("--"):
+        return change
+    before, after = (public_option(change.subject, value) for value in (change.before, change.after))
+    return replace(change, before=before, after="another" if before == after else after)
+
+
+def _public_loss(loss: Loss) -> Loss:
+    is_quoted = loss.after != NOT_RUN  # a backend that did not run has given no message
+    return _only(
+        loss, "subject before after backend", reason=loss.reason and (_REASON if is_quoted else loss.reason)
+    )
+
+
 def _public_comparison(comparison: Comparison) -> Comparison:
     kept = "baseline candidate unjudged_operators question layers source figures keep_in_float advice"
     return _only(comparison, kept, reason=comparison.reason and _REASON)
@@ -96,13 +126,20 @@ def _public_history(history: History, shared: dict[str, Subject]) -> History:
         provenance = _only(provenance, "run_ids shard suite", subjects=subjects)
     return _only(
         history,
-        "runs changed_verdicts changed_versions changed_models changed_standings lost_coverage",
-        findings=tuple(item if item.model in shared else _public_tracked(item) for item in history.findings),
+        "runs changed_verdicts changed_versions changed_models changed_standings",
+        findings=tuple(_public_tracked(item, item.model in shared) for item in history.findings),
+        lost_coverage=tuple(
+            loss if loss.model in shared else _public_loss(loss) for loss in history.lost_coverage
+        ),
+        changed_options=tuple(map(_public_change, history.changed_options)),
         provenance=provenance,
     )
 
 
-def _public_tracked(item: TrackedFinding) -> TrackedFinding:
+def _public_tracked(item: TrackedFinding, is_shared: bool) -> TrackedFinding:
+    item = replace(item, changes=tuple(map(_public_change, item.changes)))
+    if is_shared:
+        return item
     kept = "model first_seen last_seen last_good changes"
     return _only(item, kept, finding=public_finding(item.finding), note=item.note and _REASON)
 

@@ -1,31 +1,47 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
+const textsOf = (element, selector) => Array.from(element.querySelectorAll(selector), (part) => part.textContent);
 const models = Array.from(document.querySelectorAll(".model"), (element) => ({
   element,
-  text: Array.from(element.querySelectorAll("summary > .name, .searched"), (part) => part.textContent)
-    .concat(element.dataset.words)
-    .join(" ")
-    .toLowerCase(),
+  path: textsOf(element, ".name > .dim, .name > b").join(""),
+  text: [element.dataset.operators, element.dataset.words, ...textsOf(element, "summary .tag, summary small, .searched")].join(" "),
   cells: Array.from(element.querySelectorAll(".cell")), // the model's verdict, then each backend's
 }));
 
+const operators = new Set(models.flatMap(({ element }) => element.dataset.operators.toLowerCase().split("\n")));
+
+// Returns a test of whether a text, or a model's path, has every word of the query. A word must begin a word of
+// the text, and an operator's name must be all of it: ADD is in neither BiasAdd nor ADD_N. Paths run their words
+// together, as in mobilenet, so any other word may be anywhere in a path.
+function searchFor(query) {
+  const tests = query.toLowerCase().split(/\s+/).filter(Boolean).map((word) => {
+    const literal = word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+    const start = new RegExp(/^[a-z0-9]/.test(word) ? `(?:^|[^a-z0-9])${literal}` : literal, "i");
+    if (!operators.has(word)) return (text, path) => start.test(text) || path.toLowerCase().includes(word);
+    const whole = new RegExp(`(?:^|\\W)${literal}(?!\\w)`, "i");
+    return (text, path) => whole.test(text) || start.test(path);
+  });
+  return (text, path = "") => tests.every((test) => test(text, path));
+}
+
 function hasStanding(cell, standing) {
   const is = (name) => cell.classList.contains(name);
+  if (standing === "attention" && is("lost")) return true;
   if (is("absent")) return false;
   const isFullPass = (is("identical") || is("rounding")) && !cell.querySelector(".tag");
   return standing === "attention" ? !isFullPass : !standing || is(standing);
 }
 
 function filter() {
-  const words = byId("query").value.toLowerCase().split(/\s+/);
+  const isFound = searchFor(byId("query").value);
   const standing = byId("standing").value;
   const backend = byId("backend").value;
   let shown = 0;
-  for (const { element, text, cells } of models) {
+  for (const { element, path, text, cells } of models) {
     // Nearly every model has a backend that passes and one that refuses it, so its own verdict says which it is.
     const isOwn = ["identical", "rounding", "attention"].includes(standing);
     const candidates = backend ? [cells[backend]] : isOwn ? [cells[0]] : cells;
-    const matches = words.every((word) => text.includes(word)) && candidates.some((cell) => hasStanding(cell, standing));
+    const matches = isFound(text, path) && candidates.some((cell) => hasStanding(cell, standing));
     element.hidden = !matches;
     shown += matches;
   }
@@ -38,7 +54,7 @@ function filter() {
 }
 
 function say(message) {
-  byId("linked").textContent = message;
+  byId("linked").firstChild.textContent = message;
   byId("linked").hidden = !message;
 }
 
@@ -105,8 +121,8 @@ for (const { element } of models) {
 for (const field of document.querySelectorAll(".every-layer input")) {
   field.hidden = false;
   field.oninput = () => {
-    const wanted = field.value.trim().toLowerCase();
-    for (const row of field.parentElement.querySelectorAll("tbody tr")) row.hidden = !row.cells[0].textContent.toLowerCase().includes(wanted);
+    const isFound = searchFor(field.value);
+    for (const row of field.parentElement.querySelectorAll("tbody tr")) row.hidden = !isFound(row.cells[0].textContent);
   };
 }
 byId("filters").hidden = false;
@@ -114,8 +130,9 @@ byId("filters").addEventListener("input", filter);
 addEventListener("click", (event) => {
   const hash = event.target.closest("a[href^='#']")?.hash;
   if (hash === location.hash) reveal(hash.slice(1)); // which changes nothing, and so brings no event
-  else if (!hash) say("");
+  else if (!hash) say(""); // any other click closes the notice, as on its button
 });
+addEventListener("keydown", (event) => event.key === "Escape" && say(""));
 addEventListener("hashchange", () => reveal(location.hash.slice(1)));
 addEventListener("pageshow", filter);
 filter();
