@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ..results import Finding, History, Result, Status
-from . import coverage
+from . import coverage, losses
 from .bug_report import fenced
 from .conversion import conversion_lines
 from .overview import Cell, Row, Standing, backends_of, objections, outcome, tally, worst_first
@@ -24,8 +24,8 @@ from .text import (
 )
 from .wording import line, moment, news_first, status_counts, transition
 
-# There are at most 12 lists, which keeps the whole under GitHub's 1 MiB.
-_LIST_BYTES = 84_000
+# There are at most 13 lists, which keeps the whole under GitHub's 1 MiB.
+_LIST_BYTES = 77_000
 _MOST_FINDINGS, _MOST_ROWS, _MOST_ITEMS = 25, 200, 50
 _MOST_BACKENDS = 40
 _LONGEST_SPAN = 300
@@ -104,9 +104,11 @@ def _changes(history: History) -> Iterator[str]:
     yield f"{before or 'No earlier run is on record.'} Findings: {counts}."
     if history.lost_coverage:
         yield "**Lost coverage:**"
-        yield _bullets(
-            [f"{_code(item.subject)}: {_code(transition(item))}" for item in history.lost_coverage], "loss"
+        lost = (
+            f"{_code(item.subject)}: {_code(transition(item.loss))} {_code(item.loss.reason)}".rstrip()
+            for item in losses.shared(history.lost_coverage)
         )
+        yield _bullets(list(lost), "loss")
     items = []
     for tracked in news_first(history):
         facts = [f"**{tracked.status}{', known' * bool(tracked.finding.known)}** in {_code(tracked.model)}:"]
@@ -119,6 +121,14 @@ def _changes(history: History) -> Iterator[str]:
             facts.append(f"\n  - changed since the last good run: {', '.join(shown)}")
         items.append(" ".join(filter(None, facts)).replace(" \n", "\n"))
     yield _bullets(items, "tracked finding")
+    if history.changed_options:
+        yield "Changed options:"
+        options = (
+            f"{_code(item.subject)}: {_code(transition(item))},"
+            f" for {_code(losses.first_and_more(item.models))}"
+            for item in history.changed_options
+        )
+        yield _bullets(list(options), "option")
     for noun, changes in (
         ("verdict", history.changed_verdicts + history.changed_standings),
         ("version", history.changed_versions),

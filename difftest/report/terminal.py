@@ -9,6 +9,7 @@ from tabulate import tabulate
 
 from ..results import Comparison, Finding, Result, Verdict, worst
 from .coverage import summary_lines
+from .magnitudes import absolute_text
 from .overview import objections, unchecked
 from .text import count, judged_cell, least_judged, printable, resolution_cell
 
@@ -61,7 +62,7 @@ def largest_difference(comparison: Comparison) -> str:
         diff.max_abs for diff in comparison.outputs if diff.max_ulp is not None and diff.max_abs is not None
     ]
     return ", ".join(
-        ([f"{max(floats):.3g} absolute"] if floats else []) + ([count(max(steps), "step")] if steps else [])
+        ([absolute_text(floats)] if floats else []) + ([count(max(steps), "step")] if steps else [])
     )
 
 

@@ -24,6 +24,7 @@ from ..results import (
     backend_of,
 )
 from .conversion import conversion_lines
+from .magnitudes import float_difference
 
 _LOG_LINES = 8
 _SHOWN_OUTPUTS, _SHOWN_SIZES = 8, 4
@@ -306,8 +307,8 @@ def diff_lines(diff: OutputDiff) -> list[str]:
         f" first at byte {diff.first_offset} = element {list(diff.element)}",
         *(f"  {side.lane:{width}}   {side.hex}   {side.value}" for side in sides),
     ]
-    if diff.max_ulp is not None and diff.max_abs is not None:
-        lines.append(f"  largest difference: {diff.max_abs:.6g} absolute, {diff.max_ulp} ULP")
+    if difference := float_difference(diff):
+        lines.append(f"  largest difference: {difference}")
     elif diff.max_steps is not None:
         lines.append(f"  largest difference: {count(diff.max_steps, 'step')}")
     return lines

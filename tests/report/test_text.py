@@ -26,7 +26,7 @@ def test_a_difference_shows_where_and_both_sides():
         'output 0 "y" (float32[4]): 1 of 16 bytes differ, first at byte 11 = element [2]',
         "  a:copy      00 00 80 3f   1.0",
         "  a:no-copy   00 00 80 7f   inf",
-        "  largest difference: inf absolute, 1073741824 ULP",
+        "  largest difference: infinite",
     ]
 
 
