@@ -3,10 +3,19 @@
 import json
 import signal
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from difftest.cli.main import main
+from difftest.nightly.conclusion import conclude
+from difftest.nightly.run import _subject
+from difftest.nightly.tracking import Run
+from difftest.options import Options
+from difftest.results import Provenance, Result
 from difftest.runner import parallel
+from difftest.runner.job import Job
+
+_NUMBERS = count(1)
 
 _SCRIPT = """\
 import os, time
@@ -48,6 +57,17 @@ def rename_findings(monkeypatch, names):
         return replace(result, findings=tuple(findings))
 
     monkeypatch.setattr(parallel, "_check_model", renaming)
+
+
+def enter_night(*models, own=None, shares_data=False, **options):
+    """Enters made-up results in the folders out and site. `own` has more options for some models, by path."""
+    number, subjects = next(_NUMBERS), {}
+    for path in (model.path for model in models):
+        job = Job(path, Options(**options | (own or {}).get(path, {})), (), 1)
+        subjects[path] = replace(_subject(path, job), publishes_data=shares_data)
+    result = Result(1, models, strict=options.get("strict", False))
+    run = Run(result, Provenance((f"night{number}",), subjects), f"{2000 + number}-01-01T00:00:00+00:00", 1.0)
+    return conclude(Path("out"), run, None, is_whole=True, public=Path("site")).result
 
 
 class Commands:

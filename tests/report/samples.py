@@ -90,6 +90,12 @@ def model(verdict, path=None, known=""):
     )
 
 
+def with_reference_paths(checked):
+    """Adds a comparison of the reference's own lanes, so that its standing does not depend on `npu`."""
+    paths = Comparison("reference:copy", "reference:no-copy", Verdict.IDENTICAL, 10)
+    return replace(checked, comparisons=(*checked.comparisons, paths))
+
+
 def run(*models, **fields):
     return Result(11, models, versions={"npu": "1.2"}, **fields)
 

@@ -14,8 +14,8 @@ import pytest
 
 from difftest.report import html, junit, overview
 from difftest.results import Change, Kind, LayerLoss, OperatorMargin, OperatorRef, RunSummary
-from tests.nightly.nights import Commands, report, write_backend
-from tests.report.samples import FINDING, model, nightly, run
+from tests.nightly.nights import Commands, enter_night, report, write_backend
+from tests.report.samples import FINDING, model, nightly, run, with_reference_paths
 from tests.scripts import add_model
 
 PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True}
@@ -78,6 +78,54 @@ def test_a_runtime_that_stops_loading_a_model_comes_first_and_can_fail_the_run(v
     assert page.inner_text("#changes .card").startswith("Lost coverage") and "Failed" in page.inner_text("h1")
 
 
+def test_a_changed_option_is_among_the_changes_and_in_the_new_findings_history(visit):
+    others = [model("rounding", f"{name}.tflite") for name in "bc"]
+    enter_night(model("rounding", "a.tflite"), *others)
+    broken = replace(model("mismatch", "a.tflite"), findings=(replace(FINDING, repro=""),))
+    enter_night(broken, *others, values="extreme", own={"b.tflite": {"bounds": {"COS": 0.5}}})
+    page = visit()
+    assert [
+        " ".join(text.split()) for text in page.locator("h3:text-is('Options') + ul li").all_inner_texts()
+    ] == [
+        "--values ordinary → extreme for every model",
+        "--bound COS added: 0.5 b.tflite",
+    ]
+    history = page.inner_text("dt:text-is('History') + dd")
+    assert "Changed since: --values ordinary → extreme" in history
+    assert "the same" not in history and "--bound" not in history
+
+
+def test_lost_coverage_is_summed_up_explained_linked_filtered_and_in_the_trend(visit):
+    def with_dsp(checked):
+        lane = replace(checked.lanes[1], name="dsp:copy")
+        comparison = replace(model("identical").comparisons[0], candidate=lane.name)
+        lane = replace(lane, status="ran", reason="")
+        return replace(checked, lanes=(*checked.lanes, lane), comparisons=(*checked.comparisons, comparison))
+
+    plain = [model("rounding", f"net{number}.tflite") for number in range(8)]
+    enter_night(*map(with_dsp, plain[:6]), *plain[6:])
+    refused = replace(model("unsupported", "net6.tflite"), verdict=plain[6].verdict, reason="")
+    enter_night(*plain[:6], with_reference_paths(refused), plain[7])
+    page = visit(**PHONE)
+    assert "Not a pass: coverage was lost for 6 models on dsp, 1 model on npu" in page.inner_text("header")
+    assert page.locator("#lost h4").all_inner_texts() == ["6 models on dsp", "1 model on npu"]
+    gone, refusal = page.locator("#lost li").all_inner_texts()
+    assert "not in this run" in gone and "identical → not run" in gone and "why it is unsupported" in refusal
+    page.click("#lost summary")
+    page.click("#lost a:text-is('net5.tflite')")
+    row = page.inner_text(".model[open]")
+    assert "net5.tflite" in row and "Lost coverage on dsp: identical → not run; the backend was not" in row
+    rows = page.locator(".model:visible > summary b")
+    page.select_option("#standing", "attention")
+    assert sorted(rows.all_text_contents()) == [item.path for item in plain[:7]]
+    page.select_option("#backend", label="npu")
+    assert rows.all_text_contents() == ["net6.tflite"]
+    assert [bar.locator(".loss").count() for bar in page.locator("#trend g").all()] == [0, 1]
+    assert "lost coverage" in page.inner_text(".legend")
+    assert "6 models on dsp, 1 model on npu" in page.text_content("#trend table")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
 def test_links_outlast_a_night_and_every_file_can_be_fetched(visit, capsys):
     command = Commands(capsys)
     add_model(Path("models/b.tflite"))
@@ -89,7 +137,11 @@ def test_links_outlast_a_night_and_every_file_can_be_fetched(visit, capsys):
         "links => links.map(link => link.href)"
     )
     assert len(files) > 5 and all(page.request.get(address).ok for address in files)
-    archive = page.request.get(next(address for address in files if address.endswith(".zip"))).body()
+    with page.expect_download() as download:
+        page.click("a:text-is('All files as a zip')")
+    folder = Path(report()["models"][0]["findings"][0]["repro"])
+    assert download.value.suggested_filename == f"{folder.name}.zip"
+    archive = download.value.path().read_bytes()
     assert {"repro.py", "model.tflite"} <= {
         Path(name).name for name in zipfile.ZipFile(io.BytesIO(archive)).namelist()
     }

@@ -1,13 +1,14 @@
 """The HTML report in a real browser."""
 
+import math
 from dataclasses import replace
 
 import pytest
 
 from difftest.conversion_results import Advice, LayerAdvice, LayerLoss
 from difftest.report import html
-from difftest.results import Comparison, Verdict
-from tests.report.samples import AWKWARD, model, nightly, run, with_text
+from difftest.results import CheckStatus, Comparison, MethodCheck, OperatorMargin, OperatorRef, Verdict
+from tests.report.samples import AWKWARD, DIFF, FINDING, model, nightly, run, with_text
 
 MISMATCH, ROUNDING = (f".model:has(summary b:text-is('{name}.tflite'))" for name in ("mismatch", "rounding"))
 FIRST = ".finding:first-of-type"
@@ -61,6 +62,104 @@ def test_filters_and_links(show):
     page.click("#findings a:text-is('mismatch.tflite')")  # to a row that is closed
     page.wait_for_selector(f"{MISMATCH}[open]")
     assert page.is_visible(f"{MISMATCH} .body")
+
+
+def test_the_search_takes_an_operator_whole_and_finds_a_reproducer(show):
+    operators = {
+        "sum": "ADD",
+        "bias": "BiasAdd",
+        "many": "ADD_N",
+        "mobilenet": "aten::add.out",
+        "BiasAdd": "COS",
+    }
+    models = [
+        replace(model("rounding", f"{name}.tflite"), operators=(kind,)) for name, kind in operators.items()
+    ]
+    finding = replace(FINDING, summary='wrong at "dense/BiasAdd"', repro="/out/net-cos-1a8706beef")
+    page = show(run(*models, replace(model("mismatch"), findings=(finding,))))
+    for query, names in {
+        "ADD": "sum mobilenet",
+        "ad": "sum many mobilenet BiasAdd",
+        "biasadd": "mismatch bias BiasAdd",
+        "lenet": "mobilenet",
+        "1a8706beef": "mismatch",
+        "net-cos-1a8706beef.zip": "mismatch",
+        "(a[\\": "",
+    }.items():
+        page.fill("#query", query)
+        assert listed(page) == names, query
+    page = show(run(models[1]))  # a report in which no model has an ADD
+    page.fill("#query", "ADD")
+    assert listed(page) == ""
+
+
+def test_a_blamed_operator_or_layer_has_a_mark_that_its_bar_leaves_free(show):
+    layers = (LayerLoss("/c1", 0.0, 0.0, operator="Conv", is_blamed=True),)
+    broken = model("mismatch")
+    comparison = replace(broken.comparisons[0], question="?", layers=layers)
+    page = show(run(replace(broken, comparisons=(comparison,))))
+    page.evaluate(OPEN_ALL)
+    for plot in (".margins", ".losses"):
+        page.locator(plot).evaluate("plot => plot.scrollIntoView({block: 'center'})")
+        above_the_bar = page.locator(f"{plot} .beyond").evaluate("""bar => {
+            const top = new DOMPoint(bar.getBBox().x, 0).matrixTransform(bar.getScreenCTM());
+            return document.elementFromPoint(top.x + 3, top.y - 8).classList[0];
+        }""")
+        assert above_the_bar == "dot"
+
+
+def test_no_share_is_rounded_to_its_bound_and_no_difference_is_nan_or_inf_absolute(show):
+    shares = (0.99992, 1.0, 1.0004, math.nan)
+    margins = tuple(OperatorMargin(OperatorRef(at, "MUL"), share) for at, share in enumerate(shares))
+    broken = model("mismatch")
+    not_a_number, infinite = (replace(DIFF, max_abs=size) for size in (math.nan, math.inf))
+    comparisons = tuple(
+        replace(broken.comparisons[0], outputs=(DIFF, item)) for item in (not_a_number, infinite)
+    )
+    finding = replace(FINDING, operator=None, part=(), outputs=(not_a_number, infinite))
+    lanes = (replace(broken.lanes[1], margins=margins),)
+    page = show(run(replace(broken, lanes=lanes, comparisons=comparisons, findings=(finding,))))
+    page.click("summary.line")
+    readouts = []
+    for key in ("Home", "ArrowRight", "ArrowRight", "ArrowRight"):
+        page.press(".margins svg[role=slider]", key)
+        readouts.append(page.inner_text(".readout span").partition(": ")[2])
+    assert readouts == ["0.9999 of its bound", "1 of its bound", "1.0004 of its bound", "beyond any bound"]
+    assert "at 3: beyond any bound; MUL at 2: 1.0004\xd7; MUL at 1: 1\xd7" in page.inner_text(".model figure")
+    cells = page.locator("h3:text-is('Comparisons') + div td:nth-child(6)").all_inner_texts()
+    assert cells == ["a value is NaN", "infinite"]
+    card = page.inner_text(FIRST)
+    assert "difference: a value is NaN" in card and "difference: infinite" in card and "absolute" not in card
+
+
+@pytest.mark.parametrize("width", [360, 1100])
+def test_remarks_are_in_sight_to_their_last_word(show, width):
+    long = "the runtime gave a long account of what it would not do, " * 5 + "and ended here"
+    refused = model("unsupported")
+    checks = tuple(MethodCheck(name, CheckStatus.FAILED, long) for name in ("metadata", "move", "isolation"))
+    lane = replace(refused.lanes[1], reason=long, method_checks=checks)
+    comparison = replace(refused.comparisons[0], reason=long, candidate="npu@" + "9" * 30 + ":copy")
+    result = run(replace(refused, reason=long, lanes=(lane,), comparisons=(comparison,)))
+    page = show(result, viewport={"width": width, "height": 700})
+    page.click("summary.line")
+    overhangs = page.locator(".line small, .remark").evaluate_all("""remarks => remarks.map(remark => {
+        const text = document.createRange();
+        text.selectNodeContents(remark);
+        const frame = remark.closest(".scroll, .name");
+        return text.getBoundingClientRect().right - frame.getBoundingClientRect().right;
+    })""")
+    assert len(overhangs) >= 4 and max(overhangs) <= 1
+
+
+def test_a_notice_can_be_closed_by_its_button_or_by_escape(show):
+    page = show(nightly())
+    for link, close in enumerate(
+        (lambda: page.click("#linked button", timeout=20_000), lambda: page.keyboard.press("Escape"))
+    ):
+        page.evaluate(f"location.hash = 'finding-gone{link}'")
+        page.wait_for_selector("#linked:has-text('not in this report')")
+        close()
+        assert page.is_hidden("#linked")
 
 
 def test_it_can_be_read_without_javascript(show):
