@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 
 ON_WINDOWS = "it needs Linux or macOS; on Windows, run it in WSL"
@@ -67,6 +68,13 @@ def probe_room() -> int:
     except OSError as error:
         return room_errno(error)
     return 0
+
+
+@contextlib.contextmanager
+def without_numpy_warnings() -> Iterator[None]:
+    """Hides NumPy's warnings in every thread. Overflow, NaN and empty tensors are ordinary cases here."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        yield
 
 
 @contextlib.contextmanager

@@ -28,6 +28,11 @@ def add_flags(parser: argparse.ArgumentParser, *names: str) -> None:
         parser.add_argument(f"--{name}", **BY_FLAG[name].argparse_settings())
 
 
+def add_verbose_flag(parser: argparse.ArgumentParser) -> None:
+    help = "also print the table of every comparison, and the lanes' notes"
+    parser.add_argument("-v", "--verbose", action="store_true", help=help)
+
+
 def add_model_flag(parser: argparse.ArgumentParser, required: bool = True) -> None:
     help = "a model file, a folder or a glob; repeatable"
     parser.add_argument("--model", action="extend", nargs="+", metavar="PATH", required=required, help=help)

@@ -12,7 +12,7 @@ from ..errors import DifftestError
 from ..options import Options, given_options
 from ..report.files import add_report_flags, requested_reports, write_reports
 from ..report.text import printable
-from .arguments import add_flags, add_model_flag
+from .arguments import add_flags, add_model_flag, add_verbose_flag
 from .streams import complain, streams_are_apart
 
 
@@ -27,6 +27,7 @@ class _Version(argparse.Action):
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     add_model_flag(parser)
+    add_verbose_flag(parser)
     add_flags(parser)
     add_report_flags(parser)
 
@@ -44,11 +45,11 @@ def _check(arguments: argparse.Namespace) -> int:
     options = Options(**given_options(vars(arguments)))
     reports = requested_reports(arguments, [*arguments.model, *options.files], Path(options.out))
 
-    from ..report.terminal import summary
     from ..runner.run import run_check
-    from .progress import Progress
+    from .progress import Printer, Progress
 
-    progress = Progress(options.cases)
+    printer = Printer(arguments.verbose, options.strict)
+    progress = Progress(printer, options.cases)
     try:
         with progress:
             result = run_check(arguments.model, options, progress)
@@ -57,7 +58,7 @@ def _check(arguments: argparse.Namespace) -> int:
             if failure := write_reports(progress.partial, reports):
                 complain(str(failure))
             with contextlib.suppress(OSError):  # after SIGHUP there may be no terminal
-                print(f"\n{summary(progress.partial)}", flush=True)
+                printer.closing(progress.partial)
         raise
     failure = write_reports(result, reports)
     if failure and result.passed:
@@ -67,5 +68,5 @@ def _check(arguments: argparse.Namespace) -> int:
     if streams_are_apart():
         for problem in result.problems:
             complain(problem)
-    print(f"\n{summary(result)}")
+    printer.closing(result)
     return result.exit_status

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..options import given_options
 from ..report.files import add_report_flags, requested_reports
-from .arguments import add_flags
+from .arguments import add_flags, add_verbose_flag
 
 _DEFAULT_SECONDS = 60.0
 
@@ -33,6 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--ops", help="generate only these operators, as in CONV_2D,ADD", **listed)  # type: ignore[arg-type]
     parser.add_argument("--formats", help="of tflite,circle,pte,onnx (default: the backend's own)", **listed)  # type: ignore[arg-type]
+    add_verbose_flag(parser)
     add_flags(parser)
     add_report_flags(parser)
 
@@ -45,7 +46,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ..options import OPTIONS, Options, Scope
     from ..report.files import write_reports
     from .nightly import finish
-    from .progress import Progress
+    from .progress import Printer, Progress
 
     given = given_options(vars(arguments))
     for option in (OPTIONS[name] for name in given if OPTIONS[name].scope is Scope.ONE_MODEL):
@@ -54,9 +55,10 @@ def execute(arguments: argparse.Namespace) -> int:
     options = Options(**given)
     out = Path(options.out)
     reports = requested_reports(arguments, [*options.files, str(out / state.FILE)], out)
-    with Progress(options.cases) as progress:
+    printer = Printer(arguments.verbose, options.strict)
+    with Progress(printer, options.cases) as progress:
         result = run.run_hunt(
             run.HuntConfig(arguments.time, arguments.ops, arguments.formats), options, progress
         )
     pages = {name: out / file for name, file in {"json": JSON_REPORT, **PAGES}.items()}
-    return finish(Conclusion(result, write_reports(result, pages)), reports)
+    return finish(Conclusion(result, write_reports(result, pages)), reports, printer)

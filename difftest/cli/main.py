@@ -12,7 +12,7 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from types import FrameType
 from typing import NoReturn, TextIO, cast
 
-from ..errors import ON_WINDOWS, DifftestError, InternalError, explaining_no_room
+from ..errors import ON_WINDOWS, DifftestError, InternalError, explaining_no_room, without_numpy_warnings
 from .arguments import Parser
 from .streams import Guarded, complain
 
@@ -86,7 +86,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _status(arguments: list[str]) -> int:
     try:
-        with explaining_no_room():
+        with explaining_no_room(), without_numpy_warnings():
             return _dispatch(arguments)
     except DifftestError as error:
         complain(str(error))

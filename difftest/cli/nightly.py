@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 from ..options import given_options
 from ..report.files import add_report_flags, requested_reports, write_reports
-from .arguments import add_flags, add_model_flag
+from .arguments import add_flags, add_model_flag, add_verbose_flag
 from .streams import complain, streams_are_apart
 
 if TYPE_CHECKING:
     from ..nightly.conclusion import Conclusion
+    from .progress import Printer
 
 
 def _run_count(text: str) -> int:
@@ -50,6 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--shard", metavar="I/N", help="check the I-th of N shares; `difftest report` merges")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="check the models on this Dask cluster")
     add_history_flags(parser)
+    add_verbose_flag(parser)
     add_flags(parser)
     add_report_flags(parser)
 
@@ -61,7 +63,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ..nightly.run import run_nightly
     from ..nightly.shards import Shard
     from ..nightly.suite import load_suite, suite_of
-    from .progress import Progress, PublicProgress
+    from .progress import Printer, Progress, PublicProgress
 
     if bool(arguments.model) == bool(arguments.suite):
         raise UsageError("give either --model or --suite (see `difftest nightly --help`)")
@@ -77,16 +79,20 @@ def execute(arguments: argparse.Namespace) -> int:
     reports = requested_reports(arguments, [*inputs, str(arguments.suite or out)], out)
     if public := arguments.public:
         require_usable(public, out)
-    with (PublicProgress if public and not suite.publish_data else Progress)(options.cases) as progress:
+    printer = Printer(arguments.verbose, options.strict)
+    observer = PublicProgress if public and not suite.publish_data else Progress
+    with observer(printer, options.cases) as progress:
         conclusion = run_nightly(suite, progress, shard, arguments.scheduler, arguments.keep_runs, public)
-    return finish(conclusion, reports, is_public=bool(public))
+    return finish(conclusion, reports, printer, is_public=bool(public))
 
 
-def finish(conclusion: Conclusion, reports: Mapping[str, Path], is_public: bool = False) -> int:
+def finish(
+    conclusion: Conclusion, reports: Mapping[str, Path], printer: Printer, is_public: bool = False
+) -> int:
     """Ends as the main command does, with the news ahead of the summary."""
     from ..nightly.news import news_lines
     from ..report.redaction import public_result
-    from ..report.terminal import summary
+    from ..report.wrapping import fitted
 
     result = conclusion.result
     failure = write_reports(result, reports)
@@ -99,6 +105,6 @@ def finish(conclusion: Conclusion, reports: Mapping[str, Path], is_public: bool 
         for problem in shown.problems:
             complain(problem)
     if shown.history:
-        print("", *news_lines(shown.history), sep="\n")
-    print(f"\n{summary(shown)}")
+        print(f"\n{fitted(news_lines(shown.history), [model.path for model in shown.models])}")
+    printer.closing(shown)
     return result.exit_status

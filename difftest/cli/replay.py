@@ -33,12 +33,13 @@ def _approve(programs: Sequence[str], asks: bool) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from ..report.terminal import FAILED, PASSED
     from ..report.text import finding_lines, printable
+    from ..report.wrapping import fitted
     from ..reproducer.replay import replay
 
     options, approve = dict(arguments.backend_options or ()), partial(_approve, asks=not arguments.yes)
     outcome = replay(arguments.folder, arguments.backend, options=options, approve=approve)
     if outcome.now is None:
-        print(f"no longer reproduces: {printable(outcome.original.summary)}\n{PASSED}")
+        print(fitted([f"no longer reproduces: {printable(outcome.original.summary)}", PASSED]))
         return 0
-    print("\n".join([*finding_lines(outcome.now), FAILED]))
+    print(fitted([*finding_lines(outcome.now), FAILED]))
     return 1

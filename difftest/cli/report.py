@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 
 from ..report.files import add_report_flags, requested_reports
+from .arguments import add_verbose_flag
 from .nightly import add_history_flags, finish
 from .streams import complain
 
@@ -19,6 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a folder of `difftest nightly`, or a JSON report",
     )
     parser.add_argument("--out", metavar="DIR", help="write the reports there, and advance its history")
+    add_verbose_flag(parser)
     add_history_flags(parser)
     add_report_flags(parser)
 
@@ -29,7 +31,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ..nightly.merge import merge_reports, report_files
     from ..nightly.public_folder import require_usable
     from ..report.redaction import public_result
-    from ..report.text import model_lines
+    from .progress import Printer
 
     out = None if arguments.out is None else Path(arguments.out).expanduser().absolute()
     if arguments.accept_lost_coverage and not out:
@@ -49,6 +51,7 @@ def execute(arguments: argparse.Namespace) -> int:
         public,
     )
     print(f"seed {conclusion.result.seed}")
+    printer = Printer(arguments.verbose, conclusion.result.strict)
     for model in (public_result(conclusion.result) if public else conclusion.result).models:
-        print("\n".join(model_lines(model)))
-    return finish(conclusion, reports, is_public=bool(public))
+        printer.model(model, is_alone=len(conclusion.result.models) == 1)
+    return finish(conclusion, reports, printer, is_public=bool(public))

@@ -1,14 +1,15 @@
-"""Puts faults into words."""
+"""Puts faults into words, and findings in order."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from ..cases.case import Origin
 from ..formats.graph import Array, Graph
 from ..formats.storage import dtype_name
 from ..lanes.lane_id import LaneId
-from ..results import Cause, Finding, OperatorRef, Reason
+from ..results import Cause, Finding, Kind, OperatorRef, Reason, Verdict
 from .bytediff import diff_outputs
 from .causes import fingerprints
 from .check import Fault
@@ -17,6 +18,7 @@ from .observations import Observations
 from .violation import Violation
 
 _SHOWN_INPUTS, _SHOWN_VALUES = 8, 16
+_GROSS = 100  # times the allowed error
 _HIDDEN = "it is right once a tensor inside is an output, which points to a fusion or to the memory plan"
 
 
@@ -47,6 +49,25 @@ def finding_for(fault: Fault, seen: Observations) -> Finding:
         if fault.unshrunk and case.origin is Origin.RECORDED:
             finding = replace(finding, recorded_case=case.label, recorded_evidence=fault.unshrunk.evidence)
     return with_evidence(finding, fault.example.model.graph, fault.violation)
+
+
+def worst_first_key(finding: Finding) -> tuple[bool, int, float]:
+    """Sorts crashes, wrong shapes, gross errors, other faults, slight errors, and last the known findings."""
+    kind, evidence, excess = finding.kind, finding.evidence, 0.0
+    if evidence:
+        error = abs(evidence.actual - evidence.exact)
+        excess = error / evidence.allowed if evidence.allowed and not math.isnan(error) else math.inf
+    if kind.verdict is Verdict.CRASH:
+        grade = 0
+    elif kind in (Kind.WRONG_SHAPE, Kind.WRONG_DTYPE):
+        grade = 1
+    elif kind in (Kind.BIASED_ROUNDING, Kind.NOT_EXACT):
+        grade = 5
+    elif kind is Kind.WRONG_VALUE and evidence:
+        grade = 2 if excess >= _GROSS else 4
+    else:
+        grade = 3
+    return bool(finding.known), grade, -excess
 
 
 def _about_versions(fault: Fault, seen: Observations) -> str:

@@ -12,6 +12,7 @@ from ..lanes.lane_id import LaneId
 from ..lanes.pool import Pool
 from ..results import Comparison
 from . import causes
+from .announcements import announcements
 from .blame import blames
 from .check import Fault, Record, Ruling
 from .judgement import Judgement
@@ -33,14 +34,22 @@ class Records:
 
 
 def examine(
-    seen: Observations, detectors: Iterable[Detector], pool: Pool, by_recipe: RecipeShrinker
+    seen: Observations,
+    detectors: Iterable[Detector],
+    pool: Pool,
+    by_recipe: RecipeShrinker,
+    announce: Callable[[str], None] | None = None,
 ) -> Records:
     """Every detector runs even when time is up, since it may know of a fault without using a lane."""
     deadline = pool.deadline
     deadline.report("judging")
     records = [record for detect in detectors for record in deadline.collected(detect(seen, pool))]
+    unreduced = deadline.best([], causes.alike((item for item in records if isinstance(item, Fault)), seen))
+    if announce and deadline.remaining:
+        for phrase in announcements(unreduced, seen):
+            announce(phrase)
     faults: list[Fault] = []
-    for fault in deadline.best([], causes.alike((item for item in records if isinstance(item, Fault)), seen)):
+    for fault in unreduced:
         if not causes.is_explained(fault, faults):
             deadline.report(f"reducing a fault of {fault.lanes[0]}")
             reduced = deadline.best(fault, reductions(fault, seen, by_recipe))

@@ -13,7 +13,8 @@ import pytest
 
 from ..lanes.discovery import REFERENCE
 from ..records import to_plain
-from ..report.text import model_lines, printable, unjudged_lines
+from ..report.answer import model_lines
+from ..report.text import printable, unjudged_lines
 from ..results import Comparison, Finding, ModelResult, Verdict, backend_of, worst
 from .checker import Checker
 from .settings import Known, Settings
@@ -44,7 +45,8 @@ def with_known(model: ModelResult, known: Sequence[Known]) -> ModelResult:
         reasons = (item.reason for item in known for test in tests if item.excuses(finding, test))
         return replace(finding, known=next(reasons, ""))
 
-    return replace(model, findings=tuple(map(marked, model.findings)))
+    findings = sorted(map(marked, model.findings), key=lambda finding: bool(finding.known))
+    return replace(model, findings=tuple(findings))
 
 
 def outcome_for(model: ModelResult, backend: str, known: Sequence[Known], strict: bool) -> Outcome:
@@ -59,7 +61,7 @@ def outcome_for(model: ModelResult, backend: str, known: Sequence[Known], strict
     test = name_of_test(model.path, backend)
     shown = [item for item in known if any(item.excuses(found, test) for found in own.findings)]
     gone = [item for item in known if item.is_expected_in(test) and item not in shown]
-    lines = model_lines(own)
+    lines = model_lines(replace(own, reason="") if own.reason in model.gaps else own, strict=strict)
 
     def ending(kind: Ending, *text: str) -> Outcome:
         return Outcome(kind, own.verdict, "\n".join(map(printable, text)), tuple(item.key for item in shown))
@@ -68,7 +70,7 @@ def outcome_for(model: ModelResult, backend: str, known: Sequence[Known], strict
     if unexplained or not all(finding.known for finding in own.findings):
         return ending(Ending.FAIL, *lines)
     if model.gaps:
-        return ending(Ending.FAIL, *(f"incomplete: {gap}" for gap in model.gaps), *lines)
+        return ending(Ending.FAIL, *lines)
     doubts = [item for item in own.comparisons if item.shortfall]
     if strict and (doubts or not model.comparisons):
         objections = (f"  {it.candidate} against {it.baseline}: {it.shortfall}" for it in doubts)

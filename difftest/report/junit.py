@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from ..results import ModelResult, Result, Verdict
+from .answer import model_lines
 from .conversion import conversion_lines
 from .overview import Cell, Standing, row_of
 from .text import (
     finding_lines,
     judged_cell,
-    model_lines,
     precision_remark,
     printable,
     resolution_cell,

@@ -1,20 +1,20 @@
-"""The summary that ends a run on standard output."""
+"""The table of comparisons, and the lines that end a run on standard output."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from tabulate import tabulate
 
-from ..results import Comparison, Finding, Result, Verdict, worst
+from ..results import Comparison, Finding, ModelResult, Result, Verdict
+from .answer import outcome_word
 from .coverage import summary_lines
 from .magnitudes import absolute_text
 from .overview import objections, unchecked
-from .text import count, judged_cell, least_judged, printable, resolution_cell
+from .text import count, judged_cell, printable, resolution_cell
 
 PASSED, FAILED, NOT_TESTED = "[TEST PASSED]", "[TEST FAILED]", "[TEST INCOMPLETE]"
-_DETAILED_MODELS = 3  # with more models, the table has one row for each
 
 
 def table(rows: Iterable[Sequence[object]], headers: Sequence[str]) -> str:
@@ -22,25 +22,21 @@ def table(rows: Iterable[Sequence[object]], headers: Sequence[str]) -> str:
     return "\n".join(line.rstrip() for line in tabulate(cells, headers, disable_numparse=True).splitlines())
 
 
-def summary(result: Result) -> str:
-    sections = []
-    if result.hunt:
-        sections.append("\n".join(map(printable, summary_lines(result.hunt))))
-    is_only_hunt = result.hunt and not result.history
-    if not is_only_hunt and any(model.comparisons for model in result.models):
-        sections.append(
-            _by_comparison(result) if len(result.models) <= _DETAILED_MODELS else _by_model(result)
-        )
-    tally = Counter(model.verdict for model in result.models)
-    verdicts = ", ".join(f"{tally[verdict]} {verdict}" for verdict in Verdict if tally[verdict])
-    totals = f"{count(len(result.models), 'model')}: {verdicts}"
-    if is_only_hunt:
+def closing_lines(result: Result, shown: Collection[str] = ()) -> list[str]:
+    """Returns the totals, the problems and the outcome. The gaps of the models in `shown` are left out."""
+    lines = summary_lines(result.hunt)
+    if result.hunt and not result.history:
         findings = [finding for model in result.models for finding in model.findings]
-        totals = f"{count(len(findings), 'finding')}, {sum(bool(item.known) for item in findings)} known"
-        sections.append("\n".join(map(printable, _causes(findings))))
-    closing = [f"{totals}; seed {result.seed}", *unchecked(result), *map(printable, objections(result))]
-    closing.append((PASSED, FAILED, NOT_TESTED)[result.exit_status])
-    return "\n\n".join([*sections, "\n".join(closing)])
+        known = sum(bool(item.known) for item in findings)
+        lines += [*_causes(findings), f"{count(len(findings), 'finding')}, {known} known", *unchecked(result)]
+    elif len(result.models) != 1:
+        models = sorted(result.models, key=lambda model: list(Verdict).index(model.verdict))
+        tally = Counter(outcome_word(model, result.strict) for model in models)
+        totals = ", ".join(f"{number} {word}" for word, number in tally.items())
+        lines += [f"{count(len(models), 'model')}: {totals}", *unchecked(result)]
+    said = {f"{model.path}: {gap}" for model in result.models if model.path in shown for gap in model.gaps}
+    lines += [problem for problem in objections(result) if problem not in said]
+    return [*map(printable, lines), (PASSED, FAILED, NOT_TESTED)[result.exit_status]]
 
 
 def _causes(findings: Sequence[Finding]) -> Iterator[str]:
@@ -66,10 +62,9 @@ def largest_difference(comparison: Comparison) -> str:
     )
 
 
-def _by_comparison(result: Result) -> str:
+def comparison_table(model: ModelResult) -> list[str]:
     rows = [
         (
-            model.path if not place else "",
             item.baseline,
             item.candidate,
             item.verdict,
@@ -79,20 +74,7 @@ def _by_comparison(result: Result) -> str:
             judged_cell(item),
             resolution_cell(item),
         )
-        for model in result.models
-        for place, item in enumerate(model.comparisons)
+        for item in model.comparisons
     ]
     measures = ("cases", "differ", "largest output difference", "operators judged", "resolution")
-    return table(rows, ("model", "baseline", "candidate", "verdict", *measures))
-
-
-def _by_model(result: Result) -> str:
-    backends = list(dict.fromkeys(lane.backend for model in result.models for lane in model.lanes))
-    rows = []
-    for model in result.models:
-        cells = [model.comparisons_of(backend) for backend in backends]
-        verdicts = [worst(item.verdict for item in items) if items else "" for items in cells]
-        cases = max((item.cases for item in model.comparisons), default=0)
-        judged = least_judged(model.comparisons), resolution_cell(*model.comparisons)
-        rows.append((model.path, model.verdict, cases, *judged, *verdicts))
-    return table(rows, ("model", "verdict", "cases", "operators judged", "resolution", *backends))
+    return table(rows, ("baseline", "candidate", "verdict", *measures)).splitlines() if rows else []

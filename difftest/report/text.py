@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from pathlib import Path
 
 from ..processes.logs import excerpt
 from ..results import (
     BranchRef,
-    CheckStatus,
     Comparison,
     Defect,
     Evidence,
@@ -20,10 +19,8 @@ from ..results import (
     OperatorRef,
     OutputDiff,
     Side,
-    Verdict,
     backend_of,
 )
-from .conversion import conversion_lines
 from .magnitudes import float_difference
 
 _LOG_LINES = 8
@@ -45,41 +42,6 @@ def size_text(size: float) -> str:
             return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
         size /= 1024
     return f"{size:.2f} GiB"
-
-
-def model_lines(model: ModelResult) -> list[str]:
-    """Returns the lines that describe a model's result, with the most useful fact first."""
-    lines = [f"{model.path}: {model.verdict}" + (f": {model.reason}" if model.reason else "")]
-    for finding in model.findings:
-        lines += _indented(finding_lines(finding))
-    for comparison in model.comparisons:
-        if comparison.outputs and comparison.verdict not in (Verdict.IDENTICAL, Verdict.ROUNDING):
-            lines += _indented(_comparison_lines(comparison))
-        lines += _indented(conversion_lines(comparison))
-    lines += _indented(_remarks(model))
-    return [printable(line) for line in lines]
-
-
-def _remarks(model: ModelResult) -> Iterator[str]:
-    said = set()
-    for lane in model.lanes:
-        remarks = [f"{lane.status}: {lane.reason}"] if lane.status == "unsupported" else list(lane.notes)
-        remarks += [precision_remark(lane)] if lane.precision else []
-        remarks += _method_remark(lane)
-        for remark in remarks:
-            if (backend_of(lane.name), remark) not in said and not (
-                lane.reason and lane.reason in model.reason
-            ):
-                said.add((backend_of(lane.name), remark))
-                yield f"{lane.name} {remark}"
-    yield from coverage_lines(model)
-    yield from unjudged_lines(model.comparisons)
-    for operator, bound in model.bounds.items():
-        yield f"{operator} is held to the user's bound of {bound:g}"
-    if undefined := max((comparison.undefined_elements for comparison in model.comparisons), default=0):
-        yield f"not checked, since the exact result is undefined: {count(undefined, 'output element')}"
-    for warning in model.warnings:
-        yield f"warning: {warning}"
 
 
 def coverage_lines(model: ModelResult) -> list[str]:
@@ -130,7 +92,8 @@ def branch_lines(branches: Sequence[BranchRef]) -> list[str]:
 
 
 def precision_remark(lane: LaneResult) -> str:
-    return f"is judged at {lane.precision} precision" + ", which its runtime reports" * lane.reports_precision
+    remark = f"is judged at {lane.precision} precision"
+    return f"{remark}, which its runtime reports" if lane.reports_precision else remark
 
 
 def judged_cell(comparison: Comparison) -> str:
@@ -169,16 +132,7 @@ def unjudged_lines(comparisons: Iterable[Comparison]) -> list[str]:
     return [f"not judged on {', '.join(names)}: {text}" for text, names in lanes.items()]
 
 
-def _method_remark(lane: LaneResult) -> list[str]:
-    names = {
-        status.replace("-", " "): [check.name for check in lane.method_checks if check.status is status]
-        for status in CheckStatus
-    }
-    parts = [f"{status}: {', '.join(names[status])}" for status in names if names[status]]
-    return [f"method checks {'; '.join(parts)}"] if parts and lane.status != "unsupported" else []
-
-
-def _indented(lines: Iterator[str] | list[str]) -> list[str]:
+def _indented(lines: list[str]) -> list[str]:
     return [f"  {line}" for line in lines]
 
 
@@ -274,7 +228,7 @@ def evidence_line(evidence: Evidence, lane: str) -> str:
     )
 
 
-def _comparison_lines(comparison: Comparison) -> list[str]:
+def comparison_lines(comparison: Comparison) -> list[str]:
     total = comparison.cases + comparison.recorded_cases + comparison.remembered_cases
     head = (
         f"whole model, {comparison.candidate} against {comparison.baseline}:"
@@ -286,7 +240,7 @@ def _comparison_lines(comparison: Comparison) -> list[str]:
 def _outputs_lines(outputs: tuple[OutputDiff, ...]) -> list[str]:
     lines = [line for diff in outputs[:_SHOWN_OUTPUTS] for line in diff_lines(diff)]
     hidden = len(outputs) - _SHOWN_OUTPUTS
-    return lines + [f"and {count(hidden, 'more output')}, in the JSON report"] * (hidden > 0)
+    return [*lines, f"and {count(hidden, 'more output')}, in the JSON report"] if hidden > 0 else lines
 
 
 def type_of(side: Side) -> str:

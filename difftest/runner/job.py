@@ -45,6 +45,9 @@ class Observer:
     def working(self, stage: str) -> None:
         """Says what the check is doing after its cases, from any thread. Likewise not for several models."""
 
+    def found(self, fault: str) -> None:
+        """A fault that will end as a finding is about to be reduced. Likewise not for several models."""
+
     def finished(self, result: ModelResult) -> None:
         pass
 

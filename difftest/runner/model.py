@@ -19,7 +19,7 @@ from ..judge.causes import by_fingerprint
 from ..judge.check import Fault
 from ..judge.checks.bounds import Bounds
 from ..judge.checks.table import CHECKS
-from ..judge.findings import finding_for
+from ..judge.findings import finding_for, worst_first_key
 from ..judge.gaps import conclusion, named_paths
 from ..judge.lane_pairs import LanePairs, Relation
 from ..judge.naming import name_operator, operator_ref
@@ -35,7 +35,7 @@ from ..reproducer.folder import save_reproducer
 from ..results import Finding, ModelResult, Verdict
 from .against import Against
 from .coverage import branches_not_taken
-from .job import Job, require_room, set_limits
+from .job import Job, Observer, require_room, set_limits
 from .lane_results import lane_results
 from .malformed import malformation
 from .randomness import before_randomness, first_unseeded, of_part, repeats
@@ -111,8 +111,8 @@ class ModelCheck:
                 if objection := proof.objection(layout):
                     self._lanes.withdraw(layout, objection)
 
-    def run(self, advance: Callable[[int], None]) -> ModelResult:
-        seen, deadline = self._observe(advance), self._pool.deadline
+    def run(self, observer: Observer) -> ModelResult:
+        seen, deadline = self._observe(observer.advanced), self._pool.deadline
         started = time.perf_counter()
         if flaw := deadline.best("", map(malformation, [seen], [self._pool])):
             for lane in self._lanes.lanes.values():  # it may have damaged their processes
@@ -121,7 +121,9 @@ class ModelCheck:
         detectors: list[Detector] = [item.detect for item in CHECKS if item is not Bounds]
         detectors += [] if self._options.no_judge else [Bounds.detect]
         detectors += [self._against.detect] if self._against else []
-        records = examine(seen, detectors, self._pool, self._schedule.shrink)
+        # Only a reduced fault has the fingerprint that tells whether the user has accepted it.
+        announce = None if self._options.known else observer.found
+        records = examine(seen, detectors, self._pool, self._schedule.shrink, announce)
         found = by_fingerprint(self._finding(fault, seen) for fault in records.faults)
         if found and not deadline.remaining:
             self._warnings.append(f"{deadline.reason}, so the findings may not be fully reduced")
@@ -142,6 +144,7 @@ class ModelCheck:
         self, seen: Observations, records: Records, found: Sequence[tuple[Finding, Fault]], started: float
     ) -> ModelResult:
         found = [(self._saved(finding.marked(self._options.known), fault), fault) for finding, fault in found]
+        found.sort(key=lambda item: worst_first_key(item[0]))
         findings = tuple(finding for finding, _ in found)
         for lane in self._lanes.lanes.values():
             lane.models_served += 1

@@ -12,7 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..deadline import Deadline
-from ..errors import InternalError, ModelError, NoRoomError, UnsupportedError, UsageError, explaining_no_room
+from ..errors import (
+    InternalError,
+    ModelError,
+    NoRoomError,
+    UnsupportedError,
+    UsageError,
+    explaining_no_room,
+    without_numpy_warnings,
+)
 from ..formats.files import apparent_format
 from ..formats.model import open_model
 from ..judge.lane_pairs import LanePairs, lanes_reading
@@ -56,7 +64,7 @@ def check_guarded(
     """Turns any exception into the verdict `error`, so that the other models are still checked."""
     deadline = Deadline(job.options.budget or math.inf, observer.working)
     try:
-        with pool.bounded_by(deadline), explaining_no_room():
+        with pool.bounded_by(deadline), explaining_no_room(), without_numpy_warnings():
             result = replace(_check_model(job, pool, observer), seconds=deadline.elapsed)
     except Exception as error:
         reason = str(error if isinstance(error, NoRoomError) else InternalError.of(error))
@@ -98,7 +106,7 @@ def _check_model(job: Job, pool: Pool, observer: Observer) -> ModelResult:
             Lane.spawn_all(lanes_reading(model.graph.format, job.backends, job.options, pool))
             from .model import ModelCheck  # with Hypothesis and the judge, while the workers start
 
-            return ModelCheck(job, facts, lanes, pool).run(observer.advanced)
+            return ModelCheck(job, facts, lanes, pool).run(observer)
     except UnsupportedError as error:
         return replace(
             facts, verdict=Verdict.UNSUPPORTED, reason=str(error), gaps=(f"it was not run: {error}",)

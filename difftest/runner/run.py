@@ -13,7 +13,7 @@ from typing import Any
 from ..atomic import require_writable
 from ..cases.samples import as_files
 from ..conversion.exporting import is_of_torch, save_program
-from ..errors import ModelError, UsageError, explaining_no_room
+from ..errors import ModelError, UsageError, explaining_no_room, without_numpy_warnings
 from ..formats.model import open_model, require_model
 from ..formats.search import find_models
 from ..lanes.discovery import EXPECTED, BackendSpec, broken_backends, resolve, with_options
@@ -38,6 +38,7 @@ class _Interrupted(Result):
 
 
 @explaining_no_room()
+@without_numpy_warnings()
 def check(model: StrPath | Sequence[StrPath], **options: Any) -> Result:
     """Checks a model file, a folder, a glob or a list of them.
 

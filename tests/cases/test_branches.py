@@ -11,7 +11,7 @@ from difftest.formats.files import read_model
 from difftest.formats.pte.builder import ProgramBuilder
 from difftest.formats.tflite.builder import ModelBuilder, quantized
 from difftest.ops.interpreter import Interpreter
-from difftest.report.text import model_lines
+from difftest.report.answer import model_lines
 
 onnx = pytest.importorskip("onnx")
 

@@ -83,7 +83,7 @@ def test_each_bad_file_gets_one_line_on_each_stream_and_the_others_are_checked(d
         Path(name).write_bytes(content)
     status, out, err = difftest("--model", ".", "--model", "gone.tflite", "--backend", "litert", *QUICK)
     assert (status, out[-1], len(err)) == (2, "[TEST INCOMPLETE]", len(bad) + 1)
-    assert "./add.tflite: identical" in out
+    assert sum(line.startswith("./add.tflite: passed on litert; ") for line in out) == 1
     for name, (_, cause) in (bad | {"gone.tflite": (None, "no such file")}).items():
         for stream in (out, err):
             assert sum(cause in line.partition(f"{name}: ")[2] for line in stream) == 1, name
@@ -149,3 +149,29 @@ def test_inspect_says_who_accepts_a_model(difftest):
 @pytest.mark.parametrize("command", ["run", "inspect"])
 def test_other_commands_name_a_bad_file(difftest, command):
     assert difftest(command, "--model", "gone") == (2, [], ["difftest: gone: no such file or directory"])
+
+
+def test_the_table_comes_only_on_request(difftest):
+    _, out, _ = difftest("--model", "add.tflite", "--backend", "litert", "--json", "r.json", *QUICK)
+    assert len(out) == 4 and out[1] == "add.tflite: passed" and "1 of 1 operator right to" in out[2]
+    _, out, _ = difftest("report", "r.json", "-v")
+    assert ["litert:copy", "litert:no-copy", "identical"] in [line.split()[:3] for line in out]
+
+
+def test_a_fault_is_announced_once_unless_it_may_be_known(difftest, tmp_path):
+    body = """
+        def load(path):
+            run = litert(path)
+            return lambda inputs: [run(inputs)[0] + 1]
+
+        load_no_copy = load
+    """
+    flags = ["--model", "add.tflite", "--backend", write_script(tmp_path, "off", body), *QUICK]
+    status, out, _ = difftest(*flags, "--json", "r.json")
+    assert status == 1 and out[1:3] == [
+        "found a fault on off:copy (wrong-value), first seen at operator 0, ADD; reducing it",
+        "add.tflite: mismatch",
+    ]
+    [finding] = json.loads(Path("r.json").read_text())["models"][0]["findings"]
+    status, out, _ = difftest(*flags, "--known", finding["fingerprint"])
+    assert (status, out[1]) == (0, "add.tflite: known mismatch")

@@ -51,7 +51,9 @@ def without_some_answers(run, monkeypatch):
     result = run.check(f"{count}\nif state['n'] in {refused}: raise NotImplementedError('busy')", strict=True)
     comparison = against_reference(result)
     assert (comparison.cases, comparison.refused_cases) == (CASES - len(refused), len(refused))
-    assert result.exit_status == 1 and f"refused by a lane: {len(refused)} case" in terminal.summary(result)
+    assert result.exit_status == 1 and f"refused {len(refused)} case" in "\n".join(
+        model_lines(result.models[0])
+    )
 
 
 def without_any_answer(run, monkeypatch):
@@ -124,7 +126,7 @@ def test_every_report_calls_a_run_with_nothing_to_judge_incomplete(tmp_path, tam
     result = check(path, "reference", tampering("y[0][:] = 0"), ranges={"0": (1, 2)})
     assert result.exit_status == 2 and "every output is undefined: operator 1, SQRT" in result.problems[0]
     assert against_reference(result).operators_judged == 1
-    assert terminal.summary(result).endswith("[TEST INCOMPLETE]")
+    assert terminal.closing_lines(result)[-1] == "[TEST INCOMPLETE]"
     assert ElementTree.fromstring(junit.render(result)).get("errors") == "1"
     assert all("incomplete" in page.render(result).lower() for page in (markdown, html))
 
@@ -133,7 +135,9 @@ def test_an_operator_without_a_kernel_is_counted_and_fails_only_under_strict(tmp
     path = with_unknown_operator().save(tmp_path / "net.tflite")
     result = check(path, "reference", tampering())
     assert (result.exit_status, result.models[0].verdict) == (0, "undecided")
-    assert "not judged: 1 operator" in terminal.summary(result)
+    assert any(
+        " 1 of 2 operators " in line and "not judged: " in line for line in model_lines(result.models[0])
+    )
     assert check(path, tampering(), strict=True).exit_status == 1
 
 

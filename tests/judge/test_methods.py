@@ -17,7 +17,7 @@ from difftest.formats.pte.terms import Placement
 from difftest.judge.checks.method_calls import Failed, MethodChecks
 from difftest.judge.checks.methods import method_facts
 from difftest.ops import planned
-from difftest.report.text import model_lines
+from difftest.report.answer import model_lines
 from difftest.reproducer.replay import replay
 from difftest.results import Result
 from tests.programs import growing_program, two_method_program, with_callers_memory
@@ -82,7 +82,7 @@ def test_the_reference_passes_all_five_and_reports_keep_them(tmp_path):
         assert lane.method_checks[-1].reason == "the program has one method"
     assert [statuses(lane)["isolation"] for lane in result.models[1].lanes] == ["passed"] * 2
     said = "method checks passed: metadata, primitive, aliasing, move; not run: isolation"
-    assert sum(said in line for line in model_lines(result.models[0])) == 1
+    assert sum(said in line for line in model_lines(result.models[0], verbose=True)) == 1
 
 
 @pytest.mark.parametrize("name", FAULTS)

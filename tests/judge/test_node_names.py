@@ -7,7 +7,7 @@ import pytest
 from difftest.formats.files import model_bytes, parse_model, read_model
 from difftest.formats.tflite.builder import ModelBuilder
 from difftest.report import html
-from difftest.report.text import model_lines
+from difftest.report.answer import model_lines
 from difftest.results import OperatorRef, Result
 from tests.formats.onnx import samples
 from tests.report import samples as reports

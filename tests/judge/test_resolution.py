@@ -9,7 +9,7 @@ import difftest
 from benchmarks import resolution
 from benchmarks._wide_layers import wide_layers
 from difftest.formats.tflite.builder import ModelBuilder, quantized
-from difftest.report import html, junit, markdown, terminal
+from difftest.report import answer, html, junit, markdown
 
 # Those that may be left unjudged in a half. docs/measurements.md lists them by type.
 NOT_JUDGED = {
@@ -81,7 +81,7 @@ def test_every_report_gives_the_resolution_and_in_steps_if_it_is_quantised(tmp_p
     stored = json.loads(json.dumps(result.to_json()))["models"][0]["comparisons"][-1]
     assert (stored["resolution"], stored["resolution_steps"]) == (2 / 256, 2)
     for text in (
-        terminal.summary(result),
+        "\n".join(answer.model_lines(result.models[0])),
         html.render(result),
         junit.render(result),
         markdown.render(result),

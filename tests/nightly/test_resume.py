@@ -40,7 +40,7 @@ def test_a_killed_run_resumes_with_its_seed_and_its_results(capsys):
     with subprocess.Popen(COMMAND, stdout=subprocess.PIPE, text=True) as process:
         lines = [process.stdout.readline(), process.stdout.readline()]
         process.kill()
-    assert lines[1] == "models/a.tflite: identical\n" and not Path("out/history.json").exists()
+    assert lines[1].startswith("models/a.tflite: passed on mine; ") and not Path("out/history.json").exists()
     Path("hold").unlink()
     Path("loads").write_text("")
     assert Commands(capsys).nightly() == 0 and lines[0] == f"seed {report()['seed']}\n"
@@ -145,7 +145,7 @@ def test_a_pass_is_not_reused_once_what_a_script_reads_has_changed(capsys, monke
     run = Commands(capsys)
     with monkeypatch.context() as patch:
         patch.setattr("difftest.nightly.conclusion.store", unwritable)
-        assert run.nightly(model="models/a.tflite") == 2 and "a.tflite: identical" in run.out
+        assert run.nightly(model="models/a.tflite") == 2 and "a.tflite: passed" in run.out
     Path("plugins/late.py").write_text("WRONG = 1")
     users = [Path("out/.unfinished/whole/notes.json"), Path("out/shards/1-of-2.json")]
     for path in users:

@@ -6,7 +6,7 @@ import pytest
 import difftest
 from difftest.report import junit, markdown
 from difftest.report.json_report import render
-from difftest.report.terminal import summary
+from difftest.report.terminal import closing_lines
 from difftest.results import Comparison, History, ModelResult, Result, Verdict
 from tests.scripts import add_model, write_script
 
@@ -36,5 +36,5 @@ def test_a_field_of_the_wrong_type_is_refused_or_harmless(tmp_path, capsys):
         ):
             with contextlib.suppress(ValueError, difftest.DifftestError):
                 result = difftest.Result.from_json(report)
-                assert all(module.render(result) for module in (junit, markdown)) and summary(result)
+                assert all(module.render(result) for module in (junit, markdown)) and closing_lines(result)
         holder[key] = right
