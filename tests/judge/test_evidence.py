@@ -12,6 +12,7 @@ from difftest.formats.files import read_model
 from difftest.formats.tflite.builder import ModelBuilder
 from difftest.ops.table import definition_of
 from difftest.report import html, junit, markdown, terminal
+from difftest.report.answer import model_lines
 from tests.judge.graphs import chain, with_unknown_operator
 
 OPERATORS = ("TANH", "SIN", "LOGISTIC", "COS", "MUL", "ADD")

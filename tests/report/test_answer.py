@@ -109,7 +109,7 @@ def test_findings_are_ordered_by_how_bad_they_are():
         finding(Kind.BIASED_ROUNDING),
         finding(Kind.CRASH, known="reported"),
     ]
-    assert sorted(ordered[::-1], key=worst_first_key) == ordered
+    assert sorted([*ordered[1::2], *ordered[::2]], key=worst_first_key) == ordered
 
 
 def test_a_long_line_breaks_between_clauses_and_hangs_under_its_text():
