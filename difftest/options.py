@@ -161,7 +161,7 @@ class Options:
         "exactly N generated cases (default: 100, or about 10 s without --seed)",
     )
     budget: float | None = _row(
-        kinds.POSITIVE, None, "--budget SECONDS", "for the whole check of one model; the rest is undecided"
+        kinds.POSITIVE, None, "--budget SECONDS", "the time for one model; what is left out is undecided"
     )
     seed: int | None = _row(
         kinds.whole(0), None, "--seed N", "the same seed gives the same cases (default: fresh)", Scope.RUN
@@ -218,7 +218,7 @@ class Options:
         kinds.NUMBER,
         None,
         "--min-layer-sqnr DB",
-        "likewise for each layer on its own, in place of the limit that its types give",
+        "with --against: the least signal-to-noise ratio of each layer (default: set by its types)",
         Scope.ONE_MODEL,
     )
     min_top1: float | None = _row(
@@ -260,9 +260,12 @@ class Options:
         Scope.ONE_MODEL,
     )
     atol: float | None = _row(
-        kinds.AMOUNT, None, "--atol X", "only for what the judge cannot bound (default: 1e-4, or 1 step)"
+        kinds.AMOUNT,
+        None,
+        "--atol X",
+        "the tolerance where there is no error bound (default: 1e-4, or 1 step)",
     )
-    rtol: float = _row(kinds.AMOUNT, DEFAULT_RTOL, "--rtol X", "likewise (default: 1e-4)")
+    rtol: float = _row(kinds.AMOUNT, DEFAULT_RTOL, "--rtol X", "the relative tolerance there (default: 1e-4)")
     precision: Mapping[str, str] = _row(
         kinds.one_of(PRECISIONS, Form.TABLE),
         {},

@@ -75,7 +75,7 @@ class Floats(Elements):
         self._low = self._inward(np.maximum(domain.low, -ceiling), math.inf)
         self._high = self._inward(np.minimum(domain.high, ceiling), -math.inf)
         if domain.given and np.any(self._low > self._high):
-            raise UsageError(f"no {dtype} lies in it")
+            raise UsageError(f"it contains no {dtype} value")
         self._spans = (domain.given or domain.whole) & np.isfinite(domain.low) & np.isfinite(domain.high)
         specials = [0.0, 1.0, -1.0, -0.0, 0.5, -0.5, 2.0, 2.5, -1.5, 6.0, -3.0, 3.0, 1.5, -2.5, -2.0]
         specials = [value for value in specials if abs(value) <= self._most]
@@ -186,7 +186,7 @@ class Integers(Elements):
             bottom = least if low <= least else most if low >= most else math.ceil(low)
             top = most if high >= most else least if high <= least else math.floor(high)
             if bottom > top and domain.given:
-                raise UsageError(f"no {tensor.dtype} lies in it")
+                raise UsageError(f"it contains no {tensor.dtype} value")
             if reach < math.inf and not (math.isfinite(high - low) and (domain.given or domain.structural)):
                 centre = min(max(zero, bottom), top)
                 bottom, top = max(bottom, centre - math.ceil(reach)), min(top, centre + math.ceil(reach))

@@ -103,7 +103,7 @@ class Causes:
             yield Cause(f"clipping: {_percent(share)} of its values lie outside the quantiser's range")
         has_weights = any(self._converted.nodes[at].has_weights for at in self._layer.inside)
         if has_weights and self._layers.signature.is_lossy and not loss.exceeds(2.0):
-            yield Cause("too coarse a range: rounding its weights and its tensors loses that much")
+            yield Cause("too coarse a range: rounding its weights and its tensors explains the whole loss")
 
     def _unmasked(self) -> Iterator[Cause]:
         run, nodes = self._layers.converted, self._converted.nodes
@@ -249,7 +249,11 @@ class Causes:
             for index, other in (item for item in theirs if item[1].size == value.size):
                 for axes in layouts(other.shape, value.shape):
                     if self._agrees(self._source_with({}, key, {slot: fitted(other.transpose(axes), value)})):
-                        yield Cause("other constants: with the converted ones, the source agrees", key, index)
+                        yield Cause(
+                            "other constants: the source agrees once it is given the converted ones",
+                            key,
+                            index,
+                        )
 
 
 def _is_finite(value: Array) -> bool:

@@ -40,7 +40,7 @@ from .pairing import Pairing
 from .program import ProgramFlow
 from .verdict import Flaw, beyond_limits, flaw_of, in_training, named, nans_apart
 
-SAME, LOSS = "do they compute the same?", "how much was lost, and where?"
+SAME, LOSS = "equivalence to the source", "conversion loss by layer"
 _GENERATED_CASES, _CASES_IF_SMALL = 3, 8  # of each signature
 _SMALL = 50_000  # elements in all of its tensors
 _MOST_ADVICE_CASES = 4

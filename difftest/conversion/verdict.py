@@ -115,12 +115,12 @@ def _of_layer(culprit: Culprit, tolerance: Tolerance) -> Flaw:
     where = where or f"at {named(node)}"
     ratio = f"signal-to-noise ratio {loss.local.sqnr:.1f} dB"
     if not total.is_real:
-        detail = f"differs from its source {where}: it gives other whole numbers"
+        detail = f"differs from its source {where}: its integer results differ"
     elif loss.overflowed:
         share = loss.overflowed / loss.elements
         detail = f"differs from its source {where}: {share:.1%} of its values are not finite"
     elif loss.local.signal and not culprit.limit.is_beyond_rounding:
-        detail = f"loses too much {where}: {ratio}; the minimum is {tolerance.least_layer_sqnr:g} dB"
+        detail = f"loses too much accuracy {where}: {ratio}; the minimum is {tolerance.least_layer_sqnr:g} dB"
     elif loss.local.signal and loss.local.noise > culprit.limit.noise:
         own = decibels(loss.local.signal, max(loss.explained, loss.floor / 100))
         detail = f"differs from its source {where}: {ratio}, where rounding alone gives {own:.0f} dB"
@@ -180,14 +180,18 @@ def beyond_limits(measured: Measurement, tolerance: Tolerance, advice: Advice | 
     for lane, own in measured.figures.items():
         for text in (text for figures in own.values() for text in _shortfalls(figures, tolerance)):
             if not lane.is_reference:
-                return found(f"loses too much as {lane} runs it: {text}", lane=lane)
+                return found(f"loses too much accuracy as {lane} runs it: {text}", lane=lane)
             worst = min(measured.totals, key=lambda item: item.loss.local.sqnr)
-            blamed, remark = worst, f"{named(worst.node)} loses the most of its own signal"
+            blamed, remark = worst, f"{named(worst.node)} adds the most noise"
             for best in advice.layers[:1] if advice else ():
                 blamed = next((item for item in measured.totals if item.node.label == best.node), worst)
                 remark = f"keeping {named(blamed.node)} in float helps the most"
             return found(
-                f"loses too much: {text}", remark=remark, site=blamed.site, node=blamed.node, layer=worst
+                f"loses too much accuracy: {text}",
+                remark=remark,
+                site=blamed.site,
+                node=blamed.node,
+                layer=worst,
             )
     return None
 

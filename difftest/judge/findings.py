@@ -19,7 +19,7 @@ from .violation import Violation
 
 _SHOWN_INPUTS, _SHOWN_VALUES = 8, 16
 _GROSS = 100  # times the allowed error
-_HIDDEN = "it is right once a tensor inside is an output, which points to a fusion or to the memory plan"
+_HIDDEN = "it is right once an inner tensor is made an output, which points to a fusion or to the memory plan"
 
 
 def finding_for(fault: Fault, seen: Observations) -> Finding:
@@ -101,7 +101,7 @@ def _preview(value: Array) -> str:
     head = f"{dtype_name(value)}{list(value.shape)}"
     places = value.reshape(-1).nonzero()[0]
     if 0 < len(places) <= _SHOWN_VALUES <= places[-1]:
-        return f"{head}: zeros, but for {', '.join(f'{value.flat[at]!s:.40} at {at}' for at in places)}"
+        return f"{head}: zeros, except {', '.join(f'{value.flat[at]!s:.40} at {at}' for at in places)}"
     first = ", ".join(str(item)[:40] for item in value.flat[:_SHOWN_VALUES])
     return f"{head}: {first}, ..." if value.size > _SHOWN_VALUES else f"{head}: {first}"
 

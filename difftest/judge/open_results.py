@@ -51,7 +51,7 @@ def open_differences(
             ):
                 where = name_operator(operator_ref(graph, result.stretch.origin(site)))
                 text = (
-                    f"the result of {where}, is left open for these inputs:"
+                    f"the result of {where}, is left open by the format for these inputs:"
                     f" {lane} gives {values[0]}, and the reference {values[1]}"
                 )
                 return dict.fromkeys(apart, text)

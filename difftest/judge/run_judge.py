@@ -40,7 +40,7 @@ from .taps import Outputs, Tapper, values_of
 from .tolerance import Tolerance, is_one_operator
 from .violation import Counterexample, Violation
 
-_TOO_LONG = "no tap near it keeps the outputs, and the stretch around it is too long to bound"
+_TOO_LONG = "reading the tensors near it changes the outputs, and too many operators lie between the others"
 _LEAST_TRIALS, _TRIALS_FOR_COVERAGE = 4, 16  # generated ones; the second while something is unjudged
 
 

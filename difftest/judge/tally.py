@@ -18,7 +18,7 @@ from .per_operator import OperatorWalk
 from .resolution import Resolution, finest
 from .stretches import Stretch
 
-_TOO_COARSE = "rounding may move its result so far that an error of a tenth would not have been caught"
+_TOO_COARSE = "rounding may move its result so far that an error of 10% would not have been caught"
 NEAR = Resolution(3 / 256, 3)  # of a long stretch that gives its operators' own results to 2 steps
 
 

@@ -191,11 +191,11 @@ class Verdicts:
         needs_ruling |= record.pair.relation in (Relation.RECORDED, Relation.MODELS) and record.differing > 0
         is_ruled = record.pair in self.records.rulings or self._deciding(record)
         if needs_ruling and not is_ruled:
-            return f"{self.out_of_time} before {' was held against '.join(record.pair.lanes[::-1])}"
+            return f"{self.out_of_time} before {' was compared with '.join(record.pair.lanes[::-1])}"
         return ""
 
     def unjudged_error(self, name: LaneId) -> str:
-        return f"{self.out_of_time} before {name} had its error judged"
+        return f"{self.out_of_time} before the error that {name} raised was judged"
 
     def _deciding(self, record: PairRecord) -> list[Finding]:
         """Returns the findings that fail a pair."""

@@ -235,7 +235,7 @@ def resolve(specs: Sequence[str | Spec], scratch: Path, exact: Spec | None = Non
         name = written if written in found else add(exact)
         found[name] = replace(found[name], is_golden=True)
         if len(found) == 1:
-            raise UsageError(f"--exact {name} needs another backend to hold against it")
+            raise UsageError(f"--exact {name} needs another backend to compare with it")
     return list(found.values())
 
 

@@ -25,7 +25,8 @@ def conversion_lines(comparison: Comparison) -> list[str]:
     if comparison.advice and comparison.advice.layers:
         lines += _advice_lines(comparison.advice)
     elif comparison.verdict.failed and (worst := _worst_layers(comparison.layers)):
-        lines.append(f"{'own':>10} {'so far':>10} {'limit':>10}   signal-to-noise ratios")
+        lines.append("signal-to-noise ratios of the layers that lose the most:")
+        lines.append(f"{'its own':>10} {'up to it':>10} {'minimum':>10}   layer")
         for layer in worst:
             ratios = (layer.local_sqnr_db, layer.sqnr_db, layer.limit_db)
             cells = ("" if ratio is None else decibels(ratio) for ratio in ratios)
@@ -64,10 +65,10 @@ def _figures(item: OutputFigures) -> str:
 
 
 def _advice_lines(advice: Advice) -> Iterator[str]:
-    yield f"to keep in float; the {advice.measure} is {advice.loss:.3g} with none of them"
-    yield f"{'gain':>7} {'adds':>9} {'with those above':>17}"
+    yield f"layers to keep in float, best first; without any, the {advice.measure} is {advice.loss:.3g}"
+    yield f"{'gain':>7} {'adds':>9} {'loss, with those above':>23}   layer"
     for layer in advice.layers[:SHOWN_LAYERS]:
-        yield f"{layer.gain:7.1%} {size(layer.added_bytes):>9} {layer.loss_with_earlier:17.3g}   {layer.node}"
+        yield f"{layer.gain:7.1%} {size(layer.added_bytes):>9} {layer.loss_with_earlier:23.3g}   {layer.node}"
     yield pasteable(advice)
 
 

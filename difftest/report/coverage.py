@@ -21,12 +21,11 @@ class Matrix:
         cells = [cell for row in self.rows.values() for cell in row if cell]
         ran = [cell for cell in cells if cell.ran]
         operators = len({cell.operator for cell in ran})
-        return (
+        text = (
             f"{self.backend}, {self.format}: {operators} of {count(len(self.rows), 'operator')} ran, in"
             f" {len(ran)} of {len(cells)} combinations with a dtype"
-            + "; the others were refused"
-            * (len(ran) < len(cells))
         )
+        return f"{text}; the others were refused" if len(ran) < len(cells) else text
 
 
 def matrices(hunt: Hunt) -> list[Matrix]:

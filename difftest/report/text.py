@@ -141,7 +141,9 @@ def finding_lines(finding: Finding) -> list[str]:
     if finding.evidence:
         lines.append(f"  {evidence_line(finding.evidence, finding.lane)}")
     if finding.recorded_case:
-        lines.append(f"  that is with simpler inputs; it was found in {finding.recorded_case}")
+        lines.append(
+            f"  those values are from simplified inputs; the fault was found in {finding.recorded_case}"
+        )
     if finding.recorded_evidence:
         lines.append(f"  {evidence_line(finding.recorded_evidence, finding.lane)}")
     if len(finding.part) > 1:
@@ -149,7 +151,9 @@ def finding_lines(finding: Finding) -> list[str]:
             f"  smallest failing part: {', '.join(f'{item.index} {item.name}' for item in finding.part)}"
         )
     if len(finding.lanes) > 1:
-        label, others = ("also on", finding.lanes[1:]) if finding.lane else ("the lanes:", finding.lanes)
+        label, others = (
+            ("also on", finding.lanes[1:]) if finding.lane else ("the lanes that differ:", finding.lanes)
+        )
         lines.append(f"  {label} {', '.join(others)}")
     if finding.also_at:
         places = ", ".join(str(item.index) for item in finding.also_at[:10])

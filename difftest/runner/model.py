@@ -70,7 +70,7 @@ class ModelCheck:
         )
         self._schedule.mixes_signatures = all(lane.backend.runs_signatures for lane in lanes.lanes.values())
         self._warnings = [
-            f"no input is called {key}, so its override was not used"
+            f"no input is called {key}, so its --range or --shape was not used"
             for key in sorted(self._schedule.unmatched)
         ]
         self._whole, self._cut_because = self._model.graph, ""
@@ -90,7 +90,7 @@ class ModelCheck:
             return
         if any(repeats(lane, self._model, schedule.stored) for lane in lanes[:1]):
             schedule.keep_only_stored()
-            self._warnings.append(f"no case was generated, since {named}, {random} on those")
+            self._warnings.append(f"no case was generated, since {named}, {random} on generated inputs")
             return
         self._model = self._lanes.model = Model(before_randomness(self._whole, site))
         if any(case.expected for case in schedule.stored):

@@ -36,13 +36,13 @@ class RewriteProof:
                 write_model(intended, path)
                 written = read_model(path)
             except (UnsupportedError, ModelError) as error:
-                return f"the model cannot be re-laid: {error}"
+                return f"the model cannot be rewritten for this import path: {error}"
             outputs = self._outputs(written, fed_values(self._graph, layout))
             runs_alike = len(outputs) == len(self._original) and all(map(identical, outputs, self._original))
             # The reference may lack an operator, or not reach a constant in these cases.
             if runs_alike and _contents(written) == _contents(intended):
                 return ""
-        return "difftest's rewrite changed the model, so it was not used"
+        return "rewriting the model for this import path changed its results"
 
     def _outputs(self, graph: Graph, fed: dict[int, list[Array]]) -> list[list[Array]]:
         """Returns each case's outputs, as far as the reference gets."""

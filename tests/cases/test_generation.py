@@ -146,7 +146,7 @@ def test_overrides_match_by_name_and_position():
     ("dtype", "options", "cause"),
     [
         ("int8", {"ranges": {"a": (0, 200)}}, "holds only -128 to 127"),
-        ("int8", {"ranges": {"a": (0.2, 0.8)}}, "no int8 lies in it"),
+        ("int8", {"ranges": {"a": (0.2, 0.8)}}, "it contains no int8 value"),
         ("float16", {"ranges": {"a": (0, 1e6)}}, "holds only"),
         ("float32", {"ranges": {"a": (2, 1)}}, "no greater"),
         ("float32", {"ranges": {"a": (np.nan, 1)}}, "a number"),

@@ -93,7 +93,7 @@ def test_an_operator_that_a_tenth_would_pass_is_not_judged(judged, tampering):
     model = judged(dense(8), tampering("y = [y[0] * np.float32(1.01)]"), bounds={"FULLY_CONNECTED": 1e4})
     comparison = against_reference(model)
     assert (comparison.verdict, comparison.operators_judged, comparison.resolution) == ("undecided", 0, None)
-    assert "a tenth would not have been caught" in comparison.reason
+    assert "10% would not have been caught" in comparison.reason
 
 
 @pytest.mark.parametrize(("fault", "verdict"), [("", "judged"), ("y = [y[0] * np.float32(1.1)]", "mismatch")])

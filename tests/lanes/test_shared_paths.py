@@ -72,7 +72,7 @@ def test_a_rewrite_that_changes_the_model_reaches_no_lane(tmp_path, monkeypatch)
     monkeypatch.setitem(layouts._REWRITES, "split", spoil)
     result = check(tmp_path, "litert", "copy,no-copy,split")
     assert [item.verdict for item in result.comparisons] == ["identical", "unsupported"]
-    assert "rewrite changed the model" in result.comparisons[1].reason
+    assert "rewriting the model for this import path changed its results" in result.comparisons[1].reason
 
 
 def test_a_layout_that_spoils_any_weights_is_one_finding_for_all_operators(tmp_path):

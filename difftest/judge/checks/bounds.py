@@ -119,7 +119,7 @@ class Bounds(Check):
     def blamed(self, fault: Fault, seen: Observations) -> Iterator[Fault]:
         stretch = fault.wrong and fault.wrong.stretch
         if stretch and fault.blame.reason is Reason.CONTEXT and len(fault.example.part) > len(stretch.sites):
-            yield (fault := fault.remarking("it is right when it is cut out alone"))
+            yield (fault := fault.remarking("the operator is right when it runs alone, outside the model"))
             if found := InContext(fault.example, stretch.end, self._of).overwritten(self.lane):
                 part, writer, reader = found
                 causes = (Cause.OVERWRITTEN,)

@@ -44,12 +44,12 @@ class Peer(Check):
             fault = replace(fault.showing(violation), check=check, lanes=(check.lane.name,), unshrunk=None)
         if len(ours) != len(theirs):
             winners = " and ".join([fault.violation.expected_from, *max(ours, theirs, key=len)[::-1]])
-            remark = f"the reference has no result there, but {winners} outvote it"
+            remark = f"the reference has no result there, but {winners} agree with each other"
             yield fault.blaming(is_disputed=False).remarking(remark)
 
     def describe(self, violation: Violation, at: str) -> str:
         if violation.kind is Kind.WRONG_VALUE:
-            return f"is beyond the tolerance from {violation.expected_from}{at}"
+            return f"differs by more than the tolerance from {violation.expected_from}{at}"
         return super().describe(violation, at)
 
     def summary(self, fault: Fault, at: str) -> str:

@@ -333,7 +333,7 @@ def _group_query_attention(call: Call) -> list[Exact]:
     room, places = max(total, held), starts[:, None] + np.arange(count)
     reach, causal = call.option("local_window_size", -1), call.option("causal", 1)
     if not reach or causal not in (0, 1) or (reach > 0 and not causal):
-        raise UnsupportedError("its window has no agreed meaning")
+        raise UnsupportedError("runtimes disagree on what its window means")
     biases = [window(count, room, starts, reach - 1 if reach > 0 else -1, 0 if causal else -1)]
     biases.append(hiding(np.arange(room) < lengths.reshape(-1, 1, 1, 1)))
     if call.has(10):

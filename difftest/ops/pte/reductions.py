@@ -159,7 +159,7 @@ def _is_largest(call: Call) -> bool:
 def _extreme(call: Call, x: Operand, dims: Dims = None, keep: bool = False) -> Exact:
     axes = _axes(x, dims)
     if any(x.shape[axis] == 0 for axis in axes):
-        raise UndefinedError("there is no extreme of no elements")
+        raise UndefinedError("an empty tensor has no largest or smallest element")
     return replace(reductions.extreme(x.real, axes, keep, _is_largest(call)), undefined=False)
 
 
