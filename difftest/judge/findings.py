@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from ..cases.case import Origin
 from ..formats.graph import Array, Graph
 from ..formats.storage import dtype_name
@@ -67,7 +69,8 @@ def worst_first_key(finding: Finding) -> tuple[bool, int, float]:
         grade = 2 if excess >= _GROSS else 4
     else:
         grade = 3
-    return bool(finding.known), grade, -excess
+    # Only powers of ten count, so that errors of one size keep the model's order whatever the seed.
+    return bool(finding.known), grade, -float(np.floor(math.log10(max(excess, 1))))
 
 
 def _about_versions(fault: Fault, seen: Observations) -> str:

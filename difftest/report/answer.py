@@ -26,14 +26,18 @@ def outcome_word(model: ModelResult, strict: bool = False) -> str:
     """Returns "passed", or else the verdict."""
     if model.verdict.failed and not model.failed:
         return f"known {model.verdict}"
-    if model.verdict not in _PASSES or model.gaps:
+    if model.verdict not in _PASSES:
         return model.verdict.value
+    if model.gaps:
+        return "incomplete"
     return "failed --strict" if strict and any(item.shortfall for item in model.comparisons) else "passed"
 
 
 def model_lines(model: ModelResult, verbose: bool = False, strict: bool = False) -> list[str]:
     """Returns the lines that describe a model's result, with the most useful fact first."""
     reason = next((gap for gap in model.gaps if model.reason and model.reason in gap), model.reason)
+    if model.gaps and model.verdict in _PASSES:
+        reason = model.gaps[0]
     head = ": ".join(filter(None, (model.path, outcome_word(model, strict), reason)))
     lines = [line for finding in model.findings for line in finding_lines(finding)]
     lines += [f"incomplete: {gap}" for gap in model.gaps if gap != reason]
