@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..results import Comparison, LaneResult, ModelResult, Verdict, backend_of
+from ..results import CheckStatus, Comparison, LaneResult, ModelResult, Verdict, backend_of
 from .conversion import conversion_lines, output_lines
 from .overview import row_of
 from .runtimes import operators_clause, refusal_clause, runtime_lines, tested_backends
@@ -125,7 +125,7 @@ def _lane_notes(lanes: Sequence[LaneResult]) -> list[str]:
 
 def _method_note(lane: LaneResult) -> str:
     names: dict[str, list[str]] = {}
-    for check in sorted(lane.method_checks, key=lambda item: list(type(item.status)).index(item.status)):
+    for check in sorted(lane.method_checks, key=lambda item: list(CheckStatus).index(item.status)):
         names.setdefault(check.status.replace("-", " "), []).append(check.name)
     parts = [f"{status}: {', '.join(own)}" for status, own in names.items()]
     return f"method checks {'; '.join(parts)}" if parts else ""

@@ -137,7 +137,8 @@ def test_an_operator_without_a_kernel_is_counted_and_fails_only_under_strict(tmp
     result = check(path, "reference", tampering())
     assert (result.exit_status, result.models[0].verdict) == (0, "undecided")
     assert any(
-        " 2 of 3 operators " in line and "not judged: FAKE_QUANT" in line for line in model_lines(result.models[0])
+        " 2 of 3 operators " in line and "not judged: FAKE_QUANT" in line
+        for line in model_lines(result.models[0])
     )
     assert check(path, tampering(), strict=True).exit_status == 1
 

@@ -29,7 +29,11 @@ def test_one_cause_is_one_finding_with_one_fingerprint(judged, twisted):
 def test_two_causes_are_two_findings(judged, twisted):
     backend = twisted("when=lambda node: node.name in ('TANH', 'EXP'), result=lambda call: call.y * 1.01")
     model = judged(chain("TANH", "EXP"), backend)
-    assert [item.operator.name for item in model.findings] == ["TANH", "EXP"]
+    assert [item.operator.name for item in model.findings] == ["EXP", "TANH"]
+    first, second = (
+        abs(at.evidence.actual - at.evidence.exact) / at.evidence.allowed for at in model.findings
+    )
+    assert first > second
     assert len({item.fingerprint for item in model.findings}) == 2
 
 

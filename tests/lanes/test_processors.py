@@ -120,6 +120,7 @@ def test_all_paths_run_with_256_open_files(tmp_path):
         add_model(tmp_path / "add.tflite"),
         *backends,
         "--paths=all",
+        "--verbose",
         "--cases=1",
         f"--out={tmp_path}/out",
     )

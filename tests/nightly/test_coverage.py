@@ -96,7 +96,10 @@ def test_a_merge_agrees_with_its_shards(capsys):
     assert night(model("unsupported"), out="s1", shard="1/2")[0] == 0
     assert night(with_gap, out="s2", shard="2/2")[0] == 2
     for destination in ((), ("--out", "s1")):
-        assert run("report", "s1", "s2", *destination) == 2 and "b.tflite: incomplete: a sample was not" in run.out
+        assert (
+            run("report", "s1", "s2", *destination) == 2
+            and "b.tflite: incomplete: a sample was not" in run.out
+        )
 
 
 def test_a_loss_that_a_shard_accepts_is_accepted_by_the_merge(capsys):
