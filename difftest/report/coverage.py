@@ -54,7 +54,5 @@ def summary_lines(hunt: Hunt | None) -> list[str]:
 
 
 def totals_line(hunt: Hunt) -> str:
-    return (
-        f"{count(hunt.models, 'model')} generated in {hunt.seconds:.0f} s of hunting in this folder;"
-        f" the reference interpreter ran all but {hunt.invalid}"
-    )
+    text = f"{count(hunt.models, 'model')} generated in {hunt.seconds:.0f} s of hunting in this folder"
+    return f"{text}; the reference interpreter could not run {hunt.invalid}" if hunt.invalid else text

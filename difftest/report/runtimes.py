@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..results import SOURCE, Comparison, LaneResult, ModelResult, Verdict, backend_of
+from ..results import SOURCE, Comparison, Kind, LaneResult, ModelResult, Verdict, backend_of
 from .overview import Cell, Standing, row_of
 from .text import count, covered, listed, precision_remark, resolution_cell
 
@@ -46,7 +46,7 @@ def _with_reason(text: str, reason: str, said: str) -> str:
 def _refused_paths(lanes: Sequence[LaneResult], said: str) -> Iterator[str]:
     for reason in dict.fromkeys(lane.reason for lane in lanes):
         names = [lane.name for lane in lanes if lane.reason == reason]
-        yield _with_reason(f"{listed(names)} cannot run it", reason, said)
+        yield _with_reason(f"not compared on {listed(names)}", reason, said)
 
 
 def _clauses(model: ModelResult, lanes: Sequence[LaneResult], cell: Cell, said: str) -> Iterator[str]:
@@ -57,6 +57,9 @@ def _clauses(model: ModelResult, lanes: Sequence[LaneResult], cell: Cell, said: 
     ]
     if cell.findings:
         yield "known finding" if cell.standing is Standing.KNOWN else cell.standing.value
+        if all(finding.kind is not Kind.NOT_EXACT for finding in cell.findings):
+            inexact = (item for item in own if item.is_exact and item.verdict is Verdict.MISMATCH)
+            yield from dict.fromkeys(f"not bit-exact with {item.baseline}" for item in inexact)
     else:
         if cell.standing.failed or cell.standing is Standing.KNOWN:
             others = dict.fromkeys(_other_side(item, backend) for item in own if item.verdict.failed)

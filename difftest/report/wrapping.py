@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shutil
 import sys
@@ -19,9 +18,9 @@ def fitted(lines: Iterable[str], paths: Sequence[str] = ()) -> str:
     """Returns the lines as text for standard output. No line is broken inside one of `paths`.
 
     Scripts search piped output line by line. So there a model's first line stays whole, and the others
-    break only between clauses, unless COLUMNS sets a width.
+    break only between clauses. COLUMNS is no guide there, since readline exports it to every child.
     """
-    if sys.stdout.isatty() or os.environ.get("COLUMNS"):
+    if sys.stdout.isatty():
         width = shutil.get_terminal_size().columns
         return "\n".join(part for line in lines for part in wrapped(line, width, paths))
     parts = (wrapped(line, _PIPED_WIDTH, paths, False) if line.startswith(" ") else [line] for line in lines)

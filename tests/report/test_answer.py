@@ -136,10 +136,10 @@ def test_what_users_copy_is_never_broken(whole):
     assert " ".join(lines).split() == line.split()
 
 
-def test_piped_sentences_stay_whole_unless_a_width_is_set(monkeypatch, capsys):
+def test_piped_sentences_stay_whole_and_a_terminal_gets_its_width(monkeypatch, capsys):
     clause = "word " * 30 + "end"
     lines = [f"net.onnx: {clause}; {clause}", f"  {clause}; {clause}"]
-    monkeypatch.delenv("COLUMNS", raising=False)
-    assert fitted(lines).splitlines() == [lines[0], f"  {clause};", f"      {clause}"]
     monkeypatch.setenv("COLUMNS", "50")
+    assert fitted(lines).splitlines() == [lines[0], f"  {clause};", f"      {clause}"]
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     assert max(map(len, fitted(lines).splitlines())) <= 50
