@@ -89,5 +89,7 @@ def test_a_finding_that_only_may_be_an_entry_says_so_and_counts_as_new():
     assert "may be npu-cos" not in certain and "<dt>May be</dt>" not in certain
     assert "may be npu-cos" in uncertain and "<dt>May be</dt>" in uncertain
     assert "<h3>New causes</h3>" in uncertain and "In the catalogue" not in uncertain
-    assert "causes in the catalogue: npu-cos\nnew causes: none" in terminal.summary(hunt(True))
-    assert "causes in the catalogue: none\nnew causes: 1" in terminal.summary(hunt(False))
+    assert "causes in the catalogue: npu-cos\nnew causes: none" in "\n".join(
+        terminal.closing_lines(hunt(True))
+    )
+    assert "causes in the catalogue: none\nnew causes: 1" in "\n".join(terminal.closing_lines(hunt(False)))
