@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from difftest.lanes.backend import Backend, ImportPath, Refusal, Session, Source
+from difftest.lanes.thread_paths import HOLDS_GIL
 
 from . import executorch_driver
 from .driver import driver_script
@@ -64,6 +65,9 @@ EXECUTORCH = Backend(
         "nvidia-cuda-runtime>=13,<14; sys_platform == 'linux'",
     ),
     default_version="1.6.0",
+    has_threads=True,
+    serial_because=HOLDS_GIL,
+    hands_over_outputs=True,
     install_advice="versions before 1.6 need torch, so `pip install` that version into an environment of"
     " your own, and name it as --backend executorch@FOLDER",
 )

@@ -166,7 +166,7 @@ class Program:
                 raise NotImplementedError("a bfloat16 output needs ml_dtypes in this Python") from None
             bits: Any = _Retyped(output, _DLPACK_UINT)
             output = np.from_dlpack(bits).view(ml_dtypes.bfloat16)
-        return np.array(np.asarray(output), order="C")
+        return np.asarray(output)
 
     def close(self) -> None:
         self._methods.clear()

@@ -306,6 +306,8 @@ def _backend(description: str, resolver: str, is_default: bool = False) -> Backe
         is_default=is_default,
         runs_signatures=True,
         verifier="not a valid Flatbuffer",
+        has_threads=True,
+        hands_over_outputs=True,
     )
 
 

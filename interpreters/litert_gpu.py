@@ -11,7 +11,7 @@ from difftest.lanes.backend import Backend, ImportPath, Refusal, Source
 
 from .litert import CompiledSession, require_buffers
 from .native_log import native_log
-from .vulkan import best_device
+from .vulkan import NOT_AT_ONCE, best_device
 
 _PRECISIONS = ("fp32", "fp16")
 _SCRIPT = """\
@@ -102,4 +102,6 @@ LITERT_GPU = Backend(
     option_help={"precision": "the shaders' arithmetic: fp32 (default) or fp16"},
     verifier="not a valid Flatbuffer",
     needs_gpu=True,
+    serial_because=NOT_AT_ONCE,
+    hands_over_outputs=True,
 )

@@ -5,6 +5,7 @@ import faulthandler
 import os
 import stat
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 
 
@@ -14,6 +15,9 @@ def native_log(quiet: bool = False) -> Iterator[Callable[[], str]]:
     if not quiet and _is_readable_file(2):  # as in a worker, whose log must keep a crash's last words
         start = os.fstat(2).st_size
         yield lambda: _text_from(2, start)
+        return
+    if threading.current_thread() is not threading.main_thread():  # two could not both put it back
+        yield str
         return
     with tempfile.TemporaryFile() as file:
         original = os.dup(2)

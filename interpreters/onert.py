@@ -41,4 +41,5 @@ ONERT = Backend(
         "threads": "threads for each operator; default 1",
         "backends": "onert's kernel set: cpu (default), or ruy, which has few operators",
     },
+    has_threads=True,
 )

@@ -7,6 +7,7 @@ import importlib.util
 import math
 import os
 import re
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ _UNSUPPORTED = re.compile(
     r"|ArgMinMax: wrong shape of axis",  # its words for an int64 axis
     re.IGNORECASE,
 )
+_SETTING_UP = threading.RLock()  # all threads have one environment
 
 
 class _TensorInfo(ctypes.Structure):
@@ -77,14 +79,15 @@ def _settings(options: Mapping[str, str]) -> dict[str, str]:
 @contextlib.contextmanager
 def _environment(settings: Mapping[str, str]) -> Iterator[None]:
     """onert takes these settings in no other way."""
-    before = {name: os.environ[name] for name in settings if name in os.environ}
-    os.environ.update(settings)
-    try:
-        yield
-    finally:
-        for name in settings:
-            del os.environ[name]
-        os.environ.update(before)
+    with _SETTING_UP:
+        before = {name: os.environ[name] for name in settings if name in os.environ}
+        os.environ.update(settings)
+        try:
+            yield
+        finally:
+            for name in settings:
+                del os.environ[name]
+            os.environ.update(before)
 
 
 class Onert:

@@ -9,11 +9,12 @@ from functools import partial
 from typing import Any
 
 from difftest.lanes.backend import Backend, ImportPath, Refusal, Session, Source
+from difftest.lanes.thread_paths import DEFAULT_THREADS
 
 from . import onnxruntime_driver
 from .driver import DriverSession, driver_script
 from .native_log import native_log
-from .vulkan import best_device
+from .vulkan import NOT_AT_ONCE, best_device
 
 _LEVELS = {
     "ORT_DISABLE_ALL": "none",
@@ -51,6 +52,7 @@ ONNXRUNTIME = Backend(
                 "a session with the runtime's own settings", "prepacked", constants="default", prepacks=True
             ),
             is_default=True,
+            threads=DEFAULT_THREADS,
         ),
         "external": replace(
             _path("constants lie in a file of external data, which is mapped", constants="default"),
@@ -84,6 +86,9 @@ ONNXRUNTIME = Backend(
         "session.disable_prepacking=1": "",
         "session.disable_quant_qdq=1": "",
     },
+    has_threads=True,
+    is_thread_safe=True,
+    hands_over_outputs=True,
 )
 
 
@@ -127,6 +132,7 @@ ONNXRUNTIME_WEBGPU = replace(
             load=partial(_load_on_gpu, path.load),
             script=path.script.replace("OPTIONS", 'dict(OPTIONS, provider="WebGpu")'),
             is_default=False,
+            threads=0,
         )
         for name, path in ONNXRUNTIME.paths.items()
     },
@@ -136,4 +142,6 @@ ONNXRUNTIME_WEBGPU = replace(
     remedies={},
     needs_gpu=True,
     shares_module=True,
+    has_threads=False,
+    serial_because=NOT_AT_ONCE,
 )

@@ -85,7 +85,8 @@ def _settings(options: Mapping[str, str], level: str, prepacks: bool, reuses: bo
     settings.log_severity_level = 3
     settings.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, level)
     settings.enable_mem_reuse = settings.enable_mem_pattern = settings.enable_cpu_mem_arena = reuses
-    entries = {} if prepacks else {"session.disable_prepacking": "1"}
+    entries = {"session.intra_op.allow_spinning": "0"}  # idle threads would take the cores of other lanes
+    entries |= {} if prepacks else {"session.disable_prepacking": "1"}
     for key, value in {**entries, **{key: value for key, value in options.items() if "." in key}}.items():
         settings.add_session_config_entry(key, value)
     return settings

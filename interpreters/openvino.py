@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from difftest.lanes.backend import Backend, ImportPath, Port, Refusal, Session, Source
+from difftest.lanes.thread_paths import DEFAULT_THREADS
 
 _PRECISIONS = ("fp32", "fp16", "bf16")
 # Its ports hold these in another form than the model's: as pairs of floats, or two to a byte.
@@ -18,7 +20,7 @@ _FOREIGN_DTYPES = ("complex64", "complex128", "int2", "int4", "uint4")
 _LATE_REFUSAL = re.compile(r"not (supported|implemented)|unsupported|(does not|doesn't) support", re.I)
 _SOURCE_LOCATION = re.compile(r"Exception from \S+:\d+:|Check '.*?' failed at \S+:\d+:")
 
-# The next three functions are also the reproducers' source, so they use only `np`, `Any` and `cache`.
+# The next four functions are also the reproducers' source, so they use nothing from difftest.
 
 
 @cache
@@ -63,6 +65,19 @@ def _compile(
     return core.compile_model(core.read_model(path), device, config)
 
 
+def _requests(compiled: Any) -> Callable[[], Any]:
+    """Returns a function that gives each thread an inference request of its own."""
+    own = threading.local()
+    own.request = compiled.create_infer_request()
+
+    def request() -> Any:
+        if not hasattr(own, "request"):
+            own.request = compiled.create_infer_request()
+        return own.request
+
+    return request
+
+
 def _infer(request: Any, inputs: list[Any]) -> list[Any]:
     """In OpenVINO's order. Its own `infer` would convert values that do not fit a port's type."""
     import openvino
@@ -90,12 +105,12 @@ def _infer(request: Any, inputs: list[Any]) -> list[Any]:
 
 
 _LOADER = """\
-from difftest_interpreters.openvino import _compile, _infer
+from difftest_interpreters.openvino import _compile, _infer, _requests
 
 
 def load(path):
-    request = _compile(path, OPTIONS, {mapped}, {cache_folder}, {plain}).create_infer_request()
-    return lambda inputs: _infer(request, inputs)
+    request = _requests(_compile(path, OPTIONS, {mapped}, {cache_folder}, {plain}))
+    return lambda inputs: _infer(request(), inputs)
 """
 
 
@@ -107,7 +122,7 @@ class _OpenVINOSession(Session):
         try:
             cache_folder = source.cache if caches else ""
             compiled = _compile(source.path, dict(source.options), mapped, cache_folder, plain)
-            self._request = compiled.create_infer_request()
+            self._request = _requests(compiled)
         except Exception as error:  # its readers raise classes of their own, with no other base
             if not isinstance(error, RuntimeError) and type(error).__module__ == "builtins":
                 raise
@@ -120,7 +135,7 @@ class _OpenVINOSession(Session):
 
     def run(self, inputs: list[NDArray[Any]], subgraph: int = 0) -> list[NDArray[Any]]:
         try:
-            outputs = _infer(self._request, [inputs[position] for position in self._feeds])
+            outputs = _infer(self._request(), [inputs[position] for position in self._feeds])
         except RuntimeError as error:
             raise (Refusal if _LATE_REFUSAL.search(str(error)) else RuntimeError)(_reason(error)) from error
         return [outputs[place] for place in self._reads]
@@ -200,6 +215,7 @@ def _path(description: str, mapped: bool, caches: bool = False, plain: bool = Fa
         _LOADER.format(mapped=mapped, cache_folder='path + ".cache"' if caches else '""', plain=plain),
         kernels="default" * plain,
         is_default=plain,
+        threads=DEFAULT_THREADS if plain else 0,
         copies=not mapped,
         caches=caches,
     )
@@ -228,4 +244,6 @@ OPENVINO = Backend(
         "KV_CACHE_PRECISION=f32": "by default it keeps the attention cache in 8 bits",
         "INFERENCE_PRECISION_HINT=f32": "",
     },
+    has_threads=True,
+    is_thread_safe=True,
 )

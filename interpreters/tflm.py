@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from difftest.lanes.backend import Backend, ImportPath, Refusal, Session, Source
+from difftest.lanes.thread_paths import HOLDS_GIL
 
 from .driver import DriverSession, driver_script
 from .tflm_driver import ARENAS, Micro, fixed_arena, new_interpreter
@@ -86,4 +87,6 @@ TFLM = Backend(
     distribution="tflite-micro",
     is_default=True,
     option_help={"arena": "a fixed arena size in bytes, as 20480, 20K or 2M; default: as large as needed"},
+    serial_because=HOLDS_GIL,
+    hands_over_outputs=True,
 )

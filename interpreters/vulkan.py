@@ -4,6 +4,7 @@ import ctypes
 import struct
 from functools import cache
 
+NOT_AT_ONCE = "inferences at once are not tried through WebGPU"
 _PREFERRED = (2, 1, 3, 4, 0)  # VkPhysicalDeviceType: discrete, integrated, virtual, CPU, other
 
 

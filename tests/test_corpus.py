@@ -108,6 +108,6 @@ def test_xnnpack_is_blamed_on_extreme_values_and_the_builtin_kernels_are_not(cor
     for name, model in models.items():
         (finding,) = model.findings
         assert (finding.lanes, finding.operator.name) == (
-            ("litert:copy", "litert:no-copy"),
+            ("litert:copy", "litert:no-copy", "litert:default"),
             name[-3:].upper(),
         )

@@ -30,6 +30,7 @@ import numpy as np
 
 def load(path):
     names = dict(np=np, Path=Path, HERE=Path(path).parent, OPTIONS={options!r}, DIM_ORDERS={{}})
+    names["IS_STATEFUL"] = False
     exec({sources!r}[int(Path(path).stem)], names)
     return names["load"](path)
 """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ..formats.graph import Site
 from ..formats.model import Model
 from ..formats.table import FORMATS
 from ..lanes.outcome import FailureKind
+from ..lanes.thread_paths import CONCURRENT
 from ..results import Cause, Kind, Reason
 from .bytediff import identical
 from .check import Fault
@@ -27,12 +29,22 @@ _PLAIN_WEIGHTS = np.linspace(1, 2, 64, dtype=np.float32)
 def blames(fault: Fault, seen: Observations) -> Iterator[Fault]:
     """Yields the fault with ever better blame. The first needs no run."""
     yield (fault := located(fault))
+    if fault.check.lane.may_reorder:
+        yield (fault := _with_threads_tested(fault))
     if _hides(fault):
         yield (fault := located(fault.blaming(causes=(Cause.HIDDEN_TENSOR,))))
     for fault in fault.check.blamed(fault, seen):  # noqa: B020
         yield fault
     if _breaks_any_weights(fault, seen):
         yield fault.blaming(causes=(*fault.blame.causes, Cause.LAYOUT))
+
+
+def is_race(fault: Fault) -> bool:
+    """Whether its wrong values may come and go with the timing of threads."""
+    lane, kind = fault.check.lane, fault.violation.kind
+    if not lane.may_reorder or fault.blame.needs_threads is False:
+        return False
+    return kind is Kind.UNSTABLE or (lane.path == CONCURRENT and kind is Kind.WRONG_VALUE)
 
 
 def located(fault: Fault) -> Fault:
@@ -65,10 +77,28 @@ def located(fault: Fault) -> Fault:
     )
 
 
+def _with_threads_tested(fault: Fault) -> Fault:
+    """Tests the counterexample without the lane's threads."""
+    check, threads = fault.check, fault.check.lane.threads
+    if not fault.reproduces or check.other or check.chooses_cases or fault.violation.tensor:
+        return fault
+    with check.lane.without_threads() as lane, replace(check, lane=lane).on(fault.example.model) as test:
+        if test(fault.violation.cases):
+            return fault.blaming(needs_threads=False)
+    if test.obstacle:
+        return fault
+    remark = f"it has {threads} threads there, and is right with one"
+    if check.lane.path == CONCURRENT:
+        remark = "it is right when inferences run one at a time"
+    return fault.blaming(needs_threads=True).remarking(remark)
+
+
 def _hides(fault: Fault) -> bool:
     """Whether the failing part passes once its inner tensors are outputs too."""
     graph = fault.example.model.graph
     if not fault.reproduces or fault.violation.kind not in _MAY_HIDE or len(fault.example.part) < 2:
+        return False
+    if is_race(fault):  # it may pass by chance
         return False
     taps = [index for tensors in tappable(graph, 0).values() for index in tensors]
     return bool(taps) and fault.check.passes(Model(tapped(graph, 0, taps)), fault.violation.cases)
@@ -125,6 +155,8 @@ def remedies(fault: Fault) -> Iterator[Fault]:
     is_own = fault.lanes[0] == lane.name and blame.reason is not Reason.MEMORY_PLAN and not check.other
     # Any setting may make a lane agree with another by chance, or move a fault that comes and goes.
     if not (is_own and fault.reproduces and fault.violation.kind in (Kind.WRONG_VALUE, Kind.BIASED_ROUNDING)):
+        return
+    if is_race(fault):
         return
     histories = [item.cases for item in (fault.violation, fault.unshrunk) if item]
     for setting, advice in lane.backend.remedies.items():

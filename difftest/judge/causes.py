@@ -9,8 +9,9 @@ from functools import reduce
 
 from ..formats.graph import Graph, Site
 from ..lanes.lane_id import LaneId
+from ..lanes.thread_paths import CONCURRENT, THREADS
 from ..results import Cause, Finding, Kind, Reason
-from .blame import fails_on_a_copy
+from .blame import fails_on_a_copy, is_race
 from .check import Fault, Rank
 from .naming import error_pattern, operator_family
 from .observations import Observations
@@ -69,6 +70,8 @@ def is_explained(fault: Fault, earlier: Iterable[Fault]) -> bool:
         sides = {lane.name for lane in (check.lane, check.other) if lane}
         before = (item for item in earlier if item.check.rank < check.rank and not item.check.chooses_cases)
         return any(sides.intersection(item.lanes) or item.check.rank is Rank.OTHER_MODEL for item in before)
+    if fault.wrong and any(is_race(item) and check.lane.name in item.lanes for item in earlier):
+        return True
     unstable = (item for item in earlier if _is_unstable(item) and _needs_history(item))
     return bool(fault.wrong) and any(set(fault.lanes) & set(item.lanes) for item in unstable)
 
@@ -83,7 +86,7 @@ def _needs_history(fault: Fault) -> bool:
 
 def merged(faults: Sequence[Fault]) -> Iterator[list[Fault]]:
     """Yields ever shorter lists of reduced faults, with one for each cause. The first needs no run."""
-    faults = _without_noise(faults)
+    faults = sorted(_without_noise(faults), key=lambda item: bool(item.check.lane.base))
     for may_run in (False, True):
         kept: list[Fault] = []
         for fault in faults:
@@ -109,7 +112,13 @@ def _without_noise(faults: Sequence[Fault]) -> list[Fault]:
 
 
 def _has_cause_of(fault: Fault, earlier: Fault, may_run: bool) -> bool:
-    ours, theirs = fault.blame, earlier.blame
+    ours, theirs, lane = fault.blame, earlier.blame, fault.check.lane
+    if lane.may_reorder and bool(ours.needs_threads) != bool(theirs.needs_threads) and fault.reproduces:
+        return False
+    is_on_base = lane.base and not ours.needs_threads and f"{lane.backend.name}:{lane.base}" in earlier.lanes
+    if is_on_base and (_is_unstable(earlier) or not earlier.reproduces or earlier.check.rank is Rank.PATHS):
+        # What comes and goes without threads shows in another way with them.
+        return fault.violation.kind.verdict is earlier.violation.kind.verdict
     if ours.reason is theirs.reason is Reason.MEMORY_PLAN:
         return ours.remarks[0] == theirs.remarks[0]
     writers = {_names(item)[item.blame.overwriter] for item in (fault, earlier) if item.blame.overwriter}
@@ -138,13 +147,15 @@ def fingerprints(fault: Fault, graph: Graph, first_paths: Collection[LaneId]) ->
 
     Nothing in them depends on the seed, the model's name, an operator's place or a runtime's version.
     """
-    lane, blame, violation = fault.lanes[0], fault.blame, fault.violation
+    lane, blame, violation = _named_lane(fault), fault.blame, fault.violation
     names_path = lane not in first_paths or violation.kind is Kind.PATH_MISMATCH
     subject = f"{lane.plain_backend}:{lane.rpartition(':')[2]}" if names_path else lane.plain_backend
     family = operator_family(graph, blame.last) if blame.last and blame.reason is not Reason.ANY_MODEL else ""
     own = earlier = present = (subject, *fault.check.identity(violation.kind, family))
     if violation.kind is Kind.CONVERSION and blame.named_as:  # or one broken layer would hide every other
         own = earlier = present = (*earlier, blame.named_as.node or str(blame.named_as.index))
+    elif is_race(fault):  # where and how it shows is chance
+        present = (subject, Kind.UNSTABLE.value, "")
     elif Cause.LAYOUT in blame.causes:  # however it shows, and at whichever operator
         present = (f"{lane.plain_backend}:{lane.path}", Kind.PATH_MISMATCH.value, "")
     elif Cause.PRECISION in blame.causes:  # it was found at its operator, or on any model
@@ -156,6 +167,16 @@ def fingerprints(fault: Fault, graph: Graph, first_paths: Collection[LaneId]) ->
     identities = dict.fromkeys((present, earlier, own, *blame.known_as))
     texts = ("\n".join(parts).encode(errors="replace") for parts in identities)
     return tuple(hashlib.sha256(text).hexdigest()[:12] for text in texts)
+
+
+def _named_lane(fault: Fault) -> LaneId:
+    """All counts of threads have one name. A fault that does not need them is named as it is without."""
+    name, lane = fault.lanes[0], fault.check.lane
+    if name != lane.name or not (lane.base or (lane.tries_threads and fault.blame.needs_threads)):
+        return name
+    if fault.blame.needs_threads is False:
+        return LaneId(f"{name.backend}:{lane.base}")
+    return name if lane.path == CONCURRENT else LaneId(f"{name.backend}:{THREADS}")
 
 
 def by_fingerprint(findings: Iterable[tuple[Finding, Fault]]) -> list[tuple[Finding, Fault]]:

@@ -46,6 +46,7 @@ class Blame:
     named_as: OperatorRef | None = None  # how to name the operator, if by another model's node
     remarks: tuple[str, ...] = ()  # that end the summary
     part: tuple[Site, ...] = ()  # the operators around it, if the model was not cut down to them
+    needs_threads: bool | None = None  # whether it is right without its threads, if that was tested
     known_as: tuple[tuple[str, ...], ...] = ()  # what its fingerprint may have covered in earlier releases
 
 
@@ -173,7 +174,12 @@ class Check:
             return False
         if first.failure and again.failure:
             return may_be_one_failure(first.failure, again.failure, earlier.example.model.graph)
-        return first.kind is Kind.UNSTABLE or identical(first.actual, again.actual)
+        if first.kind is Kind.UNSTABLE or identical(first.actual, again.actual):
+            return True
+        if not self.lane.may_reorder:
+            return False
+        with self.lane.without_threads() as lane:  # they may have moved the last bits
+            return replace(self, lane=lane).repeats(earlier)
 
     def summary(self, fault: Fault, at: str) -> str:
         """Returns a sentence on the fault. `at` is empty, or as in " at operator 2, COS"."""

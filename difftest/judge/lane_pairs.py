@@ -13,12 +13,13 @@ from ..lanes.lane import Lane
 from ..lanes.lane_id import RECORDING, LaneId
 from ..lanes.pool import Pool
 from ..lanes.staging import format_for
+from ..lanes.thread_paths import CONCURRENT, THREAD_PATHS, THREADS
 from ..options import DEFAULT_PATHS, Options
 
 
 class Relation(Enum):
     PATHS = auto()  # one backend: every byte must agree
-    KERNELS = auto()  # one backend, on a path that may select other kernels: judged if bytes differ
+    KERNELS = auto()  # one backend, with other kernels or several threads: judged if bytes differ
     BACKENDS = auto()
     RECORDED = auto()
     EXACT = auto()  # the baseline is what `--exact` names
@@ -57,8 +58,7 @@ class LanePairs:
             self.groups[backend.name] = [pool.lane(backend, path) for path in paths if path in usable]
             for path in paths:
                 if path not in usable:
-                    here = f" for {format} models" if path in backend.paths else ""
-                    self.absent[LaneId(f"{backend.name}:{path}")] = f"it has no import path {path}{here}"
+                    self.absent[LaneId(f"{backend.name}:{path}")] = _why_absent(backend, path, format)
         self.lanes = {lane.name: lane for group in self.groups.values() for lane in group}
         guides = _guides(format, backends, options, pool)
         self.lanes |= {lane.name: lane for lane in guides}
@@ -131,15 +131,22 @@ class LanePairs:
         return {lane.kernels: lane.name for lane in lanes if lane.name not in refusing}
 
     def _path_pairs(self, leader: Lane, refusing: Collection[str]) -> Iterator[Pair]:
-        """Each lane against the first with the same kernels, and those against the leader."""
-        firsts = {leader.kernels: leader}
-        for lane in self.groups[leader.backend.name]:
+        """Each lane against the first with the same kernels, and those against the leader.
+
+        A lane with several threads need not give another's bytes, so it is judged if it does not.
+        """
+        firsts, group = {leader.kernels: leader}, self.groups[leader.backend.name]
+        accepting = {lane.path: lane for lane in group if lane.name not in refusing}
+        for lane in group:
             if lane is leader:
                 continue
             if lane.backend.name == REFERENCE:  # which has one kernel for each operator
                 yield Pair(leader.name, lane.name, Relation.PATHS)
-            elif lane.kernels in firsts:
-                yield Pair(firsts[lane.kernels].name, lane.name, Relation.PATHS)
+            elif lane.base:
+                yield Pair(accepting.get(lane.base, leader).name, lane.name, Relation.KERNELS)
+            elif first := firsts.get(lane.kernels):
+                is_judged = first.may_reorder or lane.may_reorder
+                yield Pair(first.name, lane.name, Relation.KERNELS if is_judged else Relation.PATHS)
             else:
                 yield Pair(leader.name, lane.name, Relation.KERNELS)
                 if lane.name not in refusing:
@@ -150,8 +157,30 @@ def _paths_of(backend: BackendSpec, options: Options, format: str) -> tuple[Sequ
     """Returns the import paths that are asked for, and those that it has for this format."""
     usable = [name for name, path in backend.paths.items() if format in (path.formats or [format])]
     if options.paths is None:
-        return [*DEFAULT_PATHS, *(name for name in usable if backend.paths[name].is_default)], usable
-    return usable if "all" in options.paths else options.paths, usable
+        defaults = [name for name in usable if backend.paths[name].is_default]
+        # Other threads alone tell nothing if the user has chosen the count, or if nothing is judged.
+        if options.no_judge or "threads" in backend.options:
+            defaults = [name for name in defaults if not backend.paths[name].base]
+        return [*DEFAULT_PATHS, *defaults], usable
+    if "all" in options.paths:
+        return usable, usable
+    plain = [name for name in options.paths if name not in (*THREAD_PATHS, CONCURRENT)]
+    threaded = [name for name in options.paths if name not in plain]
+    if THREADS in threaded and THREADS in usable:
+        threaded += [name for name in THREAD_PATHS if name in usable]
+    # These need a path without threads to differ from.
+    return list(dict.fromkeys([*(plain or usable[:1]), *threaded])), usable
+
+
+def _why_absent(backend: BackendSpec, path: str, format: str) -> str:
+    reason = f"it has no import path {path}"
+    if path in backend.paths:
+        return f"{reason} for {format} models"
+    if path == CONCURRENT:
+        return f"{reason}: {backend.serial_because}"
+    if path == THREADS and backend.is_script:
+        return f"{reason}: its load() has no parameter threads"
+    return reason
 
 
 def lanes_reading(format: str, backends: Sequence[BackendSpec], options: Options, pool: Pool) -> list[Lane]:

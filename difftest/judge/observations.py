@@ -15,6 +15,7 @@ from ..formats.storage import holds_floats
 from ..lanes.lane import Lane
 from ..lanes.lane_id import LaneId
 from ..lanes.outcome import Failure, FailureKind, Outcome
+from ..lanes.output_watch import Change
 from ..ops.interpreter import Interpreter
 from ..processes import spill
 from ..results import MethodCheck
@@ -99,6 +100,7 @@ class LaneRecord:
         frozenset()
     )  # each entry's inputs, as it ran them
     changed_input: Trial | None = None  # the first in which it wrote to an input
+    changed_output: tuple[Trial, Change] | None = None  # the first in which an output was seen to change
     changed_model: bool = False
     rerun: tuple[Trial, Trial] | None = None  # a trial, and a later run of it that gave other bytes
     method_checks: tuple[tuple[MethodCheck, tuple[Case, ...]], ...] = ()  # each with the calls that failed
@@ -108,6 +110,7 @@ class LaneRecord:
     slowest: float = 0.0
     load_seconds: float | None = None
     memory: int = 0
+    concurrent_runs: int = 0
 
     @property
     def name(self) -> LaneId:
@@ -146,11 +149,14 @@ class LaneRecord:
                     seconds=record.seconds + outcome.seconds,
                     slowest=max(record.slowest, outcome.seconds),
                     changed_input=record.changed_input or (trial if outcome.changed_inputs else None),
-                )
+                ).noting(trial, outcome.changed_output)
             elif outcome.failure.kind is not FailureKind.NOT_RUN and record.death is None:
                 record = record._failing(trial, outcome.failure, is_undefined)
                 record = replace(record, fails_declared=record.fails_declared or is_declared)
         return record
+
+    def noting(self, trial: Trial, change: Change | None) -> LaneRecord:
+        return replace(self, changed_output=(trial, change)) if change and not self.changed_output else self
 
     def _failing(self, trial: Trial, failure: Failure, is_undefined: bool) -> LaneRecord:
         if failure.is_death:

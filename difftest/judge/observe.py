@@ -28,6 +28,7 @@ from .tolerance import Tolerance
 
 _BATCH_SECONDS, _BATCH_BYTES, _BATCH_SEQUENCES = 0.25, 2**22, 128
 _SHARED_BYTES = 2**18  # from this size on, lanes with equal outputs share one copy of them
+_REPEATS = 8  # runs of a case that show that a lane with threads repeats its bytes
 FIRST_CASES = 4  # generated ones that are always kept for the judge
 
 Batch = list[tuple[Case, ...]]
@@ -66,6 +67,7 @@ class _Observer:
         self._only: dict[int, tuple[int, Sequence[Array] | None]] = {}  # by entry: runs, and its one result
         self._generated, self._batch_size, self._output_bytes = 0, 1, 0
         self._is_cut_short = False
+        self._pairs: list[PairRecord] = []
         self._pair_up()
 
     def run(self, pace: Pace) -> None:
@@ -91,6 +93,7 @@ class _Observer:
         self._pool.deadline.check()
         self._pool.deadline.report("running cases again")
         self._pool.map(self._run_again, self._running())
+        self._pairs = list(map(self._held_to_bytes, self._pairs))
 
     def close(self) -> Observations:
         for name, loaded in self._loaded.items():
@@ -134,7 +137,8 @@ class _Observer:
                 self._update(name, method_checks=(*done[:place], result, *done[place + 1 :]))
             self._update(name, pending=LaneRecord.pending)
 
-        self._pool.map(check, [lane.name for group in self._lanes.groups.values() for lane in group])
+        lanes = (lane for group in self._lanes.groups.values() for lane in group)
+        self._pool.map(check, [lane.name for lane in lanes if not lane.base])
         results = (item for record in self._records.values() for item in record.method_checks)
         if shares_state(graph) or any(item.name == Isolation.name and calls for item, calls in results):
             # A sequence that mixes methods would only show that again, at some innocent operator.
@@ -145,7 +149,7 @@ class _Observer:
         failure = loaded.load()
         self._update(name, memory=loaded.lane.memory())
         if failure is None:
-            self._update(name, load_seconds=loaded.load_seconds)
+            self._update(name, load_seconds=loaded.load_seconds, concurrent_runs=loaded.concurrent_runs)
         else:
             self._update(name, **{"death" if failure.is_death else "refusal": failure})
 
@@ -294,11 +298,27 @@ class _Observer:
             self._unload(name, last)
         self._update(name, pending="")
 
+    def _held_to_bytes(self, record: PairRecord) -> PairRecord:
+        """Two paths with the user's threads must agree in every byte too, if each repeats its own."""
+        lanes = [self._records[name] for name in record.pair.lanes if name in self._records]
+        settings = {(own.lane.kernels, own.lane.threads, own.lane.base) for own in lanes}
+        if record.pair.relation is not Relation.KERNELS or len(settings) > 1:
+            return record
+        if record.shown:
+            trial = record.shown[1]
+            for own in lanes * _REPEATS:
+                again = Trial(trial.cases, {own.name: self._loaded[own.name].run(trial.cases)})
+                if own.rerun or not all(map(identical, trial.outputs(own.name), again.outputs(own.name))):
+                    return record
+        return replace(record, pair=replace(record.pair, relation=Relation.PATHS), ranked=())
+
     def _rerun(self, name: LaneId, trial: Trial, before: tuple[Case, ...], earlier: int) -> None:
         if (record := self._records[name]).is_running:
             again = Trial(trial.cases, {name: self._loaded[name].run(trial.cases)}, before, earlier)
             seen, now = trial.outputs(name), again.outputs(name)
             self._records[name] = record.after(again) if len(now) < len(seen) else record
+            for outcome in again.outcomes[name]:
+                self._records[name] = self._records[name].noting(again, outcome.changed_output)
             if record.rerun is None and not all(map(identical, seen, now)):
                 self._update(name, rerun=(trial, again))
 
@@ -307,6 +327,7 @@ class _Observer:
         if failure := self._loaded[name].close():
             outcomes = [NOT_RUN] * (len(last.cases) - 1) + [Outcome(failure=failure)]
             self._records[name] = self._records[name].after(replace(last, outcomes={name: outcomes}))
+        self._records[name] = self._records[name].noting(last, self._loaded[name].changed_output)
 
 
 def _share_equal_outputs(lanes: Iterable[list[Outcome]]) -> None:

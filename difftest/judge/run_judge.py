@@ -33,6 +33,7 @@ from .op_runner import OpRunner
 from .open_results import differences_on_undefined_case, open_differences
 from .per_operator import OperatorWalk
 from .probes import kind_of, needs_probes, probes_for
+from .reordering import Reordering
 from .stretches import Measurement, Stretch, can_be_divided, whole_model
 from .tally import NEAR, Tally
 from .tapped_run import StretchResult, TappedRun
@@ -153,7 +154,9 @@ class RunJudge:
         if self._pool and entry not in self._tappers:
             self._tappers[entry] = Tapper(graph, entry, self._lane)
         if tapper := self._tappers.get(entry):
-            values, graph = tapper.values(cases, outputs), tapper.graph
+            reordering = Reordering(graph, cases, self._tolerance, self._watch(self._whole))
+            stands_for = reordering.may_stand_for if self._lane.may_reorder else None
+            values, graph = tapper.values(cases, outputs, stands_for), tapper.graph
         else:
             values = [values_of(graph.subgraphs[entry], *pair) for pair in zip(cases, outputs, strict=True)]
         if entry not in self._runs or self._runs[entry].graph is not graph:

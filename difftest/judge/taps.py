@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from ..cases.case import Case
@@ -26,6 +26,7 @@ _SMALL_MODEL = 2**23  # bytes of constants. Up to here a load costs less than ju
 
 Outputs = Sequence[Sequence[Array]]  # of each case
 Values = dict[int, Array]  # what the lane had in one case, by tensor
+StandsFor = Callable[[Outputs, Outputs], bool]  # whether the first run may be judged in place of the second
 
 
 def tappable(graph: Graph, entry: int) -> dict[int, list[int]]:
@@ -89,14 +90,21 @@ class Tapper:
     def taps(self) -> tuple[int, ...]:
         return self._taps_of(self._chosen)
 
-    def values(self, cases: Sequence[Case], outputs: Outputs) -> list[Values]:
-        """Returns each case's inputs, outputs and taps, from a run that gives these outputs."""
+    def values(
+        self, cases: Sequence[Case], outputs: Outputs, stands_for: StandsFor | None = None
+    ) -> list[Values]:
+        """Returns each case's inputs, outputs and taps, from a run that gives these outputs.
+
+        With `stands_for`, a run that this accepts will do if the lane does not repeat them even without taps.
+        """
         body = self.graph.subgraphs[self._entry]
         self._values = []
         if self._chosen:
             self._loaded = self._loaded or self._open(self._chosen)
             self._values = self._run(self._loaded, cases, outputs)
-            if not self._values:
+            if not self._values and stands_for and not self._repeats(cases, outputs):
+                self._values = self._run(self._loaded, cases, outputs, stands_for)
+            elif not self._values:
                 self._seen.append((cases, outputs))
                 self._search()
         found, self._values = self._values, []
@@ -106,6 +114,12 @@ class Tapper:
         if self._loaded:
             self._loaded.close()
         self._loaded = None
+
+    def _repeats(self, cases: Sequence[Case], outputs: Outputs) -> bool:
+        """It is taken to repeat if the model cannot be run so."""
+        with self._lane.open(Model(tapped(self.graph, self._entry, ()))) as loaded:
+            outcomes = loaded.run([replace(case, subgraph=0) for case in cases])
+        return any(item.failure for item in outcomes) or _are_equal([at.outputs for at in outcomes], outputs)
 
     def _search(self) -> None:
         """Tries the taps outside the usual fusions first, and then bisects over kinds of edge."""
@@ -176,15 +190,21 @@ class Tapper:
         self._loads_left -= 1
         return self._lane.open(Model(tapped(self.graph, self._entry, self._taps_of(positions))))
 
-    def _run(self, loaded: Loaded, cases: Sequence[Case], outputs: Outputs) -> list[Values]:
+    def _run(
+        self, loaded: Loaded, cases: Sequence[Case], outputs: Outputs, stands_for: StandsFor | None = None
+    ) -> list[Values]:
         """Returns nothing unless every case runs and keeps its outputs."""
-        body, found = loaded.model.graph.subgraphs[0], []
+        body = loaded.model.graph.subgraphs[0]
         outcomes = loaded.run([replace(case, subgraph=0) for case in cases])
-        for case, outcome, plain in zip(cases, outcomes, outputs, strict=True):
-            if outcome.failure and outcome.failure.is_death:  # a hang takes the whole timeout each time
-                self._loads_left -= _LEAST_LOADS // 4
-            given = outcome.outputs
-            if len(given) != len(body.outputs) or not equal_in_value(given[: len(plain)], plain):
-                return []
-            found.append(values_of(body, case, given))
-        return found
+        if any(item.failure and item.failure.is_death for item in outcomes):
+            self._loads_left -= _LEAST_LOADS // 4  # a hang takes the whole timeout each time
+        if any(len(item.outputs) != len(body.outputs) for item in outcomes):
+            return []
+        own = [item.outputs[: len(plain)] for item, plain in zip(outcomes, outputs, strict=True)]
+        if not (stands_for or _are_equal)(own, outputs):
+            return []
+        return [values_of(body, case, item.outputs) for case, item in zip(cases, outcomes, strict=True)]
+
+
+def _are_equal(first: Outputs, second: Outputs) -> bool:
+    return all(map(equal_in_value, first, second))

@@ -41,6 +41,10 @@ class Source:
     interfaces: Mapping[int, Interface] = field(default_factory=dict)  # by subgraph
     options: Mapping[str, str] = field(default_factory=dict)  # the user's, among `Backend.option_help`
     custom_operators: tuple[str, ...] = ()  # the names of those in the model
+    tries_threads: bool = False  # the option `threads` is the import path's, and not the user's
+    is_stateful: bool = False
+    elements: int = 0  # of all its tensors, as a measure of an inference's work
+    tick: Callable[[], None] | None = None  # restarts the timeout; the worker gives it
 
     @property
     def cache(self) -> str:
@@ -59,6 +63,7 @@ class Session:
     notes: tuple[str, ...] = ()  # facts for the report
     precision: str = ""  # one that `--precision` takes, if the runtime says that it computes in that
     device: str = ""  # the GPU and its driver, or another accelerator
+    concurrent_runs: int = 0  # how many inferences it runs at once, if several
 
     # For the method checks of ExecuTorch programs; without one, its check is not run. The first two also
     # take the subgraph as their last argument, unless it is 0.
@@ -75,6 +80,11 @@ class Session:
 
     def close(self) -> None:
         pass
+
+    def take_facts(self, inner: Session) -> None:
+        """For a session that wraps another."""
+        for name in ("notes", "model_buffer", "precision", "device"):
+            setattr(self, name, getattr(inner, name))
 
 
 @dataclass(frozen=True)
@@ -96,6 +106,8 @@ class ImportPath:
     is_default: bool = False  # it runs beside `copy` and `no-copy` when the user names no paths
     optimization: str = ""  # the optimiser's level, if not the usual one. "none" is tried when a load fails.
     environment: Mapping[str, str] = field(default_factory=dict)  # variables that its process starts with
+    threads: int = 0  # its value for the option `threads`. If it `is_default`, the user's goes first.
+    base: str = ""  # the path from which it differs only in its threads
 
 
 @dataclass(frozen=True)
@@ -124,3 +136,9 @@ class Backend:
     install_advice: str = ""  # for when the runtime installs, and then does not import
     needs_gpu: bool = False  # it gets the software Vulkan driver too, if that is installed
     shares_module: bool = False  # with another distribution, so that the module proves nothing
+    # It takes the option `threads`, which is 1 unless given. That gives the paths `default` and `threads`.
+    has_threads: bool = False
+    may_have_threads: bool = False  # it gets only the path `threads`, and refuses that if it has none
+    is_thread_safe: bool = False  # several threads may run one session at once
+    serial_because: str = ""  # why no two sessions can run at once. It then has no path `concurrent`.
+    hands_over_outputs: bool = False  # they stay as they are through later runs, and after the session's end

@@ -47,6 +47,8 @@ class PathSpec:
     is_default: bool = False
     optimization: str = ""
     environment: Mapping[str, str] = field(default_factory=dict)
+    threads: int = 0
+    base: str = ""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,11 @@ class BackendSpec:
     install_advice: str = ""
     needs_gpu: bool = False
     shares_module: bool = False
+    has_threads: bool = False
+    may_have_threads: bool = False
+    is_thread_safe: bool = False
+    serial_because: str = ""
+    hands_over_outputs: bool = False
     cpu: str = ""  # an emulated one
     python: str = sys.executable
     file: str = ""  # the absolute path of a script or of a command backend

@@ -28,7 +28,9 @@ from .discovery import REFERENCE, STARTUP_SECONDS, BackendSpec
 from .environments import vulkan_variables
 from .lane_id import LaneId
 from .outcome import NOT_RUN, Failure, FailureKind, Outcome
+from .output_watch import Change
 from .staging import stage
+from .thread_paths import CONCURRENT, THREAD_PATHS
 
 T = TypeVar("T")
 
@@ -50,6 +52,8 @@ class Lane:
         self.layout = backend.paths[path].layout
         self.kernels = backend.paths[path].kernels
         self.optimization = backend.paths[path].optimization
+        self.base = backend.paths[path].base
+        self.repeats_cases = bool(self.base) and path in (*THREAD_PATHS, CONCURRENT)
         self.environment = {
             **(vulkan_variables() if backend.needs_gpu else {}),
             **backend.paths[path].environment,
@@ -70,6 +74,48 @@ class Lane:
     def processor(self) -> str:
         """A command may run anywhere, so its processor is not known."""
         return "" if self.backend.is_command else self.cpu + f", GPU {self.device}" * bool(self.device)
+
+    @property
+    def options(self) -> dict[str, str]:
+        """The backend's options, with the threads of the import path."""
+        path, given = self.backend.paths[self.path], self.backend.options
+        own = {"threads": str(path.threads)} if path.threads else {}
+        return {**own, **given} if path.is_default else {**given, **own}
+
+    @property
+    def tries_threads(self) -> bool:
+        """Whether the count of threads is the import path's, and not the user's."""
+        return self.options != self.backend.options
+
+    @property
+    def threads(self) -> int | None:
+        """How many one inference has, if that is known."""
+        count = self.options.get("threads", "1" if self.backend.has_threads else "")
+        return int(count) if count.isdecimal() else None
+
+    @property
+    def may_reorder(self) -> bool:
+        """Whether it has several threads, which may sum in another order, even from run to run."""
+        return bool(self.base) or (self.threads or 1) > 1
+
+    @contextlib.contextmanager
+    def without_threads(self) -> Iterator[Lane]:
+        """Gives this lane with one thread, or for the path `concurrent` with one inference at a time."""
+        backend = self.backend
+        if self.path != CONCURRENT and (not self.base or "threads" in backend.options):
+            backend = replace(backend, options={**backend.options, "threads": "1"})
+        with self.variant(backend, self.base or self.path) as lane:
+            yield lane
+
+    @contextlib.contextmanager
+    def variant(self, backend: BackendSpec, path: str) -> Iterator[Lane]:
+        """Gives a lane with these limits, whose worker ends with the block."""
+        lane = Lane(backend, path, self.scratch)
+        lane.limits, lane.deadline = self.limits, self.deadline
+        try:
+            yield lane
+        finally:
+            lane.retire()
 
     def open(self, model: Model, timeout: float | None = None) -> Loaded:
         return Loaded(self, model, self.limits if timeout is None else replace(self.limits, seconds=timeout))
@@ -172,8 +218,9 @@ class Loaded:
         self.load_seconds = 0.0
         self.notes: tuple[str, ...] = ()
         self.precision = ""  # if the runtime reports a lower one
+        self.concurrent_runs = 0
+        self.changed_output: Change | None = None  # when a session last ended
         self._limits = limits
-        self._stateful = model.graph.is_stateful
         self._files: dict[int, _File] = {}  # by the subgraph that stands first in it
         self._refusal: Failure | None = None
         self._was_changed = False  # these two are of a transient lane's earlier workers
@@ -213,6 +260,13 @@ class Loaded:
                 shutil.rmtree(folder)
                 self._refusal = Failure(FailureKind.REFUSED, str(error), at_load=True, is_deliberate=True)
                 return self._refusal
+            source = replace(
+                source,
+                options=self.lane.options,
+                tries_threads=self.lane.tries_threads,
+                is_stateful=self.model.graph.is_stateful,
+                elements=sum(item.size for item in self.model.graph.tensors()) * self.lane.backend.slowdown,
+            )
             is_watched = self.lane.backend.name != REFERENCE  # which maps its file read-only
             self._files[subgraph] = _File(source, _checksum(source.path) if is_watched else None)
         file = self._files[subgraph]
@@ -220,7 +274,7 @@ class Loaded:
             return None
         file.key = next(_keys)
         try:
-            kind, answer = self._call("load", file.key, self.lane.path, file.source, self._stateful)
+            kind, answer = self._call("load", file.key, self.lane.path, file.source)
         except Death as death:
             return _failure(death, at_load=True)
         if kind is not None:
@@ -229,7 +283,7 @@ class Loaded:
             self._refusal = Failure(kind, message, log, at_load=True, is_deliberate=answer[1])
             return self._refusal
         self.lane.loaded.add(file.key)
-        self.load_seconds, self.notes, self.precision, self.lane.device = answer
+        self.load_seconds, self.notes, self.precision, self.lane.device, self.concurrent_runs = answer
         return None
 
     def run(self, cases: Sequence[Case]) -> list[Outcome]:
@@ -263,7 +317,7 @@ class Loaded:
             return blanked(self.model.graph, case.subgraph, spill.taken(buffer, places, self.lane.scratch))
 
         outcomes = [
-            Outcome(taken(details[0], case), None, details[1], tuple(details[2]))
+            Outcome(taken(details[0], case), None, details[1], tuple(details[2]), details[3])
             if kind is None
             else Outcome(failure=Failure(kind, details[0], child.log()))
             for case, (kind, *details) in reversed(list(zip(cases, answers, strict=False)))
@@ -315,7 +369,7 @@ class Loaded:
         if keys:
             self.lane.loaded.difference_update(keys)
             try:
-                self._call("unload", keys)
+                self.changed_output = self._call("unload", keys)
             except Death as death:
                 failure = replace(_failure(death), message=f"{death.cause} when the model was freed")
             except OutOfTime:

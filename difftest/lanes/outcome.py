@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ..formats.graph import Array
 from ..processes.wire import FailureKind as FailureKind
+from .output_watch import Change
 
 _LACKS_A_FEATURE = re.compile(
     r"(not|n't|\bonly\b|\bno\b).{0,40}(support|implement)|un(support|implement)|supports? only|\bNYI\b"
@@ -59,6 +60,7 @@ class Outcome:
     failure: Failure | None = None
     seconds: float = 0.0
     changed_inputs: tuple[int, ...] = ()
+    changed_output: Change | None = None  # of this case or an earlier one
 
 
 NOT_RUN = Outcome(failure=Failure(FailureKind.NOT_RUN))

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from ..formats.table import FORMATS
 from .backend import Backend, ImportPath, Refusal, Session, Source
+from .thread_paths import thread_paths
 
 Loader = Callable[[Source], Session]
 
@@ -151,6 +152,7 @@ def with_shared_paths(backend: Backend) -> Backend:
         kernels="as-inputs",
     )
     added = {name: replace(path, is_default=False) for name, path in shared.items() if name not in own}
+    added |= {name: path for name, path in thread_paths(backend, own).items() if name not in own}
     return replace(backend, paths=own | added)
 
 
@@ -166,18 +168,13 @@ def _load_if_poisoned(load: Loader, source: Source) -> Session:
     return load(source)
 
 
-def _take_facts(outer: Session, inner: Session) -> None:
-    for name in ("notes", "model_buffer", "precision", "device"):
-        setattr(outer, name, getattr(inner, name))
-
-
 class _Sharing(Session):
     """The first session runs once, since a runtime may prepare its weights only then."""
 
     def __init__(self, load: Loader, source: Source) -> None:
         self._first = [load(source)]
         self._second = load(source)
-        _take_facts(self, self._second)
+        self.take_facts(self._second)
 
     def run(self, inputs: list[NDArray[Any]], subgraph: int = 0) -> list[NDArray[Any]]:
         if self._first:
@@ -223,7 +220,7 @@ def _load_with_cache(load: Loader, warm: bool, source: Source) -> Session:
 class _Feeding(Session):
     def __init__(self, load: Loader, source: Source) -> None:
         self._session = load(source)
-        _take_facts(self, self._session)
+        self.take_facts(self._session)
         self._constants: dict[int, list[NDArray[Any]]] = {}
         with np.load(source.path + FED_SUFFIX) as fed:
             for key in fed:  # stored in order

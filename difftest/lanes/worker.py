@@ -16,7 +16,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ..processes import wire
@@ -24,6 +23,8 @@ from ..processes.wire import FailureKind
 from .backend import Backend, Refusal, Session, Source
 from .command import TARGET_PREFIX, Fatal, command_backend
 from .file_log import log_files
+from .output_watch import LATER_RUN, SESSION_ENDED, Change, OutputWatch
+from .outputs import BadOutput, as_arrays
 from .own_failures import is_own, is_shipped, lacking_api
 from .processor import describe_cpu
 from .shared_paths import with_shared_paths
@@ -103,9 +104,9 @@ def _version(backend: Backend) -> str | None:
 class _Loaded:
     path: str
     source: Source
-    stateful: bool
     session: Session
     checksum: int
+    watch: OutputWatch
     used: bool = False
 
 
@@ -180,18 +181,21 @@ class _Worker:
         os.kill(os.getpid(), number)
         os._exit(128 + number)
 
-    def load(self, key: int, path: str, source: Source, stateful: bool) -> tuple[FailureKind | None, Any]:
+    def load(self, key: int, path: str, source: Source) -> tuple[FailureKind | None, Any]:
         """Returns a failure, its message and whether it is deliberate; or None and the session's facts."""
         self._tick(0)
+        source = dataclasses.replace(source, tick=lambda: self._tick(self._buffer.progress()[1]))
         started = time.perf_counter()
         try:
             session = self._backend.paths[path].load(source)
-            facts = time.perf_counter() - started, tuple(session.notes), session.precision, session.device
+            seconds = time.perf_counter() - started
+            facts = seconds, tuple(session.notes), session.precision, session.device, session.concurrent_runs
         except Exception as error:
             refusal = self._refusal(error)
             kind = FailureKind.MEMORY if isinstance(error, MemoryError) else FailureKind.REFUSED
             return kind, (refusal or _message(error), bool(refusal) or isinstance(error, NotImplementedError))
-        self._models[key] = _Loaded(path, source, stateful, session, _checksum(session))
+        watch = OutputWatch(self._backend.hands_over_outputs)
+        self._models[key] = _Loaded(path, source, session, _checksum(session), watch)
         return None, facts
 
     def _is_own(self, error: Exception) -> bool:
@@ -225,12 +229,16 @@ class _Worker:
                 raise _Escaping(error) from None
             raise
 
-    def unload(self, keys: list[int]) -> None:
+    def unload(self, keys: list[int]) -> Change | None:
+        """Returns an output that has changed with its session's end."""
+        change = None
         for key in keys:
             self._tick(0)
-            session = self._models.pop(key).session
+            model = self._models.pop(key)
             with self._fatal_errors():
-                session.close()
+                model.session.close()
+            change = change or model.watch.change(SESSION_ENDED)
+        return change
 
     def ask(self, key: int, method: str, *arguments: Any) -> tuple[bool, Any]:
         """Calls one of a session's own methods.
@@ -284,37 +292,37 @@ class _Worker:
         except ImportError:
             return FailureKind.REFUSED, "its Python lacks ml_dtypes, which this model's inputs need"
         if self._backend.static_shapes:
-            for port, value in zip(model.source.interfaces[subgraph].inputs, inputs):  # noqa: B905
-                if value.shape != port.shape:
+            for port, (_, shape, *_) in zip(model.source.interfaces[subgraph].inputs, refs):  # noqa: B905
+                if shape != port.shape:
                     return FailureKind.REFUSED, f'it takes "{port.name}" only as {list(port.shape)}'
-        keeps_state = self._backend.keeps_state
-        if model.stateful and not fresh and not keeps_state:
+        keeps_state, change = self._backend.keeps_state, None
+        if model.source.is_stateful and not fresh and not keeps_state:
             return (
                 FailureKind.REFUSED,
                 "a model's state does not outlive a run here, so only first runs are compared",
             )
         try:
-            if fresh and model.stateful and model.used and keeps_state:
+            if fresh and model.source.is_stateful and model.used and keeps_state:
                 self._tick(place)
                 model.session.close()
+                change = model.watch.change(SESSION_ENDED)
                 model.session = self._backend.paths[model.path].load(model.source)
             model.used = True
             self._tick(place)
             started = time.perf_counter()
-            outputs = model.session.run(list(inputs), subgraph)
+            outputs = as_arrays(model.session.run(list(inputs), subgraph))
             seconds = time.perf_counter() - started
+        except BadOutput as error:
+            return FailureKind.ERROR, _message(error.__cause__) if error.__cause__ else str(error)
         except Exception as error:
             refusal = self._refusal(error)
             return (FailureKind.REFUSED, refusal) if refusal else (FailureKind.ERROR, _message(error))
-        try:
-            if not isinstance(outputs, (list, tuple)):
-                raise _BadOutput(f"it returned {type(outputs).__name__}, not a list of arrays")
-            arrays = [_as_array(output) for output in reversed(outputs)]
-        except _BadOutput as error:
-            return FailureKind.ERROR, str(error)
         changed = [at for at, ref in enumerate(refs) if not self._buffer.holds(ref, contents[at])]
-        del outputs  # so that each is freed as soon as it is in the buffer
-        return None, [self._buffer.put(arrays.pop()) for _ in range(len(arrays))], seconds, changed
+        model.watch.keep(outputs, inputs)
+        del inputs
+        outputs.reverse()  # a large one is freed as soon as it is in the buffer
+        places = [self._buffer.put(outputs.pop()) for _ in range(len(outputs))]
+        return None, places, seconds, changed, change or model.watch.change(LATER_RUN)
 
     def _tick(self, place: int) -> None:
         self._ticks += 1
@@ -323,25 +331,6 @@ class _Worker:
 
 def _checksum(session: Session) -> int:
     return zlib.crc32(session.model_buffer or b"")
-
-
-class _BadOutput(Exception):
-    """A backend has returned something other than tensors."""
-
-
-def _as_array(output: Any) -> NDArray[Any]:
-    try:
-        array = np.asarray(output)
-    except Exception as error:  # the object's own code may raise anything
-        raise _BadOutput(_message(error)) from None
-    if array.dtype.kind in "OSU":
-        items = [item.encode() if isinstance(item, str) else item for item in array.reshape(-1).tolist()]
-        if not all(isinstance(item, bytes) for item in items):
-            raise _BadOutput(f"it returned {type(output).__name__} in place of an array")
-        return np.array(items, "S").reshape(array.shape)  # as narrow as can be, so that bytes compare
-    if array.dtype.kind not in "biufc" and not wire.needs_ml_dtypes(array):
-        raise _BadOutput(f"it returned an array of {array.dtype}, which is no tensor type")
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def _message(error: BaseException) -> str:

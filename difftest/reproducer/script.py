@@ -132,7 +132,7 @@ def _loader(lane: Lane, graph: Graph) -> str:
 
     orders = [[tuple(map(int, item.dim_order)) for item in body.input_tensors] for body in graph.subgraphs]
     constants = {
-        "OPTIONS": dict(lane.backend.options),
+        "OPTIONS": lane.options,
         "DIM_ORDERS": dict(enumerate(orders)),
         "INPUT_PORTS": ports(graph.subgraphs[0].input_tensors),
         "OUTPUT_PORTS": ports(graph.subgraphs[0].output_tensors),

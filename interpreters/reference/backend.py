@@ -102,4 +102,5 @@ REFERENCE = Backend(
     is_default=True,
     runs_signatures=True,
     option_help={"arena": "bytes for a .pte method's planned tensors; too few are refused"},
+    serial_because="it is no runtime, and has no threads to test",
 )

@@ -38,7 +38,7 @@ def check(tmp_path, backend, paths, model=add_model):
 def test_a_healthy_script_gets_every_shared_path(tmp_path, model):
     result = check(tmp_path, write_script(tmp_path, "npu"), "all", model)
     verdicts = {item.candidate: item.verdict for item in result.comparisons}
-    names = "no-copy inline trailing merged split least-aligned scrubbed poisoned shared as-inputs"
+    names = "no-copy inline trailing merged split least-aligned scrubbed poisoned shared as-inputs concurrent"
     assert verdicts == {f"npu:{name}": "identical" for name in names.split()}
 
 

@@ -127,7 +127,7 @@ def test_the_reference_is_spared_on_a_costly_model(
     monkeypatch.setattr(observe, "is_costly", lambda graph: costly)
     [result] = check(model, "reference", "litert", cases=cases).models
     assert result.verdict == "identical"
-    assert [item.cases for item in result.comparisons] == [reference, runtime, reference]
+    assert [item.cases for item in result.comparisons] == [reference, runtime, runtime, reference]
     assert (runs["reference:no-copy"] - reference, runs["litert:no-copy"] - runtime) == reruns
 
 

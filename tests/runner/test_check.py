@@ -79,6 +79,7 @@ def test_every_lane_runs_every_case(zoo, name):
     assert verdicts(zoo[name]) == {
         ("reference:copy", "reference:no-copy"): "identical",
         ("litert:copy", "litert:no-copy"): "identical",
+        ("litert:copy", "litert:default"): "identical",
         ("reference:copy", "litert:copy"): "identical",
     }
     assert {item.cases for item in zoo[name].comparisons} == {6}
@@ -103,7 +104,7 @@ def test_circle_is_known_by_content_and_repacked_for_litert(zoo):
 @pytest.mark.parametrize(("name", "cause"), [("norm", "RMS_NORM"), ("both", "also has constant data")])
 def test_litert_refuses_with_its_reason(zoo, name, cause):
     own, *others = zoo[name].comparisons
-    assert (zoo[name].verdict, own.verdict, len(others)) == ("unsupported", "identical", 2)
+    assert (zoo[name].verdict, own.verdict, len(others)) == ("unsupported", "identical", 3)
     assert all(item.verdict == "unsupported" and cause in item.reason for item in others)
 
 

@@ -28,6 +28,7 @@ from ..stretches import Stretch
 from ..taps import tapped
 from ..violation import Counterexample, Violation
 from .peer import Peer
+from .races import Races, unlike_other_run
 from .stability import Stability, unlike_fresh_load
 
 _JUDGE_SECONDS = 1.0  # of work on one model, shared among its backends
@@ -145,6 +146,9 @@ class Bounds(Check):
             again = loaded.run(cases)[-1]
         if again.failure or identical(again.outputs, first) or self._at_outputs(model, cases):
             return None
+        if self.lane.may_reorder:
+            example = Counterexample(model, unlike_other_run(cases, first, again.outputs))
+            return Fault(Races(self.lane, self.tolerance), example, fault.lanes, fault.trial)
         example = Counterexample(model, unlike_fresh_load(cases, first, again.outputs))
         return Fault(Stability(self.lane, self.tolerance), example, fault.lanes, fault.trial)
 

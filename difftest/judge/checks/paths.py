@@ -13,6 +13,7 @@ from dataclasses import replace
 from ...cases.case import Case
 from ...formats.graph import Array, Graph
 from ...lanes.lane import Lane
+from ...lanes.lane_id import RECORDING, LaneId
 from ...lanes.pool import Pool
 from ...results import Kind, Reason
 from ..bytediff import identical
@@ -59,10 +60,11 @@ class Paths(Check):
 
     def blamed(self, fault: Fault, seen: Observations) -> Iterator[Fault]:
         """The side outside the bounds is wrong. Within them, the one that fewer other lanes agree with is."""
-        yield self._on_one_side(fault, {})
+        voters = [name for name, record in seen.lanes.items() if not record.lane.base] + [RECORDING]
+        yield self._on_one_side(fault, {}, voters)
         model, cases, lanes = fault.example.model, fault.violation.cases, self.script_lanes
         wrong = {lane: Bounds(lane, self.tolerance).violation(model, cases) for lane in lanes}
-        yield (sided := self._on_one_side(fault, wrong))
+        yield (sided := self._on_one_side(fault, wrong, voters))
         if fault.blame.reason is Reason.GROUP and not fault.blame.causes:
             trial = Trial(cases, {})
             for lane in lanes:
@@ -73,12 +75,14 @@ class Paths(Check):
             if ends and (site := ends[min(ends)]):
                 yield sided.blaming(reason=Reason.FIRST_DIFFERENCE, site=fault.example.in_model(site))
 
-    def _on_one_side(self, fault: Fault, wrong: Mapping[Lane, Violation | None]) -> Fault:
+    def _on_one_side(
+        self, fault: Fault, wrong: Mapping[Lane, Violation | None], voters: Sequence[LaneId]
+    ) -> Fault:
         assert self.other is not None
         trial, violation, sides = fault.trial, fault.violation, (self.lane, self.other)
 
         def agreeing(lane: Lane) -> int:
-            others = filter(None, map(trial.outputs, trial.outcomes))
+            others = filter(None, map(trial.outputs, voters))
             return sum(all(map(identical, outputs, trial.outputs(lane.name))) for outputs in others)
 
         lane = max(sides, key=lambda side: (bool(wrong.get(side)), -agreeing(side)))

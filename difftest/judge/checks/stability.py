@@ -25,7 +25,7 @@ class Stability(Check):
     @classmethod
     def detect(cls, seen: Observations, pool: Pool) -> Iterator[Fault]:
         for name, record in seen.lanes.items():
-            if record.rerun and record.is_intact:
+            if record.rerun and record.is_intact and not record.lane.may_reorder:
                 trial, again = record.rerun
                 pairs = enumerate(zip(trial.outputs(name), again.outputs(name), strict=False))
                 place, (first, second) = next(item for item in pairs if not identical(*item[1]))
@@ -41,6 +41,19 @@ class Stability(Check):
             on.loaded.close()
             results.append(on.outputs(run)[-1])
         return None if identical(*results) else unlike_fresh_load(cases, results[0], results[1], bool(start))
+
+    def narrowed(self, fault: Fault, seen: Observations) -> Fault:
+        """Puts the largest case first if the fault needs that, since a buffer may be kept from its size."""
+        cases = fault.violation.cases
+        others = (trial for trial in (*seen.stored, *seen.first) if trial.cases[0] not in cases)
+        largest = max(
+            others, key=lambda trial: sum(value.size for value in trial.cases[0].inputs), default=None
+        )
+        if largest is None or self.violation(fault.example.model, cases):
+            return fault
+        found = self.violation(fault.example.model, largest.cases + cases[-len(fault.trial.cases) :])
+        unlocated = (self.lane.name.plain_backend, Kind.UNSTABLE.value, "")
+        return fault.showing(found).blaming(known_as=(unlocated,)) if found else fault
 
     def longer_histories(self, fault: Fault) -> Iterator[tuple[Case, ...]]:
         """For a fault that comes only now and then: repeats the cases, and yields the runs up to a change."""
