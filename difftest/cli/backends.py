@@ -91,7 +91,7 @@ def _paths(backends: Sequence[BackendSpec]) -> tuple[list[tuple[str, ...]], list
     shared = defaultdict(list)
     for backend in backends:
         for name, path in backend.paths.items():
-            if path.layout or path.environment or name == "scrubbed":
+            if path.layout or path.environment or path.base or name == "scrubbed":
                 shared[name, path.description].append(backend.name)
             else:
                 own.append((f"{backend.name}:{name}", path.description))

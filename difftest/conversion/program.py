@@ -27,7 +27,7 @@ class ProgramFlow:
         self._lane = lane
         self._current: Sequence[Array] | None = None  # the inputs of the worker's last run
         try:
-            kind, answer = lane.call(lane.limits, "load", _KEY, lane.path, backend.Source(str(path)), False)
+            kind, answer = lane.call(lane.limits, "load", _KEY, lane.path, backend.Source(str(path)))
         except Death as death:
             raise UsageError(f"{path}: {lane.name} {death.cause} while it loaded that") from None
         if kind is not None:

@@ -90,6 +90,7 @@ def command_backend(file: Mapping[str, Any]) -> Backend:
         distribution="",
         option_help={name: f"default: {value}" for name, value in file["options"].items()},
         keeps_state=False,
+        serial_because="its commands run in processes of their own, which share nothing",
     )
 
 

@@ -184,7 +184,8 @@ class ModelCheck:
         used = {name for name, lane in lanes.items() if lane.models_served}
         seen = observe(self._lanes, self._schedule, self._pool, options, pace)
         if self._model.size > _LARGE_MODEL:  # the judge needs the memory, and mostly none of these
-            same = [item.pair.candidate for item in seen.related(Relation.PATHS) if not item.differing]
+            paths = (*seen.related(Relation.PATHS), *seen.related(Relation.KERNELS))
+            same = [item.pair.candidate for item in paths if not item.differing]
             for name in (name for name in lanes if name in same or name.is_reference):
                 lanes[name].retire()
         deaths = (seen.lanes[name].death for name in used)

@@ -18,6 +18,7 @@ from ..formats.model import open_model, require_model
 from ..formats.search import find_models
 from ..lanes.discovery import EXPECTED, BackendSpec, broken_backends, resolve, with_options
 from ..lanes.pool import scratch_folder
+from ..lanes.thread_paths import CONCURRENT, THREADS
 from ..option_kinds import as_strings
 from ..options import DEFAULT_OUT, DEFAULT_PATHS, Options, StrPath
 from ..results import ModelResult, Result, Verdict
@@ -65,7 +66,7 @@ def check_choices(backends: Sequence[BackendSpec], options: Options) -> None:
     """Refuses options that name what no backend has."""
     known = dict.fromkeys(path for backend in backends for path in backend.paths)
     for path in options.paths or ():
-        if path not in (*known, *DEFAULT_PATHS, "all"):
+        if path not in (*known, *DEFAULT_PATHS, THREADS, CONCURRENT, "all"):
             raise UsageError(f"unknown import path {path}: these backends have {', '.join(known)}")
     names = [backend.name for backend in backends]
     for name in options.precision:
