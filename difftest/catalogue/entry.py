@@ -24,6 +24,7 @@ class Shows(Flag):
     VALUES = auto()
     SHAPE = auto()
     FAILURE = auto()  # it dies, hangs or raises an error
+    LATER = auto()  # an output changes after it was returned
 
 
 class Workaround(NamedTuple):
@@ -61,6 +62,7 @@ class Entry:
     source: str = ""
     workaround: Workaround = Workaround()  # noqa: RUF009
     processor: str = ""  # that it needs
+    last_version: str = ""  # in which it was seen, if the version in RUNTIMES no longer has it
 
     @property
     def runtime(self) -> str:
@@ -78,7 +80,12 @@ class Entry:
         return "; ".join(filter(None, parts))
 
     def reported(self, is_certain: bool) -> Defect:
-        affects = ", ".join(filter(None, (RUNTIMES[self.runtime], self.processor and f"on {self.processor}")))
+        runtime = RUNTIMES[self.runtime]
+        if self.last_version:
+            runtime = (
+                f"{runtime.rpartition(' ')[0]} {self.last_version}, and not {runtime.rpartition(' ')[2]}"
+            )
+        affects = ", ".join(filter(None, (runtime, self.processor and f"on {self.processor}")))
         return Defect(
             self.name, self.cause, self.standing.value, affects, self.workaround_text, self.source, is_certain
         )

@@ -1,6 +1,9 @@
 """Known causes in LiteRT's CPU kernels. Those that need a quantized model are in litert_quantized.py."""
 
+from typing import Any
+
 import numpy as np
+from flatbuffers import flexbuffers
 
 from .entry import Entry, Shows, Standing, Workaround
 from .signatures import turns_nan_into_number, window_of_channels
@@ -29,7 +32,34 @@ def _leaves_out_last_channel(s: Symptom) -> bool | None:
     return s.gives_real(s.real() * (s.option("bias") + s.option("alpha") * squares) ** -s.option("beta"))
 
 
+def _detector_options(s: Symptom) -> dict[str, Any]:
+    return dict(flexbuffers.Loads(s.operator.custom_options))
+
+
+def _skips_a_class(s: Symptom) -> bool | None:
+    """The result is that of a model in which the class with the number of threads has no score."""
+    assert s.threads is not None
+    scores = s.values[1].copy()
+    lowest = -np.inf if scores.dtype.kind == "f" else np.iinfo(scores.dtype).min
+    scores[..., s.threads - _detector_options(s)["num_classes"]] = lowest
+    return s.acts_as(s.with_operands({1: scores}))
+
+
 ENTRIES: tuple[Entry, ...] = (
+    Entry(
+        "litert-detection-loses-a-class",
+        "litert",
+        "With N threads, the regular suppression never looks at class N: a shared counter starts at N, and is"
+        " raised before it is read",
+        "TFLite_Detection_PostProcess",
+        lambda s: (
+            _detector_options(s)["use_regular_nms"]
+            and 1 < (s.threads or 1) < _detector_options(s)["num_classes"]
+        ),
+        signature=_skips_a_class,
+        source="tensorflow/lite/kernels/detection_postprocess.cc, NonMaxSuppressionWorkerTask",
+        workaround=Workaround(option="threads=1"),
+    ),
     Entry(
         "litert-builtin-in-place-over-live-tensor",
         "litert-builtin",

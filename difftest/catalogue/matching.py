@@ -72,6 +72,8 @@ def matches(backend: str, symptoms: Sequence[Symptom]) -> list[Match]:
 def fits(entry: Entry, symptom: Symptom) -> bool:
     """Whether the entry's cause can act on this operator, and show in this way."""
     shows = Shows.FAILURE if symptom.fails else Shows.SHAPE if symptom.is_misshapen else Shows.VALUES
+    if symptom.violation.kind is Kind.CHANGED_OUTPUT:
+        shows = Shows.LATER
     return shows in entry.shows and bool(
         re.fullmatch(entry.operators, symptom.name) and _ask(entry.when, symptom)
     )
@@ -130,7 +132,9 @@ def symptoms_of(fault: Fault) -> list[Symptom]:
     sites = [site for site, _ in graph.operators()]
     if not _is_small(graph):
         sites = [site for site in sites if example.in_model(site) == fault.blame.site] or sites[:1]
-    return [Symptom(graph, site, fault.violation, lane.layout, lane.processor) for site in sites]
+    return [
+        Symptom(graph, site, fault.violation, lane.layout, lane.processor, lane.threads) for site in sites
+    ]
 
 
 def _match(fault: Fault) -> Match | None:
@@ -178,12 +182,8 @@ def _lane_with(workaround: Workaround, lane: Lane) -> Iterator[Lane | None]:
         with lane.with_option(name, value):
             yield lane
     elif workaround.path in lane.backend.paths:
-        other = Lane(lane.backend, workaround.path, lane.scratch)
-        other.limits, other.deadline = lane.limits, lane.deadline
-        try:
+        with lane.variant(lane.backend, workaround.path) as other:
             yield other
-        finally:
-            other.retire()
     else:
         yield None
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..lanes.output_watch import INPUT_FREED, describe_change
 from .entry import Entry, Shows, Standing, Workaround
 from .signatures import exponential_leaves_range
 from .symptom import Symptom
@@ -64,7 +65,24 @@ def _lacks_an_axis(s: Symptom) -> bool:
     return any((given.ndim + 1, given.size) == (right.ndim, right.size) for given, right in pairs)
 
 
+def _returns_its_input(s: Symptom) -> bool:
+    places = (place for place, index in enumerate(s.body.outputs) if index in s.body.inputs)
+    return any(s.violation.detail == describe_change((place, INPUT_FREED)) for place in places)
+
+
 ENTRIES: tuple[Entry, ...] = (
+    Entry(
+        "onnxruntime-output-points-into-input",
+        "onnxruntime",
+        "Where an input is an output too, the Python binding returns an array on the input's memory that does"
+        " not keep the input alive",
+        ".*",
+        lambda s: bool(set(s.body.inputs) & set(s.body.outputs)),
+        Shows.LATER,
+        signature=_returns_its_input,
+        workaround=Workaround(advice="copy that output before the input is freed"),
+        last_version="1.25.1",
+    ),
     Entry(
         "onnxruntime-col2im-dilated-in-3d",
         "onnxruntime",

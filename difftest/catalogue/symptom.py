@@ -42,6 +42,7 @@ class Symptom:
     violation: Violation
     layout: str = ""  # of the lane's import path
     processor: str = ""
+    threads: int | None = None  # of the lane
     replacement: tuple[Array, ...] = ()  # stands for the operator's first results; see `giving`
 
     # The operator.

@@ -40,6 +40,8 @@ class Showing:
     @property
     def backend(self) -> str | None:
         """As `--backend` takes it, or None if neither this CPU nor an emulated one will do."""
+        if self.entry.last_version:
+            return f"{self.entry.backend}@{self.entry.last_version}"
         if self.processor.is_here:
             return self.entry.backend
         return f"{self.entry.backend}@{self.processor.emulated}" if self.processor.emulated else None

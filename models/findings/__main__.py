@@ -24,6 +24,7 @@ from difftest.formats.graph import Graph
 from difftest.lanes.discovery import resolve
 from difftest.lanes.installing import install
 from difftest.results import Finding
+from difftest.specs import Spec
 
 from . import Showing, showings
 from ._page import page
@@ -79,7 +80,7 @@ def _set_up(backend: str) -> None:
     except UsageError:
         is_ready = False
     if not is_ready:
-        install(name, cpu)
+        install(*((backend,) if Spec.parse(backend).names_version else (name, cpu)))
 
 
 def write_suite(chosen: Sequence[Showing], folder: Path) -> None:

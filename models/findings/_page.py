@@ -85,6 +85,8 @@ def page(showings: Sequence[Showing]) -> str:
         for item in (item for item in showings if item.entry.runtime == runtime):
             entry = item.entry
             case = item.case + f"; on {entry.processor}" * bool(entry.processor)
+            if entry.last_version:
+                case += f"; last seen in {entry.last_version}"
             rows.append([_name(item), _cause(entry), case, item.expected, item.got, entry.workaround_text])
         table = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows]
         sections.append("\n".join([f"## {title}", "", *table, ""]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from flatbuffers import flexbuffers
 
 from difftest.build import ModelBuilder, quantized
 
@@ -241,3 +242,33 @@ def in_place_over_live_tensor() -> Example:
     softmax = model.op("SOFTMAX", [again], beta=1.0)
     model.output(model.op("NEG", [softmax]), model.op("ABS", [live]))
     return model, [np.array([3, 4], np.float32)]
+
+
+@example(
+    "litert",
+    "TFLite_Detection_PostProcess",
+    case="One box with the scores [0, 0.625, 0.75], regular suppression, 2 threads",
+    expected="Class 2",
+    got="Class 1",
+    paths="copy,default",
+)
+def detection_loses_a_class() -> Example:
+    options: dict[str, float] = dict.fromkeys(("y_scale", "x_scale", "h_scale", "w_scale"), 1.0)
+    options |= {
+        "max_detections": 1,
+        "max_classes_per_detection": 1,
+        "num_classes": 3,
+        "use_regular_nms": True,
+    }
+    options |= {"nms_score_threshold": 0.5, "nms_iou_threshold": 0.5}
+    model = ModelBuilder()
+    results = [model.tensor(shape) for shape in ([1, 1, 4], [1, 1], [1, 1], [1])]
+    operands = [
+        model.input([1, 1, 4]),
+        model.input([1, 1, 3]),
+        model.constant(np.full((1, 4), 0.5, np.float32)),
+    ]
+    packed = bytes(flexbuffers.Dumps(options))
+    model.operator("TFLite_Detection_PostProcess", operands, results, custom_options=packed)
+    model.output(*results)
+    return model, [[[[0, 0, 0, 0]]], [[[0, 0.625, 0.75]]]]

@@ -324,3 +324,17 @@ def split_to_sequence_drops_axis() -> Example:
     )
     model.output(model.op("SequenceAt", [parts, np.array(0)], None, "float32"))
     return model, [[[1.0, 2.0], [3.0, 4.0]]]
+
+
+@example(
+    "onnxruntime",
+    None,
+    case="The outputs Neg(x) and x; then x is freed",
+    expected="The second output stays as it was",
+    got="It changes with the freed memory",
+)
+def output_points_into_input() -> Example:
+    model = OnnxBuilder()
+    x = model.input([2])
+    model.output(model.op("Neg", [x]), x)
+    return model, [[1.0, 2.0]]

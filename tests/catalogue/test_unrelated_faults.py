@@ -136,7 +136,7 @@ class OwnModel:
     def symptoms(self, violation):
         layout = "trailing" if "trailing" in self.showing.settings["paths"] else ""
         return [
-            Symptom(self.graph, site, violation, layout, EVERY_PROCESSOR)
+            Symptom(self.graph, site, violation, layout, EVERY_PROCESSOR, threads=2)
             for site, _ in self.graph.operators()
         ]
 
@@ -190,6 +190,7 @@ def wrong_results(model):
                 if label == "999":  # as a check reports it that compares two runs, and has no bounds
                     for kind in (Kind.PATH_MISMATCH, Kind.METHOD_CHECK):
                         yield kind, replace(violation, kind=kind, expectations=())
+    yield "a later change", Violation(Kind.CHANGED_OUTPUT, (model.case,), "output 0 changes in a later run")
     if expectations:
         for label, change in SHAPES.items():
             yield label, find_violation(expectations, [change(item.stored) for item in expectations], cases)
