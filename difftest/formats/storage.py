@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -47,7 +48,13 @@ def is_handle(dtype: str) -> bool:
 
 
 def dtype_name(array: Array) -> str:
-    return "string" if array.dtype.kind == "S" else array.dtype.name
+    return "string" if array.dtype.kind == "S" else _name_of(array.dtype)
+
+
+@cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works the name out anew each time, which takes longer than many a small operator."""
+    return dtype.name
 
 
 def is_float(dtype: str) -> bool:

@@ -51,23 +51,29 @@ def _plan(graph: Graph, inputs: Sequence[Array], result: Array) -> tuple[int, in
     shapes = {index: value.shape for index, value in zip(body.inputs, inputs, strict=True)}
     if max([result.size, *(value.size for value in inputs)]) <= 2 * _BLOCK or graph.is_stateful:
         return None
+    shapes |= {at: tensor.shape for at, tensor in enumerate(body.tensors) if tensor.constant is not None}
     factors: set[int] = set()
     others: set[int] = set()
     keeps_rows = False
-    for operator in body.operators:
+    for operator in reversed(body.operators):
         definition = definition_of(graph.format, operator)
         if Trait.POINTWISE not in definition.traits:
             is_along_rows = definition.sums or operator.options.get("axis") in (-1, result.ndim - 1)
             if Trait.ROWWISE not in definition.traits or not is_along_rows:
                 return None
             keeps_rows = True
+        if not factors.isdisjoint(operator.outputs):  # it prepares a factor, as a scale does
+            if definition.sums or not others.isdisjoint(operator.outputs):
+                return None
+            factors.update(index for index in operator.operands if math.prod(shapes.get(index, (2,))) > 1)
+            continue
         factor = operator.operands[1:2] if definition.sums else ()
         factors.update(factor)
         others.update(operator.operands[:1] if factor else operator.operands)
     if any(tensor.quantization and len(tensor.quantization.scales) > 1 for tensor in body.tensors):
         return None
-    shapes |= {at: tensor.shape for at, tensor in enumerate(body.tensors) if tensor.constant is not None}
-    if factors & others or any(len(shapes.get(index, ())) < 2 for index in factors):
+    written = {index for operator in body.operators for index in operator.outputs}
+    if factors & others or any(len(shapes.get(index, ())) < 2 for index in factors - written):
         return None
     if any(tensor.is_bounded for tensor in body.tensors):
         return None

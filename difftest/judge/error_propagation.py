@@ -261,6 +261,8 @@ class Spread:
     def _widen(self) -> None:
         """One more run. They come in opposite pairs, so that one pushes an element over a step beside it."""
         pair, is_second = divmod(self._pushes, 2)
+        if pair < 2:  # one of each kind first, since two pushes mostly suffice if one of them has noise
+            pair, is_second = is_second, pair
         self._pushes += 1
         strength = 1.0 if pair < _PAIRS else _STRENGTHS[pair // 2 % len(_STRENGTHS)]
         push = Push(-1.0 if is_second else 1.0, pair, strength)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..formats.graph import Array, Graph, Site, Subgraph
-from ..formats.storage import constant_value, is_float
+from ..formats.storage import constant_value, dtype_name, is_float
 from ..ops.arithmetic import OF_DTYPE
 from ..ops.cutting import derived_constants
 from ..ops.rounding import Expectation, is_quantized
@@ -255,7 +255,7 @@ def foldable_sites(graph: Graph) -> set[Site]:
 
 def folded(expected: Expectation, operands: Sequence[Array | None]) -> Expectation:
     """(x + c) * d may become x * d + c * d, which rounds each term, unless it is 0 or a power of two."""
-    if (storage := OF_DTYPE.get(expected.stored.dtype.name)) is None:
+    if (storage := OF_DTYPE.get(dtype_name(expected.stored))) is None:
         return expected
     allowed = expected.allowed
     for term in (np.abs(value.astype(np.float64)) for value in operands if value is not None):

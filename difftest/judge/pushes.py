@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..formats.graph import Array
-from ..formats.storage import holds_floats
+from ..formats.storage import dtype_name, holds_floats
 from ..ops.arithmetic import OF_DTYPE
 from ..ops.joint_errors import TYPICAL
 from ..ops.rounding import Expectation
@@ -43,17 +43,21 @@ class Push:
         stored, exact = expected.stored, expected.exact
         if exact.dtype.kind != "f":
             return stored
-        allowed = np.where(np.isfinite(expected.allowed), expected.allowed, 0.0)
+        allowed = expected.allowed
+        if not np.isfinite(allowed.max(initial=0.0)):
+            allowed = np.where(np.isfinite(allowed), allowed, 0.0)
         signs = self._signs(exact)
         if holds_floats(stored):
-            storage = OF_DTYPE[stored.dtype.name]
+            storage = OF_DTYPE[dtype_name(stored)]
             # A result that needs no rounding gets none from a kernel that only rounds.
-            settled = (stored == exact) & (allowed <= np.abs(exact) * storage.unit + storage.tiny)
+            rounding = np.abs(exact) * storage.unit + storage.tiny
+            settled = (stored == exact) & (allowed <= rounding)
             if expected.noise is not None:
                 allowed = np.maximum(allowed - expected.noise * (1 - TYPICAL * self.has_noise), 0.0)
             # One rounding more, so that rounding to the stored type cannot undo the push.
-            allowed = allowed + np.fmin(np.abs(exact) * storage.unit + storage.tiny, allowed)
-            pushed = np.where(settled, exact, exact + self._strength * signs * allowed)
+            allowed = allowed + np.fmin(rounding, allowed)
+            pushed = np.asarray(exact + self._strength * signs * allowed)
+            np.copyto(pushed, exact, where=settled)
             if (
                 is_half(stored)
                 and not allowed[np.abs(exact) >= storage.tiny].any()
@@ -66,7 +70,8 @@ class Push:
                 (0, 1) if stored.dtype == bool else (np.iinfo(stored.dtype).min, np.iinfo(stored.dtype).max)
             )
             pushed = pushed.clip(*limits)
-        return np.where(expected.undefined, stored, pushed.astype(stored.dtype))
+        pushed = np.asarray(pushed).astype(stored.dtype)
+        return np.where(expected.undefined, stored, pushed) if expected.undefined.any() else pushed
 
 
 def is_half(value: Array) -> bool:

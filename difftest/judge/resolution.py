@@ -63,15 +63,17 @@ def _of_result(expected: Expectation, actual: Array) -> Resolution | None:
     if expected.levels:
         expected = expected.levels[0]
         actual = expected.stored
-    allowed = np.where(expected.undefined, np.inf, expected.allowed)
+    allowed = (
+        np.where(expected.undefined, np.inf, expected.allowed)
+        if expected.undefined.any()
+        else expected.allowed
+    )
     if not (bounded := np.isfinite(allowed)).any():
         return None
     if not holds_floats(expected.stored):
         steps = math.floor(np.median(allowed[bounded])) + 1 if allowed[bounded].any() else 0
         return Resolution(steps / 2 ** (8 * actual.itemsize), steps)
-    if (
-        allowed[allowed > 0] == np.abs(expected.exact[allowed > 0])
-    ).all():  # a copy may only flush subnormals
+    if not ((allowed > 0) & (allowed != np.abs(expected.exact))).any():  # a copy may only flush subnormals
         return EXACT
     with np.errstate(all="ignore"):
         sizes = np.where(bounded & np.isfinite(expected.exact), np.abs(expected.exact), 0.0)

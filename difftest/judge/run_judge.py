@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from .direction import BiasTally
 from .error_propagation import OpenResult, Spread, Watch
 from .fusions import are_steps_apart, is_short
 from .judgement import NOT_REACHED, Coverage, Judgement, Wrong
+from .measured import Measured
 from .naming import name_operator, operator_family, operator_ref
 from .observations import Trial
 from .op_runner import OpRunner
@@ -55,13 +57,14 @@ class RunJudge:
         tolerance: Tolerance,
         pool: Pool | None = None,
         peer: Lane | None = None,
+        measured: Measured | None = None,
     ) -> None:
         """With a `pool` it adds taps and probes, and demands a resolution. A counterexample needs none.
 
         An operator that the reference lacks is compared with `peer`.
         """
         self._model, self._graph, self._lane, self._tolerance = model, model.graph, lane, tolerance
-        self._pool, self._peer = pool, peer
+        self._pool, self._peer, self._measured = pool, peer, measured
         self._whole = whole_model(model.graph)
         self._tappers: dict[int, Tapper] = {}  # by entry
         self._runs: dict[int, TappedRun] = {}
@@ -75,7 +78,7 @@ class RunJudge:
 
     def judge(
         self,
-        trials: Sequence[Trial],
+        trials: Iterable[Trial],
         budget: float = math.inf,
         wanted: Callable[[Stretch], bool] = lambda stretch: True,
     ) -> Iterator[Judgement]:
@@ -160,8 +163,9 @@ class RunJudge:
         else:
             values = [values_of(graph.subgraphs[entry], *pair) for pair in zip(cases, outputs, strict=True)]
         if entry not in self._runs or self._runs[entry].graph is not graph:
+            measured = self._measured if graph is self._graph else None
             self._runs[entry] = TappedRun(
-                graph, entry, self._tolerance, self._lane.deadline, self._pool, self._watch
+                graph, entry, self._tolerance, self._lane.deadline, self._pool, self._watch, measured
             )
         yield from self._runs[entry].judge(cases, values, self._tally.wanted)
 
@@ -320,13 +324,19 @@ class RunJudge:
             tally.resolve({origin(site): item for site, item in kinds[kind].resolutions.items()})
 
     def _judge_alone(self, model: Model, cases: Sequence[Case]) -> Judgement:
+        """Takes the cases in turn, until they have resolved the model finely enough."""
         with self._lane.open(model) as loaded:
             pairs = zip(cases, loaded.run(cases) if cases else (), strict=True)
         trials = [
             Trial((case,), {self._lane.name: [outcome]}) for case, outcome in pairs if not outcome.failure
         ]
         with contextlib.closing(RunJudge(model, self._lane, self._tolerance)) as judge:
-            (judgement,) = judge.judge(trials)
+
+            def is_open(_: Trial) -> bool:
+                resolutions = judge._tally.resolutions.values()
+                return not resolutions or needs_probes(model.graph, max(resolutions))
+
+            (judgement,) = judge.judge(takewhile(is_open, trials))
         return judgement
 
     def _examine(self) -> None:

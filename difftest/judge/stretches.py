@@ -29,6 +29,7 @@ from .taps import Outputs, Values
 from .tolerance import Tolerance, follows_lane
 from .violation import Violation, find_violation, has_bound, largest_share, pointwise_operands
 
+_RESOLVINGS = 4  # after these, a resolution that is fine is not worth making finer
 _RESOURCES = -1  # stands for every resource variable, since their handles do not say which they are
 
 
@@ -52,6 +53,7 @@ class Stretch:
     is_whole: bool = False  # the model itself, which takes its cases as they are
     resolution: Resolution | None = None  # the finest so far
     _is_exact: bool = True  # whether the lane has given the reference's own result so far
+    _resolvings: int = 0  # how often its resolution has been worked out, on a case or on a block of one
 
     @property
     def main_operator(self) -> Site | None:
@@ -69,7 +71,12 @@ class Stretch:
 
     @property
     def _is_resolved(self) -> bool:
-        return self.resolution is not None and self.resolution.is_final
+        if self.resolution is None:
+            return False
+        return self.resolution.is_final or (self.resolution.is_fine and self._resolvings >= _RESOLVINGS)
+
+    def _resolve(self, found: Resolution | None) -> None:
+        self.resolution, self._resolvings = finest([self.resolution, found]), self._resolvings + 1
 
     def _may_resolve(self, case: Case) -> bool:
         return not self._is_resolved and is_telling(case, (self._traits[at] for at in self.working))
@@ -115,6 +122,12 @@ class Stretch:
                 found.add(position)
                 inexact.update(operators[position].outputs)
         return found
+
+    @cached_property
+    def _ends_in_products(self) -> bool:
+        operators = self.graph.subgraphs[0].operators
+        sums = definition_of(self.graph.format, operators[-1]).sums if operators else None
+        return sums is not None and sums.has_products
 
     @cached_property
     def _last_quantizer(self) -> int | None:
@@ -185,14 +198,21 @@ class Stretch:
     ) -> Measurement:
         measured = Measurement()
         is_quantized = all(value.dtype.kind in "iu" for value in actual[-1])
-        if self._error_carriers is not None or is_quantized or self._last_quantizer is not None:
+        # A long sum's own bound mostly covers the errors before it, and then no spread need be sampled.
+        may_suffice = self._is_resolved and self._ends_in_products
+        if (
+            self._error_carriers is not None
+            or is_quantized
+            or self._last_quantizer is not None
+            or may_suffice
+        ):
             measured = self.measure_directly(tolerance, cases, actual, watch)
             if len(self.graph.subgraphs[0].operators) < 2 or not measured.violation:
                 return measured
         spread = Spread(self.graph, cases, tolerance, watch=watch)
         is_bounded = not spread.open or not all(mask.all() for masks in spread.undefined for mask in masks)
         if not (violation := spread.unexplained(actual, is_final=is_final)) and self._may_resolve(cases[-1]):
-            self.resolution = finest([self.resolution, spread.resolution(actual[-1])])
+            self._resolve(spread.resolution(actual[-1]))
         return Measurement(violation, spread.share, spread.open, is_bounded, measured.rounded)
 
     def measure_directly(
@@ -220,7 +240,7 @@ class Stretch:
             if share > 1 and not measured.violation:
                 measured.violation = find_violation(expectations, results, cases[: place + 1], run.operands)
             if np.isfinite(share) and self._may_resolve(case):
-                self.resolution = finest([self.resolution, resolution_of(expectations, results)])
+                self._resolve(resolution_of(expectations, results))
             shows_direction = self._shows_rounding and not self.graph.is_stateful and np.isfinite(share)
             if shows_direction and len(results) == 1 and (expectations[0].unbiased or expectations[0].levels):
                 measured.rounded.append((case, expectations[0], results[0]))
@@ -286,12 +306,13 @@ class _DirectRun:
                 continue
             if holds_floats(own.stored) and holds_floats(earlier.stored):
                 # The reference rounded the earlier result once, and the lane need not have.
-                slack = earlier.allowed + np.abs(earlier.exact - earlier.stored)
-                own = replace(own, allowed=own.allowed + np.where(np.isfinite(slack), slack, 0.0))
-                if earlier.noise is not None:
-                    noise = np.where(np.isfinite(slack), earlier.noise, 0.0) + (
-                        0 if own.noise is None else own.noise
-                    )
+                slack, noise = earlier.allowed + np.abs(earlier.exact - earlier.stored), earlier.noise
+                if not np.isfinite(slack.max(initial=0.0)):
+                    noise = None if noise is None else np.where(np.isfinite(slack), noise, 0.0)
+                    slack = np.where(np.isfinite(slack), slack, 0.0)
+                own = replace(own, allowed=own.allowed + slack)
+                if noise is not None:
+                    noise = noise if own.noise is None else noise + own.noise
                     own = replace(own, noise=np.broadcast_to(noise, own.allowed.shape))
             elif Trait.DEQUANTIZES in step.traits and earlier.unbiased:
                 origin, first = (

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass
+from functools import partial
 
 from ..cases.case import Case
 from ..deadline import Deadline
@@ -19,6 +20,7 @@ from ..ops.traits import Trait
 from ..results import Kind
 from .error_propagation import Spread, Watch
 from .fusions import Neighbours, recast_sites
+from .measured import Measured
 from .stretches import Measurement, Stretch, Stretches
 from .taps import Outputs, Values
 from .tolerance import Tolerance
@@ -51,7 +53,9 @@ class TappedRun:
         deadline: Deadline,
         pool: Pool | None = None,
         watch: Callable[[Stretch], Watch] = lambda stretch: lambda *_: None,
+        measured: Measured | None = None,
     ) -> None:
+        self._measured = measured
         self.stretches = Stretches(graph, entry)
         self._tolerance = tolerance
         self._deadline = deadline
@@ -115,7 +119,9 @@ class TappedRun:
                 return None
             try:
                 is_final = not self._unsure(stretch, values)
-                return stretch.measure(self._tolerance, *stretches[stretch], self._watch(stretch), is_final)
+                own = stretches[stretch]
+                anew = partial(stretch.measure, self._tolerance, *own, self._watch(stretch), is_final)
+                return self._measured.once(stretch, *own, anew) if self._measured else anew()
             except UndefinedError as error:
                 return str(error)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -92,12 +93,17 @@ class _Instruction:
     last_uses: tuple[int, ...]  # tensors to free afterwards
 
 
+_PLANS: WeakKeyDictionary[Graph, list[list[_Instruction]]] = WeakKeyDictionary()
+
+
 class Interpreter:
     """Holds no constants of its own: each run reads them from the graph."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._plans = [_plan(graph, number) for number in range(len(graph.subgraphs))]
+        if graph not in _PLANS:
+            _PLANS[graph] = [_plan(graph, number) for number in range(len(graph.subgraphs))]
+        self._plans = _PLANS[graph]
         self._first_states: dict[int, dict[int, State]] = {}
         self._execute: Executor | None = None
         self._watch: Watcher | None = None

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import InternalError, UndefinedError, UnsupportedError
 from ..formats.graph import Array, Operator, Site, Subgraph, Tensor
-from ..formats.storage import as_constant, is_float
+from ..formats.storage import as_constant, dtype_name, is_float
 from .arithmetic import FP32, OF_DTYPE, Arithmetic
 from .call import Call, Machine
 from .exact import Exact, Moved, Output
@@ -245,8 +245,8 @@ def _flushed(operands: Sequence[Array | None], lowered: Arithmetic | None) -> li
     """The operands as a lane sees them that reads subnormals as zero. Those without any stay the same."""
     flushed = list(operands)
     for position, value in enumerate(operands):
-        if value is not None and value.dtype.name in OF_DTYPE:
-            tiny = max(OF_DTYPE[value.dtype.name].tiny, lowered.tiny if lowered else 0.0)
+        if value is not None and (storage := OF_DTYPE.get(dtype_name(value))):
+            tiny = max(storage.tiny, lowered.tiny if lowered else 0.0)
             subnormal = np.abs(value) < tiny
             if subnormal.any() and (subnormal := subnormal & (value != 0)).any():
                 flushed[position] = np.where(subnormal, np.copysign(np.zeros_like(value), value), value)

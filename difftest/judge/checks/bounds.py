@@ -18,6 +18,7 @@ from ..bytediff import distance, identical
 from ..check import Blame, Check, Fault, Rank, Record, Script, Tester
 from ..context import InContext, failing_elsewhere
 from ..judgement import Wrong
+from ..measured import Measured
 from ..naming import name_operator, name_unjudged, operator_ref
 from ..observations import Observations, PairRecord, Trial
 from ..parts import Cutter
@@ -50,14 +51,17 @@ class Bounds(Check):
         pairs = [item for item in seen.pairs if item.needs_judge]
         names = {name for item in pairs for name in item.pair.lanes if name.is_runtime}
         records = [own for own in seen.lanes.values() if own.name in names and own.runs and own.is_intact]
+        shared: dict[str, Measured] = {}  # by the first lane with the same model and tolerance
         for record in records:
+            alike = [at for at in records if at.model is record.model and at.tolerance == record.tolerance]
+            measured = shared.setdefault(alike[0].name, Measured()) if alike[1:] else None
             first = next(other for other in records if other.model is record.model)
             # Lanes of unlike precision differ by more than the tolerance, and neither is wrong.
             is_alike = first is not record and first.reported_precision == record.reported_precision
             peer = first.lane if is_alike else None
             trials = _by_interest(seen, [item for item in pairs if record.name in item.pair.lanes])
             with contextlib.closing(
-                RunJudge(record.model, record.lane, record.tolerance, pool, peer)
+                RunJudge(record.model, record.lane, record.tolerance, pool, peer, measured)
             ) as judge:
                 for judgement in judge.judge(trials, _JUDGE_SECONDS / len(records)):
                     yield record.name, judgement

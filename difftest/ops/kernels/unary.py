@@ -190,17 +190,20 @@ def erf(x: Array) -> Exact:
 
 
 @cache
-def _erf_knots() -> Array:
-    return np.array([math.erf(knot / _ERF_GRID) for knot in range(_ERF_LIMIT * _ERF_GRID + 1)])
+def _erf_knots() -> tuple[Array, Array]:
+    """Returns the value and the slope at each knot."""
+    knots = np.arange(_ERF_LIMIT * _ERF_GRID + 1) / _ERF_GRID
+    return np.array(list(map(math.erf, knots))), 2 / math.sqrt(math.pi) * np.exp(-knots * knots)
 
 
 def erf_values(x: Array) -> Array:
     """NumPy has none: Taylor's series around the nearest knot, good to a few ULP."""
     magnitude = np.fmin(np.abs(x), _ERF_LIMIT)
-    index = np.rint(magnitude * _ERF_GRID)
-    knot = index / _ERF_GRID
+    index = (magnitude * _ERF_GRID + 0.5).astype(np.intp)
+    knot = index * (1 / _ERF_GRID)
     h = magnitude - knot
-    twice_square = 2 * knot * knot
-    series = h * (1 - h * (knot - h * ((twice_square - 1) / 3 - h * knot * (twice_square - 3) / 6)))
-    value = _erf_knots()[index.astype(np.intp)] + 2 / math.sqrt(math.pi) * np.exp(-knot * knot) * series
+    third = knot * knot * (2 / 3)
+    series = h * (1 - h * (knot - h * (third - 1 / 3 - h * knot * (0.5 * third - 0.5))))
+    values, slopes = _erf_knots()
+    value = values.take(index) + slopes.take(index) * series
     return np.asarray(np.sign(x) * value)
