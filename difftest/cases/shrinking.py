@@ -17,15 +17,21 @@ from .case import Case
 from .expansion import fingerprint
 
 _DIGITS = (1, 2, 4, None)  # how many significant digits a float may keep
+_REACHES = (0, 1 / 16)  # of the first guesses
 _BLOCKS = 8  # the remaining elements are split into this many blocks, each kept or cleared
 
 
 def simplest_cases(
-    graph: Graph, cases: Sequence[Case], fails: Callable[[Sequence[Case]], bool], calls: int
+    graph: Graph,
+    cases: Sequence[Case],
+    fails: Callable[[Sequence[Case]], bool],
+    calls: int,
+    worst: tuple[int, int] | None = None,
 ) -> Sequence[Case]:
     """Returns the simplest cases found that still fail.
 
-    `fails` must be true of `cases`, and is called at most `calls` times.
+    `fails` must be true of `cases`, and is called at most `calls` times. `worst` is the flat index of the
+    wrong element, and the size of its tensor. The inputs at the same place are tried first.
     """
     last = cases[-1]
     tensors = graph.subgraphs[last.subgraph].input_tensors
@@ -53,8 +59,22 @@ def simplest_cases(
             verdicts[key] = fails(simpler)
         return verdicts[key]
 
-    best = search.minimise(start, still_fails)
+    best = start
+    for reach in _REACHES:
+        windows = [number for value in last.inputs if worst for number in _window(value, *worst, reach)]
+        guess = [start[0], *windows, *start[1 + len(windows) :]]
+        if windows and len(verdicts) <= calls and still_fails(guess):
+            best = guess
+            break
+    best = search.minimise(best, still_fails)
     return cases if best == start else simplified(best)
+
+
+def _window(value: Array, place: int, count: int, reach: float) -> tuple[int, int]:
+    """Returns the end and the width of the elements within `reach` of that place, as a share of them all."""
+    centre, more = place * value.size // count, int(reach * value.size)
+    stop = min(centre + more + 1, value.size)
+    return stop, stop - max(centre - more, 0)
 
 
 def _simplified(value: Array, tensor: Tensor, window: Iterator[int], details: Iterator[int]) -> Array:

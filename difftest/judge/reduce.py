@@ -6,10 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
+import numpy as np
+
 from ..cases.case import Case, Origin
+from ..cases.dry_run import declared_work
 from ..cases.shrinking import simplest_cases
 from ..formats.layouts import without_memory_plan
 from ..formats.model import Model
+from ..ops.cost import STEP_COST, work_of
 from ..ops.planned import first_overlap
 from ..results import Kind, Reason
 from .check import Fault
@@ -29,7 +33,9 @@ _SHRINK_CALLS = {Kind.CRASH: 8, Kind.HANG: 0, Kind.MEMORY: 0, Kind.BIASED_ROUNDI
 _DEFAULT_SHRINK_CALLS = 120
 # Shrinking keeps a tenth of an error, within these limits, which are in multiples of the bound.
 _CLEARLY_WRONG, _GROSSLY_WRONG = 4.0, 1000.0
-_LARGE_TENSORS = 250_000  # elements; each test of that many takes a good part of a second
+# In rough seconds: all the tests of one shrinking, and what each takes besides the reference's runs.
+_SHRINKING_WORK, _CALL_COST = 1.5, 0.005
+_RUNS_IN_A_TEST, _LEAST_CALLS = 16, 6
 _LARGE_MODEL = 20  # operators; beyond this, shrinking waits until the graph is cut down
 
 
@@ -63,13 +69,29 @@ def reductions(fault: Fault, seen: Observations, by_recipe: RecipeShrinker) -> I
         cases = again.cases
         is_generated = cases[-1].origin is Origin.GENERATED and not any(case.fresh for case in cases[1:])
         if calls and is_generated and not fault.example.origin and not _is_large(fault):
-            fault = _simplified(fault, lambda fails: by_recipe(cases[-1].number, fails, calls // 4))
+            few = min(calls, _affordable_calls(fault)) // 4
+            fault = _simplified(fault, lambda fails: by_recipe(cases[-1].number, fails, few))
         part = smallest_part(fault.example, lambda model, own, _: same(model, own))
         yield (fault := replace(fault, example=part))
-    elements = sum(value.size for value in (*fault.violation.cases[-1].inputs, *fault.violation.actual))
-    if calls := calls // 10 if _is_large(fault) or elements > _LARGE_TENSORS else calls:
-        graph, cases = fault.example.model.graph, fault.violation.cases
-        yield _simplified(fault, lambda fails: simplest_cases(graph, cases, fails, calls))
+    if calls := min(calls, _affordable_calls(fault)):
+        graph, cases, worst = fault.example.model.graph, fault.violation.cases, _worst_place(fault.violation)
+        yield _simplified(fault, lambda fails: simplest_cases(graph, cases, fails, calls, worst))
+
+
+def _affordable_calls(fault: Fault) -> int:
+    """Counts work, not time, so that a seed gives the same reproducer on a slow machine."""
+    graph, violation = fault.example.model.graph, fault.violation
+    elements = sum(value.size for value in (*violation.cases[-1].inputs, *violation.actual))
+    run = max(declared_work(graph), work_of(elements, 0)) + STEP_COST * sum(1 for _ in graph.operators())
+    return max(int(_SHRINKING_WORK / (_CALL_COST + _RUNS_IN_A_TEST * run)), _LEAST_CALLS)
+
+
+def _worst_place(violation: Violation) -> tuple[int, int] | None:
+    """Returns the flat index of the element that is furthest out, and the size of its tensor."""
+    if (evidence := violation.evidence) is None or evidence.output >= len(violation.actual):
+        return None
+    value = violation.actual[evidence.output]
+    return int(np.ravel_multi_index(evidence.element, value.shape)) if value.ndim else 0, value.size
 
 
 class _SameFault:

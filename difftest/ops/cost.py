@@ -8,7 +8,7 @@ from ..formats.graph import Array
 from .step import Step
 from .traits import Trait
 
-_STEP_COST, _ELEMENT_COST, _PRODUCT_COST = 3e-4, 2e-8, 1.2e-10
+STEP_COST, _ELEMENT_COST, _PRODUCT_COST = 3e-4, 2e-8, 1.2e-10
 _RECURRENT_STEPS = 5  # what one time step costs, in plain operators
 
 
@@ -23,7 +23,7 @@ def cost_of(step: Step, outputs: Sequence[Array]) -> float:
         products = operands[1].size * (outputs[0].size // outputs[0].shape[-1])
     times = max(operands[0].shape[:2]) if operands and operands[0].ndim == 3 else 1
     steps = 1 + _RECURRENT_STEPS * times * (Trait.RECURRENT in step.traits)
-    return _STEP_COST * steps + work_of(elements, products)
+    return STEP_COST * steps + work_of(elements, products)
 
 
 def work_of(elements: int, products: int) -> float:
