@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from ..atomic import require_writable
-from ..cases.samples import as_files
-from ..conversion.exporting import is_of_torch, save_program
 from ..errors import ModelError, UsageError, explaining_no_room, without_numpy_warnings
 from ..formats.model import open_model, require_model
 from ..formats.search import find_models
@@ -46,6 +44,10 @@ def check(model: StrPath | Sequence[StrPath], **options: Any) -> Result:
     The options are the command line's, as listed in docs/usage.md. Bad ones raise UsageError; all
     that is wrong with a model or a runtime is in the result.
     """
+    # These import Hypothesis, which the command imports only while its workers start.
+    from ..cases.samples import as_files
+    from ..conversion.exporting import is_of_torch, save_program
+
     unknown = options.keys() - {field.name for field in fields(Options)}
     if unknown:
         raise TypeError(f"check() got an unexpected keyword argument {min(unknown)!r}")
