@@ -56,6 +56,23 @@ def equal_in_value(first: Sequence[Array], second: Sequence[Array]) -> bool:
     )
 
 
+def agree_to(share: float, first: Sequence[Array], second: Sequence[Array]) -> bool:
+    """Whether no float is further from its counterpart than this share of its tensor's mean magnitude.
+
+    Other types must be equal.
+    """
+
+    def agree(one: Array, other: Array) -> bool:
+        if not holds_floats(one) or not one.size:
+            return _same_bytes(one, other)
+        with np.errstate(all="ignore"):
+            limit = share * sum(np.abs(block).sum(dtype=np.float64) for (block,) in blocks(one)) / one.size
+            gaps = (np.abs(ours.astype(np.float64) - theirs).max() for ours, theirs in blocks(one, other))
+            return all(gap <= limit < np.inf for gap in gaps)
+
+    return same_layouts(first, second) and all(map(agree, first, second))
+
+
 def nans_apart(first: Sequence[Array], second: Sequence[Array]) -> bool:
     """Whether some element is NaN on one side and a number on the other."""
     return same_layouts(first, second) and any(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
-from ..cases.case import Case, Origin
+from ..cases.case import Aim, Case, Origin
 from ..cases.dry_run import is_costly
 from ..cases.schedule import Schedule
 from ..deadline import OutOfTime
@@ -30,6 +30,8 @@ _BATCH_SECONDS, _BATCH_BYTES, _BATCH_SEQUENCES = 0.25, 2**22, 128
 _SHARED_BYTES = 2**18  # from this size on, lanes with equal outputs share one copy of them
 _REPEATS = 8  # runs of a case that show that a lane with threads repeats its bytes
 FIRST_CASES = 4  # generated ones that are always kept for the judge
+
+_SPARED = Outcome(failure=Failure(FailureKind.NOT_RUN, "the reference runs only some cases of a large model"))
 
 Batch = list[tuple[Case, ...]]
 Running = Future[tuple[list[Outcome], int]]  # a lane's outcomes, and its memory afterwards
@@ -213,20 +215,30 @@ class _Observer:
 
     def _start(self, batch: Batch, earlier: Mapping[LaneId, Running]) -> dict[LaneId, Running]:
         cases = [case for sequence in batch for case in sequence]
-        few = sum(
-            len(sequence)
-            for sequence in batch
-            if sequence[0].origin is not Origin.GENERATED or sequence[0].number < self._reference_cases
-        )
+        most = self._reference_cases
+        few = [item for item in batch if item[0].origin is not Origin.GENERATED or item[0].number < most]
+        # One run of the reference on a large case costs far less than judging that, and mostly settles it.
+        large = [item for item in batch if item[0].aim is Aim.SIZE]
+        references = [name for name in self._running() if name.is_reference]
+
+        def cases_of(name: LaneId) -> list[Case]:
+            if not name.is_reference or len(few) == len(batch):
+                return cases
+            own = few + large if name == references[0] else few
+            return [case for sequence in batch if sequence in own for case in sequence]
 
         def run(name: LaneId) -> tuple[list[Outcome], int]:
             failures = [item.failure for item in earlier[name].result()[0]] if name in earlier else []
             if any(item and (item.is_death or item is NOT_RUN.failure) for item in failures):
                 return [NOT_RUN], 0
-            loaded = self._loaded[name]
-            return loaded.run(cases[:few] if name.is_reference else cases), loaded.lane.memory()
+            loaded, own = self._loaded[name], cases_of(name)
+            outcomes = loaded.run(own)
+            if own is not cases:
+                by_case = dict(zip(own, outcomes, strict=False))
+                outcomes = [by_case.get(case, _SPARED) for case in cases]
+            return outcomes, loaded.lane.memory()
 
-        names = [name for name in self._running() if (few if name.is_reference else cases)]
+        names = [name for name in self._running() if cases_of(name)]
         return dict(zip(names, self._pool.start(run, names), strict=True))
 
     def _outcomes(self, name: LaneId, future: Running) -> list[Outcome]:

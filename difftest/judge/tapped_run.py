@@ -17,6 +17,7 @@ from ..lanes.pool import Pool
 from ..ops.rounding import is_quantized
 from ..ops.table import traits_of
 from ..ops.traits import Trait
+from ..processes import spill
 from ..results import Kind
 from .error_propagation import Spread, Watch
 from .fusions import Neighbours, recast_sites
@@ -124,6 +125,8 @@ class TappedRun:
                 return self._measured.once(stretch, *own, anew) if self._measured else anew()
             except UndefinedError as error:
                 return str(error)
+            finally:
+                spill.release()
 
         elements = sum(value.size for value in values.values())
         if self._pool is None or self._pool.jobs < 2 or elements < _THREADED_ELEMENTS * len(stretches):

@@ -11,10 +11,11 @@ from ...cases.case import Aim, Case
 from ...formats.graph import Graph, Site
 from ...formats.model import Model
 from ...lanes.discovery import REFERENCE
+from ...lanes.lane_id import LaneId
 from ...lanes.pool import Pool
 from ...ops.planned import first_overlap
 from ...results import Cause, Reason
-from ..bytediff import distance, identical
+from ..bytediff import agree_to, identical
 from ..check import Blame, Check, Fault, Rank, Record, Script, Tester
 from ..context import InContext, failing_elsewhere
 from ..judgement import Wrong
@@ -59,7 +60,9 @@ class Bounds(Check):
             # Lanes of unlike precision differ by more than the tolerance, and neither is wrong.
             is_alike = first is not record and first.reported_precision == record.reported_precision
             peer = first.lane if is_alike else None
-            trials = _by_interest(seen, [item for item in pairs if record.name in item.pair.lanes])
+            trials = _by_interest(
+                seen, record.name, [item for item in pairs if record.name in item.pair.lanes]
+            )
             with contextlib.closing(
                 RunJudge(record.model, record.lane, record.tolerance, pool, peer, measured)
             ) as judge:
@@ -172,20 +175,17 @@ def _first_blame(wrong: Wrong) -> Blame:
     return Blame(Reason.CONTEXT, wrong.site, wrong.stretch.end)
 
 
-def _by_interest(seen: Observations, pairs: Sequence[PairRecord]) -> list[Trial]:
+def _is_settled(trial: Trial, name: LaneId) -> bool:
+    """Whether the outputs are the reference's to the last bits, so that a large case need not be judged."""
+    exact = next((own for lane in trial.outcomes if lane.is_reference and (own := trial.outputs(lane))), [])
+    ours = trial.outputs(name)
+    return len(exact) == len(ours) and all(
+        agree_to(_LAST_BITS, *pair) for pair in zip(exact, ours, strict=True)
+    )
+
+
+def _by_interest(seen: Observations, name: LaneId, pairs: Sequence[PairRecord]) -> list[Trial]:
     """Puts the trials that differ most first, with two plain ones, since agreeing lanes may be wrong."""
-
-    def is_settled(trial: Trial) -> bool:
-        """Whether the lanes agree to the last bits, so that judging a large case would show nothing new."""
-        return all(
-            len(theirs := trial.outputs(item.pair.baseline)) == len(trial.cases)
-            and not any(
-                distance(*pair, trial.cases[0].extreme) > _LAST_BITS
-                for pair in zip(theirs, trial.outputs(item.pair.candidate), strict=False)
-            )
-            for item in pairs
-        ) and any(name.is_reference and trial.outputs(name) for name in trial.outcomes)
-
     is_tiny = sum(1 for _ in seen.model.graph.operators()) <= _TINY_MODEL
     ranked = (
         item.furthest[: None if is_tiny else sum(gap > _LAST_BITS for gap, _ in item.ranked) + _CLOSE_TRIALS]
@@ -194,7 +194,9 @@ def _by_interest(seen: Observations, pairs: Sequence[PairRecord]) -> list[Trial]
     furthest = [trial for rank in zip_longest(*ranked) for trial in rank if trial]
     unlike = [item.unlike for item in pairs if item.unlike][:1]
     aimed = [
-        trial for trial in seen.first if trial.aim is Aim.BRANCH or (trial.aim and not is_settled(trial))
+        trial
+        for trial in seen.first
+        if trial.aim is Aim.BRANCH or (trial.aim and not _is_settled(trial, name))
     ]
     plain = [trial for trial in seen.first if not trial.aim]
     furthest = [trial for trial in furthest if not trial.aim]
