@@ -103,7 +103,6 @@ from difftest_interpreters.litert import _interpreter
 
 def load(path):
     interpreter = _interpreter({resolver!r}, OPTIONS, {arguments})
-    interpreter.allocate_tensors()
 
     def run(inputs):
         for detail, value in zip(interpreter.get_input_details(), inputs):
@@ -145,7 +144,13 @@ class _Subgraph:
         self._inputs = [port.tensor for port in interface.inputs]
         self._outputs = [port.tensor for port in interface.outputs]
         self._shapes = [port.shape for port in interface.inputs]
-        _call(native.AllocateTensors, index)
+        self._refusal = ""  # until it has been prepared at some size
+        try:
+            _call(native.AllocateTensors, index)
+        except RuntimeError as error:
+            if not any(port.is_dynamic for port in interface.inputs):
+                raise
+            self._shapes, self._refusal = [], str(error)  # the declared sizes may be too small to be valid
 
     def run(self, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
         native, index = self._native, self._index
@@ -154,8 +159,13 @@ class _Subgraph:
             self._shapes = []  # so that a failed resize is not taken for done
             for tensor, shape in zip(self._inputs, shapes):  # noqa: B905
                 _call(native.ResizeInputTensor, tensor, np.array(shape, np.int32), False, index)
-            _call(native.AllocateTensors, index)
-            self._shapes = shapes
+            try:
+                _call(native.AllocateTensors, index)
+            except RuntimeError:
+                if self._refusal:
+                    raise Refusal(self._refusal) from None
+                raise
+            self._shapes, self._refusal = shapes, ""
         for tensor, value in zip(self._inputs, inputs):  # noqa: B905
             if value.size:
                 _call(native.SetTensor, tensor, value, index)

@@ -23,6 +23,7 @@ class Port(NamedTuple):
     has_constant: bool = False  # the file also stores data for it
     is_primitive: bool = False  # the runtime takes a plain scalar for it, or None for an empty array
     dim_order: tuple[int, ...] = ()  # its axes in the runtime's memory, unless that is their own order
+    is_dynamic: bool = False  # a case may give it another shape
 
 
 class Interface(NamedTuple):

@@ -64,7 +64,9 @@ def covered(lanes: Iterable[LaneResult]) -> str:
     if hidden := len(fullest.sizes[_SHOWN_SIZES:]):
         parts.append(count(hidden, "more size"))
     if threads := sorted({lane.threads for lane in ran if lane.threads}):
-        parts.append(listed([*map(str, threads[:-1]), count(threads[-1], "thread")]))
+        is_range = threads[2:] and threads[-1] - threads[0] == len(threads) - 1
+        counts = [*map(str, threads[:-1]), count(threads[-1], "thread")]
+        parts.append(f"{counts[0]} to {counts[-1]}" if is_range else listed(counts))
     if at_once := max(lane.concurrent_runs for lane in ran):
         parts.append(f"{at_once} inferences at once")
     return ", ".join(parts)

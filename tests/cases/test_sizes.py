@@ -64,7 +64,7 @@ def test_a_few_cases_are_large_and_a_small_one_follows_each():
 def test_a_wide_model_gets_smaller_large_cases():
     net = OnnxBuilder()
     x, weights = net.input((1, "length", 1024)), net.constant(np.full((1024, 1024), 1e-3, "f4"))
-    for _ in range(60):
+    for _ in range(150):
         x = net.op("MatMul", [x, weights])
     net.output(x)
     assert 64 < max(length for _, length, _ in shapes_of(net, 6)) < 300
