@@ -15,6 +15,11 @@ from .signatures import (
 from .symptom import Symptom
 
 
+def _has_grown(s: Symptom) -> bool:
+    first, *later = (case.inputs[0].size for case in s.violation.cases)
+    return any(size > first for size in later)
+
+
 def _takes_larger_sizes(s: Symptom) -> bool:
     shapes = [(1,) * (s.rank - value.ndim) + value.shape for value in s.values]
     return s.actual().shape == tuple(map(max, *shapes))
@@ -136,6 +141,19 @@ ENTRIES: tuple[Entry, ...] = (
         Shows.FAILURE,
         signature=lambda s: s.says(r"exited with status 1\b"),
         source=("Samsung/ONE: runtime/compute/cker/include/cker/PortableTensorUtils.h, ActivationFunctor"),
+    ),
+    Entry(
+        "onert-hybrid-dense-keeps-first-batch",
+        "onert",
+        "The hybrid kernel sizes its scratch buffers at the first run, and a larger batch writes past them",
+        "FULLY_CONNECTED",
+        lambda s: s.is_hybrid and bool(s.tensor(0).dynamic_axes),
+        Shows.VALUES | Shows.FAILURE,
+        signature=lambda s: (_has_grown(s) and s.says(DAMAGED_MEMORY)) or None,
+        source=(
+            "Samsung/ONE: runtime/onert/backend/cpu/ops/FullyConnectedLayer.cc, "
+            "FullyConnectedLayer::fullyConnectedHybrid"
+        ),
     ),
     Entry(
         "onert-hybrid-depthwise-batch",

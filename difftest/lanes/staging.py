@@ -55,7 +55,12 @@ def stage(model: Model, subgraph: int, backend: BackendSpec, layout: str, stem: 
 
 def interfaces(graph: Graph) -> dict[int, Interface]:
     def port(index: int, tensor: Tensor) -> Port:
-        facts = (tensor.constant is not None, tensor.is_primitive, tensor.dim_order, bool(tensor.dynamic_axes))
+        facts = (
+            tensor.constant is not None,
+            tensor.is_primitive,
+            tensor.dim_order,
+            bool(tensor.dynamic_axes),
+        )
         return Port(index, tensor.name, tensor.dtype, tensor.shape, *facts)
 
     def ports(body: Subgraph, indices: tuple[int, ...]) -> tuple[Port, ...]:

@@ -120,3 +120,20 @@ def hybrid_dense_exits() -> Example:
     operands: Operands = [model.input([1, 1]), weights, np.zeros(1, np.float32)]
     model.output(model.op("FULLY_CONNECTED", operands, fused_activation_function="RELU_N1_TO_1"))
     return model, [[[1]]]
+
+
+@example(
+    "onert",
+    "FULLY_CONNECTED",
+    case="float32[1,4096] under int8 weights, and then a larger batch",
+    expected="A result",
+    got="SIGSEGV or SIGABRT",
+    cases=6,
+)
+def hybrid_dense_keeps_first_batch() -> Example:
+    model = ModelBuilder()
+    weights = model.constant(np.ones((4, 4096), np.int8), quantized(1))
+    model.output(
+        model.op("FULLY_CONNECTED", [model.input([-1, 4096]), weights, np.zeros(4, np.float32)], [-1, 4])
+    )
+    return model, None
