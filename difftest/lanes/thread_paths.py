@@ -117,8 +117,7 @@ class _Concurrent(Session):
     def run(self, inputs: Arrays, subgraph: int = 0) -> Arrays:
         path = self._source.path
         if path not in _releases_gil:
-            # Seeing that a binding holds it takes long, and is not done again for each model.
-            _releases_gil[path] = all(_releases_gil.values()) and self._measure_gil(inputs, subgraph)
+            _releases_gil[path] = self._measure_gil(inputs, subgraph)
         if not _releases_gil[path]:
             raise Refusal(HOLDS_GIL)
         self._repeater.rounds = _rounds(self._source, inputs, subgraph)
