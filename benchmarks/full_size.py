@@ -54,5 +54,5 @@ def _compared(model: Path, polygraphy: str, folder: Path) -> Iterator[Ratio]:
     margins = next(lane["margins"] for lane in lanes if lane["name"] == "onnxruntime:copy")
     judged = sum(margin["share"] is not None for margin in margins)
     yield Ratio("  share of operators judged", judged / len(list(read_model(model).operators())), at_least=1)
-    yield Ratio("  time over Polygraphy's", seconds[0] / seconds[1], under=1)
-    yield Ratio("  memory over Polygraphy's", peaks[0] / peaks[1], under=1.2)
+    yield Ratio("  time over Polygraphy's", seconds[0] / seconds[1], under=0.7)
+    yield Ratio("  memory over Polygraphy's", peaks[0] / peaks[1], under=1)

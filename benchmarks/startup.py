@@ -34,7 +34,7 @@ def measure() -> Iterator[Ratio]:
         rounds = [[_seconds(command, folder) for command in commands] for _ in range(ROUNDS)]
     check, imports = map(statistics.median, zip(*rounds, strict=True))
     print(f"  {model.name} on {names}: {check:.2f} s; the imports: {imports:.2f} s")
-    yield Ratio("check over imports", check / imports, under=5)
+    yield Ratio("check over imports", check / imports, under=4)
 
 
 def _seconds(arguments: list[str], folder: str) -> float:

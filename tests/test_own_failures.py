@@ -100,7 +100,7 @@ SHARED, COMMANDS = "difftest.lanes.shared_paths", "difftest.lanes.command_runner
         slow("litert", "no-copy", LITERT, "vars(self).clear()", "vars(self).clean()"),
         slow("litert", "no-copy", LITERT, "_checked_options(source),", "_checked_options(source, x=1),"),
         slow("litert", "no-copy", LITERT, "_OPTIONS = {", "_OPTION = {"),
-        slow("script", "no-copy", WORKER, "array.dtype.isnative", "array.dtype.native"),
+        slow("script", "no-copy", "difftest.lanes.outputs", "array.dtype.isnative", "array.dtype.native"),
         slow("script", "no-copy", "difftest.processes.wire", "end = start + len(content)", "end = 1 // 0"),
         slow("script", "as-inputs", SHARED, "source.path + FED_SUFFIX", "source.path + '.none'"),
         slow(
