@@ -54,7 +54,7 @@ def test_a_fault_of_the_session_blames_no_operator_and_reproduces(name, tmp_path
     assert reproducer_flaws(answer.result.findings[0]) == []
 
 
-@pytest.mark.parametrize("name", ["steps.float32", "ranking.int8"])
+@pytest.mark.parametrize("name", [pytest.param("steps.float32", marks=pytest.mark.slow), "ranking.int8"])
 def test_correct_backends_raise_no_alarm(name, tmp_path):
     _, result = examine_healthy(saved(name, tmp_path), tmp_path, cases=5 * CASES)
     assert result.findings == ()

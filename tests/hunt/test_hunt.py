@@ -60,6 +60,7 @@ def test_a_fault_is_found_once_kept_small_and_then_known_or_fixed(tmp_path):
     assert status == 0 and not any(model.findings for model in mended.models)
 
 
+@pytest.mark.slow
 def test_a_resumed_hunt_notices_a_fix_and_a_refusal_that_no_version_shows(tmp_path):
     body = """
     FORMATS = ("tflite",)

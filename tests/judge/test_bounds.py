@@ -116,6 +116,7 @@ def test_a_lane_that_refuses_parts_is_judged_by_its_taps(judged, tampering):
     assert judged(chain("TANH", "EXP"), tampering("y[0] *= 1.01", on_load)).verdict == "mismatch"
 
 
+@pytest.mark.slow
 def test_a_deep_model_without_taps_or_parts_is_undecided_or_wrong_but_never_rounding(judged, tampering):
     on_load = "if len(ops) < 40 or len(made_by) > 1: raise RuntimeError('this model only')"
     deep = chain(*["TANH", "ADD"] * 20)

@@ -18,6 +18,7 @@ from tests.judge.graphs import chain
 RARE = "if ops[0] == 'NEG': y[0] = np.where(x[0] == 123.25, 0, y[0])"
 
 
+@pytest.mark.slow
 def test_one_cause_is_one_finding_with_one_fingerprint(judged, twisted):
     backend = twisted("when=lambda node: node.name == 'TANH', result=lambda call: call.y * 1.01")
     runs = [judged(chain("TANH", "NEG", "TANH"), backend, seed=seed).findings for seed in (1, 2)]

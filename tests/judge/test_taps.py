@@ -46,6 +46,7 @@ def test_a_fault_of_the_whole_graph_is_blamed_and_reduced(tmp_path, name, kind, 
     assert not reproducer_flaws(finding)
 
 
+@pytest.mark.slow
 def test_a_reproducer_that_needs_its_context_passes_once_the_fault_is_mended(judged, twisted, standalone):
     large = "when=lambda node: node.name == 'MUL' and len(node.body.operators) >= 5"
     backend = twisted(f"{large}, result=lambda call: call.y * 1.01")

@@ -50,6 +50,7 @@ def loaded(toml, model=None, timeout=60, options=None):
         yield it
 
 
+@pytest.mark.slow
 def test_a_fault_in_the_runner_is_found_at_its_operator(tmp_path):
     for file in EXAMPLES.glob("*.*"):
         shutil.copy(file, tmp_path)

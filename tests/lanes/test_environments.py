@@ -127,6 +127,7 @@ def test_a_failed_install_leaves_nothing(toy, home):
     assert failed.returncode == 2 and "no libtoy" in failed.stderr and os.listdir(home) == [".lock"]
 
 
+@pytest.mark.slow
 def test_concurrent_installs_make_the_one_environment_that_the_plain_name_uses(toy, home, tmp_path):
     line = [sys.executable, "-m", "difftest", "backends", "install"]
     installs = [subprocess.Popen([*line, request]) for request in ("toy", "toy==1.0")]

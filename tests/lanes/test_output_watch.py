@@ -84,10 +84,10 @@ def test_an_output_that_changes_is_found_and_reproduces(tmp_path, line, hands_ov
 
 @pytest.mark.parametrize(("backend", "count"), [("onnxruntime", 0), ("onnxruntime@1.25.1", 1)])
 def test_an_input_that_is_an_output_too(tmp_path, backend, count):
-    model = OnnxBuilder()
+    backends, model = [installed(backend)], OnnxBuilder()
     x = model.input([2])
     model.output(model.op("Neg", [x]), x)
     path = model.save(tmp_path / "neg.onnx")
-    result = difftest.check(path, backends=[installed(backend)], cases=2, out=tmp_path / "out")
+    result = difftest.check(path, backends=backends, cases=2, out=tmp_path / "out")
     names = [item.defect.name for item in result.models[0].findings]
     assert names == ["onnxruntime-output-points-into-input"] * count and result.passed != bool(count)

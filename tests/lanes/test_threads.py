@@ -83,9 +83,9 @@ def test_the_threads_of_each_lane(tmp_path, options, threads):
 
 
 def test_onnx_runtime_has_two_threads_by_default_and_shares_a_session(tmp_path):
-    model = OnnxBuilder()
+    backend, model = installed("onnxruntime"), OnnxBuilder()
     model.output(model.op("Relu", [model.input([4])]))
-    path, backend = model.save(tmp_path / "relu.onnx"), installed("onnxruntime")
+    path = model.save(tmp_path / "relu.onnx")
     result = check(tmp_path, path, backend, paths="copy,default,concurrent")
     assert result.passed and threads_of(result) == {"copy": 1, "default": 2, "concurrent": 1}
     assert result.models[0].lanes[-1].concurrent_runs == 3

@@ -136,6 +136,7 @@ def test_a_hunt_tells_new_causes_from_listed_ones(tmp_path):
     assert "Causes in the catalogue" in (tmp_path / "index.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_nightly_suite_of_the_catalogue_runs(tmp_path):
     root = Path(__file__).parents[2]
     subprocess.run(

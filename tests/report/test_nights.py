@@ -126,6 +126,7 @@ def test_lost_coverage_is_summed_up_explained_linked_filtered_and_in_the_trend(v
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
+@pytest.mark.slow
 def test_links_outlast_a_night_and_every_file_can_be_fetched(visit, capsys):
     command = Commands(capsys)
     add_model(Path("models/b.tflite"))
