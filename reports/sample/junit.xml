@@ -1,6 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<testsuites name="difftest" tests="25" failures="0" errors="0" time="21.515">
-  <testsuite name="difftest" tests="25" failures="0" errors="0" time="21.515" skipped="4">
+<testsuites name="difftest" tests="25" failures="0" errors="0" time="80.986">
+  <testsuite name="difftest" tests="25" failures="0" errors="0" time="80.986" skipped="4">
     <properties>
       <property name="seed" value="2" />
       <property name="difftest" value="0.1.0" />
@@ -13,7 +13,7 @@
       <property name="litert-builtin" value="2.4.1" />
       <property name="litert-ref" value="2.4.1" />
     </properties>
-    <testcase classname="models/float_cnn.tflite" name="reference" time="1.242">
+    <testcase classname="models/float_cnn.tflite" name="reference" time="4.895">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/7 operators judged
 reference:inline against reference:copy: identical, 0/7 operators judged
@@ -26,7 +26,7 @@ reference:poisoned against reference:copy: identical, 0/7 operators judged
 reference:shared against reference:copy: identical, 0/7 operators judged
 reference:as-inputs against reference:copy: identical, 0/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/float_cnn.tflite" name="litert" time="1.242">
+    <testcase classname="models/float_cnn.tflite" name="litert" time="4.895">
       <system-out>rounding
 litert:no-copy against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
 litert:no-reuse against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
@@ -40,9 +40,14 @@ litert:cache-warm against litert:cache-cold: identical, 7/7 operators judged, re
 litert:poisoned against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
 litert:shared against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
 litert:as-inputs against litert:copy: rounding, 7/7 operators judged, resolution 0.00095%
+litert:default against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
+litert:threads against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
+litert:threads-3 against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
+litert:threads-4 against litert:copy: identical, 7/7 operators judged, resolution 0.00095%
+litert:concurrent against litert:no-copy: identical, 7/7 operators judged, resolution 0.00095%
 litert:copy against reference:copy: rounding, 7/7 operators judged, resolution 0.00095%</system-out>
     </testcase>
-    <testcase classname="models/float_cnn.tflite" name="litert-builtin" time="1.242">
+    <testcase classname="models/float_cnn.tflite" name="litert-builtin" time="4.895">
       <system-out>rounding
 litert-builtin:no-copy against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
 litert-builtin:no-reuse against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
@@ -54,9 +59,14 @@ litert-builtin:least-aligned against litert-builtin:copy: identical, 7/7 operato
 litert-builtin:poisoned against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
 litert-builtin:shared against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
 litert-builtin:as-inputs against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-builtin:default against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-builtin:threads against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-builtin:threads-3 against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-builtin:threads-4 against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-builtin:concurrent against litert-builtin:no-copy: identical, 7/7 operators judged, resolution 0.00093%
 litert-builtin:copy against reference:copy: rounding, 7/7 operators judged, resolution 0.00093%</system-out>
     </testcase>
-    <testcase classname="models/float_cnn.tflite" name="litert-ref" time="1.242">
+    <testcase classname="models/float_cnn.tflite" name="litert-ref" time="4.895">
       <system-out>rounding
 litert-ref:no-copy against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
 litert-ref:no-reuse against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
@@ -68,9 +78,14 @@ litert-ref:least-aligned against litert-ref:copy: identical, 7/7 operators judge
 litert-ref:poisoned against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
 litert-ref:shared against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
 litert-ref:as-inputs against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-ref:default against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-ref:threads against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-ref:threads-3 against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-ref:threads-4 against litert-ref:copy: identical, 7/7 operators judged, resolution 0.00093%
+litert-ref:concurrent against litert-ref:no-copy: identical, 7/7 operators judged, resolution 0.00093%
 litert-ref:copy against reference:copy: rounding, 7/7 operators judged, resolution 0.00093%</system-out>
     </testcase>
-    <testcase classname="models/int8_cnn.tflite" name="reference" time="0.367">
+    <testcase classname="models/int8_cnn.tflite" name="reference" time="2.616">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/7 operators judged
 reference:inline against reference:copy: identical, 0/7 operators judged
@@ -83,7 +98,7 @@ reference:poisoned against reference:copy: identical, 0/7 operators judged
 reference:shared against reference:copy: identical, 0/7 operators judged
 reference:as-inputs against reference:copy: identical, 0/7 operators judged</system-out>
     </testcase>
-    <testcase classname="models/int8_cnn.tflite" name="litert" time="0.367">
+    <testcase classname="models/int8_cnn.tflite" name="litert" time="2.616">
       <system-out>rounding
 litert:no-copy against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
 litert:no-reuse against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
@@ -97,9 +112,14 @@ litert:cache-warm against litert:cache-cold: identical, 7/7 operators judged, re
 litert:poisoned against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
 litert:shared against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
 litert:as-inputs against litert:copy: rounding, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:default against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:threads against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:threads-3 against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:threads-4 against litert:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert:concurrent against litert:no-copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
 litert:copy against reference:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)</system-out>
     </testcase>
-    <testcase classname="models/int8_cnn.tflite" name="litert-builtin" time="0.367">
+    <testcase classname="models/int8_cnn.tflite" name="litert-builtin" time="2.616">
       <system-out>rounding
 litert-builtin:no-copy against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
 litert-builtin:no-reuse against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
@@ -111,9 +131,14 @@ litert-builtin:least-aligned against litert-builtin:copy: identical, 7/7 operato
 litert-builtin:poisoned against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
 litert-builtin:shared against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
 litert-builtin:as-inputs against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-builtin:default against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-builtin:threads against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-builtin:threads-3 against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-builtin:threads-4 against litert-builtin:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-builtin:concurrent against litert-builtin:no-copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
 litert-builtin:copy against reference:copy: rounding, 7/7 operators judged, resolution 0.78% (2 steps)</system-out>
     </testcase>
-    <testcase classname="models/int8_cnn.tflite" name="litert-ref" time="0.367">
+    <testcase classname="models/int8_cnn.tflite" name="litert-ref" time="2.616">
       <system-out>rounding
 litert-ref:no-copy against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
 litert-ref:no-reuse against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
@@ -125,9 +150,14 @@ litert-ref:least-aligned against litert-ref:copy: identical, 7/7 operators judge
 litert-ref:poisoned against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
 litert-ref:shared against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
 litert-ref:as-inputs against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-ref:default against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-ref:threads against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-ref:threads-3 against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-ref:threads-4 against litert-ref:copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
+litert-ref:concurrent against litert-ref:no-copy: identical, 7/7 operators judged, resolution 0.78% (2 steps)
 litert-ref:copy against reference:copy: rounding, 7/7 operators judged, resolution 0.78% (2 steps)</system-out>
     </testcase>
-    <testcase classname="models/loop.tflite" name="reference" time="0.406">
+    <testcase classname="models/loop.tflite" name="reference" time="2.686">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/4 operators judged
 reference:inline against reference:copy: identical, 0/4 operators judged
@@ -140,7 +170,7 @@ reference:poisoned against reference:copy: identical, 0/4 operators judged
 reference:shared against reference:copy: identical, 0/4 operators judged
 reference:as-inputs against reference:copy: identical, 0/4 operators judged</system-out>
     </testcase>
-    <testcase classname="models/loop.tflite" name="litert" time="0.406">
+    <testcase classname="models/loop.tflite" name="litert" time="2.686">
       <system-out>rounding
 litert:no-copy against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
 litert:no-reuse against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
@@ -154,9 +184,14 @@ litert:cache-warm against litert:cache-cold: identical, 4/4 operators judged, re
 litert:poisoned against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
 litert:shared against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
 litert:as-inputs against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert:default against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert:threads against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert:threads-3 against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert:threads-4 against litert:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert:concurrent against litert:no-copy: identical, 4/4 operators judged, resolution 0.000074%
 litert:copy against reference:copy: rounding, 4/4 operators judged, resolution 0.000074%</system-out>
     </testcase>
-    <testcase classname="models/loop.tflite" name="litert-builtin" time="0.406">
+    <testcase classname="models/loop.tflite" name="litert-builtin" time="2.686">
       <system-out>rounding
 litert-builtin:no-copy against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
 litert-builtin:no-reuse against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
@@ -168,9 +203,14 @@ litert-builtin:least-aligned against litert-builtin:copy: identical, 4/4 operato
 litert-builtin:poisoned against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
 litert-builtin:shared against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
 litert-builtin:as-inputs against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
+litert-builtin:default against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
+litert-builtin:threads against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
+litert-builtin:threads-3 against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
+litert-builtin:threads-4 against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.000077%
+litert-builtin:concurrent against litert-builtin:no-copy: identical, 4/4 operators judged, resolution 0.000077%
 litert-builtin:copy against reference:copy: rounding, 4/4 operators judged, resolution 0.000077%</system-out>
     </testcase>
-    <testcase classname="models/loop.tflite" name="litert-ref" time="0.406">
+    <testcase classname="models/loop.tflite" name="litert-ref" time="2.686">
       <system-out>rounding
 litert-ref:no-copy against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
 litert-ref:no-reuse against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
@@ -182,9 +222,14 @@ litert-ref:least-aligned against litert-ref:copy: identical, 4/4 operators judge
 litert-ref:poisoned against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
 litert-ref:shared against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
 litert-ref:as-inputs against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert-ref:default against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert-ref:threads against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert-ref:threads-3 against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert-ref:threads-4 against litert-ref:copy: identical, 4/4 operators judged, resolution 0.000074%
+litert-ref:concurrent against litert-ref:no-copy: identical, 4/4 operators judged, resolution 0.000074%
 litert-ref:copy against reference:copy: rounding, 4/4 operators judged, resolution 0.000074%</system-out>
     </testcase>
-    <testcase classname="models/mlp.circle" name="reference" time="0.416">
+    <testcase classname="models/mlp.circle" name="reference" time="2.888">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/2 operators judged
 reference:inline against reference:copy: identical, 0/2 operators judged
@@ -197,7 +242,7 @@ reference:poisoned against reference:copy: identical, 0/2 operators judged
 reference:shared against reference:copy: identical, 0/2 operators judged
 reference:as-inputs against reference:copy: identical, 0/2 operators judged</system-out>
     </testcase>
-    <testcase classname="models/mlp.circle" name="litert" time="0.416">
+    <testcase classname="models/mlp.circle" name="litert" time="2.888">
       <system-out>rounding
 litert:no-copy against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
 litert:no-reuse against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
@@ -211,9 +256,14 @@ litert:cache-warm against litert:cache-cold: identical, 2/2 operators judged, re
 litert:poisoned against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
 litert:shared against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
 litert:as-inputs against litert:copy: rounding, 2/2 operators judged, resolution 0.00024%
+litert:default against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
+litert:threads against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
+litert:threads-3 against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
+litert:threads-4 against litert:copy: identical, 2/2 operators judged, resolution 0.00023%
+litert:concurrent against litert:no-copy: identical, 2/2 operators judged, resolution 0.00023%
 litert:copy against reference:copy: rounding, 2/2 operators judged, resolution 0.00023%</system-out>
     </testcase>
-    <testcase classname="models/mlp.circle" name="litert-builtin" time="0.416">
+    <testcase classname="models/mlp.circle" name="litert-builtin" time="2.888">
       <system-out>rounding
 litert-builtin:no-copy against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
 litert-builtin:no-reuse against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
@@ -225,23 +275,33 @@ litert-builtin:least-aligned against litert-builtin:copy: identical, 2/2 operato
 litert-builtin:poisoned against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
 litert-builtin:shared against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
 litert-builtin:as-inputs against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-builtin:default against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-builtin:threads against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-builtin:threads-3 against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-builtin:threads-4 against litert-builtin:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-builtin:concurrent against litert-builtin:no-copy: identical, 2/2 operators judged, resolution 0.00024%
 litert-builtin:copy against reference:copy: rounding, 2/2 operators judged, resolution 0.00024%</system-out>
     </testcase>
-    <testcase classname="models/mlp.circle" name="litert-ref" time="0.416">
+    <testcase classname="models/mlp.circle" name="litert-ref" time="2.888">
       <system-out>rounding
-litert-ref:no-copy against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
-litert-ref:no-reuse against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
-litert-ref:inline against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
-litert-ref:trailing against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
-litert-ref:merged against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
-litert-ref:split against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
-litert-ref:least-aligned against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
-litert-ref:poisoned against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
-litert-ref:shared against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
-litert-ref:as-inputs against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00034%
-litert-ref:copy against reference:copy: rounding, 2/2 operators judged, resolution 0.00034%</system-out>
+litert-ref:no-copy against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-ref:no-reuse against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-ref:inline against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-ref:trailing against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-ref:merged against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-ref:split against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-ref:least-aligned against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-ref:poisoned against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-ref:shared against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-ref:as-inputs against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-ref:default against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-ref:threads against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-ref:threads-3 against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-ref:threads-4 against litert-ref:copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-ref:concurrent against litert-ref:no-copy: identical, 2/2 operators judged, resolution 0.00024%
+litert-ref:copy against reference:copy: rounding, 2/2 operators judged, resolution 0.00024%</system-out>
     </testcase>
-    <testcase classname="models/running_mlp.pte" name="reference" time="2.096">
+    <testcase classname="models/running_mlp.pte" name="reference" time="4.158">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/5 operators judged
 reference:planned against reference:copy: identical, 0/5 operators judged
@@ -256,7 +316,7 @@ reference:poisoned against reference:copy: identical, 0/5 operators judged
 reference:shared against reference:copy: identical, 0/5 operators judged
 reference:as-inputs against reference:copy: identical, 0/5 operators judged</system-out>
     </testcase>
-    <testcase classname="models/defects/int4_embedding.tflite" name="reference" time="0.822">
+    <testcase classname="models/defects/int4_embedding.tflite" name="reference" time="2.546">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/3 operators judged
 reference:inline against reference:copy: identical, 0/3 operators judged
@@ -269,10 +329,10 @@ reference:poisoned against reference:copy: identical, 0/3 operators judged
 reference:shared against reference:copy: identical, 0/3 operators judged
 reference:as-inputs against reference:copy: identical, 0/3 operators judged</system-out>
     </testcase>
-    <testcase classname="models/defects/int4_embedding.tflite" name="litert" time="0.822">
+    <testcase classname="models/defects/int4_embedding.tflite" name="litert" time="2.546">
       <skipped type="known" message="known: litert:copy is wrong at operator 0, EMBEDDING_LOOKUP &quot;t2&quot; (float32[1,5]) (LiteRT misreads an int4 row that starts in the middle of a byte)">litert:copy is wrong at operator 0, EMBEDDING_LOOKUP "t2" (float32[1,5])
   exact 0   got 1.5   allowed 1.2e-38   (element [0, 3]; 5 of 5 are wrong)
-  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:cache-warm, litert:poisoned, litert:shared, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-builtin:least-aligned, litert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-ref:copy, litert-ref:no-copy, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs
+  also on litert:no-copy, litert:concurrent, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:cache-warm, litert:poisoned, litert:shared, litert:default, litert:threads, litert:threads-3, litert:threads-4, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:concurrent, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-bu…tert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-builtin:default, litert-builtin:threads, litert-builtin:threads-3, litert-builtin:threads-4, litert-ref:copy, litert-ref:no-copy, litert-ref:concurrent, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs, litert-ref:default, litert-ref:threads, litert-ref:threads-3, litert-ref:threads-4
 in the catalogue as litert-embedding-int4-odd-rows (defect): An int4 row that starts in the middle of a byte is read one element early
   seen in: LiteRT 2.4.1
   source: google-ai-edge/LiteRT: tflite/kernels/embedding_lookup.cc, EvalHybrid
@@ -295,12 +355,17 @@ litert:cache-warm against litert:cache-cold: identical, 3/3 operators judged, re
 litert:poisoned against litert:copy: identical, 3/3 operators judged, resolution 0.00011%
 litert:shared against litert:copy: identical, 3/3 operators judged, resolution 0.00011%
 litert:as-inputs against litert:copy: mismatch, 3/3 operators judged, resolution 0.00011%
+litert:default against litert:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert:threads against litert:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert:threads-3 against litert:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert:threads-4 against litert:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert:concurrent against litert:no-copy: identical, 3/3 operators judged, resolution 0.00011%
 litert:copy against reference:copy: mismatch, 3/3 operators judged, resolution 0.00011%</skipped>
     </testcase>
-    <testcase classname="models/defects/int4_embedding.tflite" name="litert-builtin" time="0.822">
+    <testcase classname="models/defects/int4_embedding.tflite" name="litert-builtin" time="2.546">
       <skipped type="known" message="known: litert:copy is wrong at operator 0, EMBEDDING_LOOKUP &quot;t2&quot; (float32[1,5]) (LiteRT misreads an int4 row that starts in the middle of a byte)">litert:copy is wrong at operator 0, EMBEDDING_LOOKUP "t2" (float32[1,5])
   exact 0   got 1.5   allowed 1.2e-38   (element [0, 3]; 5 of 5 are wrong)
-  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:cache-warm, litert:poisoned, litert:shared, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-builtin:least-aligned, litert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-ref:copy, litert-ref:no-copy, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs
+  also on litert:no-copy, litert:concurrent, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:cache-warm, litert:poisoned, litert:shared, litert:default, litert:threads, litert:threads-3, litert:threads-4, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:concurrent, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-bu…tert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-builtin:default, litert-builtin:threads, litert-builtin:threads-3, litert-builtin:threads-4, litert-ref:copy, litert-ref:no-copy, litert-ref:concurrent, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs, litert-ref:default, litert-ref:threads, litert-ref:threads-3, litert-ref:threads-4
 in the catalogue as litert-embedding-int4-odd-rows (defect): An int4 row that starts in the middle of a byte is read one element early
   seen in: LiteRT 2.4.1
   source: google-ai-edge/LiteRT: tflite/kernels/embedding_lookup.cc, EvalHybrid
@@ -321,12 +386,17 @@ litert-builtin:least-aligned against litert-builtin:copy: identical, 3/3 operato
 litert-builtin:poisoned against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
 litert-builtin:shared against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
 litert-builtin:as-inputs against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert-builtin:default against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert-builtin:threads against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert-builtin:threads-3 against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert-builtin:threads-4 against litert-builtin:copy: identical, 3/3 operators judged, resolution 0.00011%
+litert-builtin:concurrent against litert-builtin:no-copy: identical, 3/3 operators judged, resolution 0.00011%
 litert-builtin:copy against reference:copy: mismatch, 3/3 operators judged, resolution 0.00011%</skipped>
     </testcase>
-    <testcase classname="models/defects/int4_embedding.tflite" name="litert-ref" time="0.822">
+    <testcase classname="models/defects/int4_embedding.tflite" name="litert-ref" time="2.546">
       <skipped type="known" message="known: litert:copy is wrong at operator 0, EMBEDDING_LOOKUP &quot;t2&quot; (float32[1,5]) (LiteRT misreads an int4 row that starts in the middle of a byte)">litert:copy is wrong at operator 0, EMBEDDING_LOOKUP "t2" (float32[1,5])
   exact 0   got 1.5   allowed 1.2e-38   (element [0, 3]; 5 of 5 are wrong)
-  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:cache-warm, litert:poisoned, litert:shared, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-builtin:least-aligned, litert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-ref:copy, litert-ref:no-copy, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs
+  also on litert:no-copy, litert:concurrent, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:cache-warm, litert:poisoned, litert:shared, litert:default, litert:threads, litert:threads-3, litert:threads-4, litert:as-inputs, litert-builtin:copy, litert-builtin:no-copy, litert-builtin:concurrent, litert-builtin:no-reuse, litert-builtin:inline, litert-builtin:trailing, litert-builtin:merged, litert-builtin:split, litert-bu…tert-builtin:poisoned, litert-builtin:shared, litert-builtin:as-inputs, litert-builtin:default, litert-builtin:threads, litert-builtin:threads-3, litert-builtin:threads-4, litert-ref:copy, litert-ref:no-copy, litert-ref:concurrent, litert-ref:no-reuse, litert-ref:inline, litert-ref:trailing, litert-ref:merged, litert-ref:split, litert-ref:least-aligned, litert-ref:poisoned, litert-ref:shared, litert-ref:as-inputs, litert-ref:default, litert-ref:threads, litert-ref:threads-3, litert-ref:threads-4
 in the catalogue as litert-embedding-int4-odd-rows (defect): An int4 row that starts in the middle of a byte is read one element early
   seen in: LiteRT 2.4.1
   source: google-ai-edge/LiteRT: tflite/kernels/embedding_lookup.cc, EvalHybrid
@@ -347,9 +417,14 @@ litert-ref:least-aligned against litert-ref:copy: identical, 3/3 operators judge
 litert-ref:poisoned against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
 litert-ref:shared against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
 litert-ref:as-inputs against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
+litert-ref:default against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
+litert-ref:threads against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
+litert-ref:threads-3 against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
+litert-ref:threads-4 against litert-ref:copy: identical, 3/3 operators judged, resolution 0.0001%
+litert-ref:concurrent against litert-ref:no-copy: identical, 3/3 operators judged, resolution 0.0001%
 litert-ref:copy against reference:copy: mismatch, 3/3 operators judged, resolution 0.0001%</skipped>
     </testcase>
-    <testcase classname="models/defects/xnnpack_cos.tflite" name="reference" time="1.602">
+    <testcase classname="models/defects/xnnpack_cos.tflite" name="reference" time="3.575">
       <system-out>identical
 reference:no-copy against reference:copy: identical, 0/4 operators judged
 reference:inline against reference:copy: identical, 0/4 operators judged
@@ -362,10 +437,10 @@ reference:poisoned against reference:copy: identical, 0/4 operators judged
 reference:shared against reference:copy: identical, 0/4 operators judged
 reference:as-inputs against reference:copy: identical, 0/4 operators judged</system-out>
     </testcase>
-    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert" time="1.602">
+    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert" time="3.575">
       <skipped type="known" message="known: litert:copy is wrong at operator 2, COS &quot;t4&quot; (float32[32]) (XNNPACK's COS is not made for large arguments: it gives -4902 for 1e10)">litert:copy is wrong at operator 2, COS "t4" (float32[32])
   input 9e+10   exact -0.284528344   got -11085.2559   allowed 1.3   (element [0]; 1 of 32 are wrong)
-  also on litert:no-copy, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:cache-warm, litert:poisoned, litert:shared, litert:as-inputs
+  also on litert:no-copy, litert:concurrent, litert:no-reuse, litert:inline, litert:trailing, litert:merged, litert:split, litert:least-aligned, litert:cache-cold, litert:cache-warm, litert:poisoned, litert:shared, litert:as-inputs, litert:default, litert:threads, litert:threads-3, litert:threads-4
 in the catalogue as litert-cos-of-large-argument (documented limit): XNNPACK reduces the argument in float32, which breaks down for large ones; its tests cover only -100 to 100
   seen in: LiteRT 2.4.1
   source: google/XNNPACK: src/f32-vsin/rational-5-4.c.in, xnn_f32_vcos_ukernel
@@ -388,9 +463,14 @@ litert:cache-warm against litert:cache-cold: identical, 4/4 operators judged, re
 litert:poisoned against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
 litert:shared against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
 litert:as-inputs against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
+litert:default against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
+litert:threads against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
+litert:threads-3 against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
+litert:threads-4 against litert:copy: identical, 4/4 operators judged, resolution 0.000007%
+litert:concurrent against litert:no-copy: identical, 4/4 operators judged, resolution 0.000007%
 litert:copy against reference:copy: mismatch, 4/4 operators judged, resolution 0.000007%</skipped>
     </testcase>
-    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert-builtin" time="1.602">
+    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert-builtin" time="3.575">
       <system-out>rounding
 litert-builtin:no-copy against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
 litert-builtin:no-reuse against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
@@ -402,9 +482,14 @@ litert-builtin:least-aligned against litert-builtin:copy: identical, 4/4 operato
 litert-builtin:poisoned against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
 litert-builtin:shared against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
 litert-builtin:as-inputs against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-builtin:default against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-builtin:threads against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-builtin:threads-3 against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-builtin:threads-4 against litert-builtin:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-builtin:concurrent against litert-builtin:no-copy: identical, 4/4 operators judged, resolution 0.00027%
 litert-builtin:copy against reference:copy: rounding, 4/4 operators judged, resolution 0.00027%</system-out>
     </testcase>
-    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert-ref" time="1.602">
+    <testcase classname="models/defects/xnnpack_cos.tflite" name="litert-ref" time="3.575">
       <system-out>rounding
 litert-ref:no-copy against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
 litert-ref:no-reuse against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
@@ -416,6 +501,11 @@ litert-ref:least-aligned against litert-ref:copy: identical, 4/4 operators judge
 litert-ref:poisoned against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
 litert-ref:shared against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
 litert-ref:as-inputs against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-ref:default against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-ref:threads against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-ref:threads-3 against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-ref:threads-4 against litert-ref:copy: identical, 4/4 operators judged, resolution 0.00027%
+litert-ref:concurrent against litert-ref:no-copy: identical, 4/4 operators judged, resolution 0.00027%
 litert-ref:copy against reference:copy: rounding, 4/4 operators judged, resolution 0.00027%</system-out>
     </testcase>
   </testsuite>
