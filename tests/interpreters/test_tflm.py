@@ -9,7 +9,7 @@ from difftest_interpreters.tflm import TFLM
 
 import difftest
 from difftest.formats.files import read_model
-from difftest.formats.tflite.builder import ModelBuilder
+from difftest.formats.tflite.builder import ModelBuilder, quantized
 from difftest.lanes.backend import Refusal, Source
 from difftest.lanes.staging import interfaces
 from tests.scripts import WEIGHTS, add_model, counter_model
@@ -141,3 +141,12 @@ def test_only_trailing_constants_are_blamed_and_the_script_stands_alone(tmp_path
     alone += f"runpy.run_path({script!r})"
     done = subprocess.run([sys.executable, "-c", alone], capture_output=True, text=True)
     assert done.returncode == 1 and done.stderr.startswith("output 0"), done.stderr
+
+
+def test_a_16_bit_inverse_root_is_rounding_on_every_input(tmp_path):
+    """Its kernel is up to 2.5 steps off at large inputs, where a table would be nearer."""
+    model, every = ModelBuilder(), np.arange(1, 2**15, dtype=np.int16)
+    x = model.input(every.shape, "int16", quantized(6.1e-5))
+    model.output(model.op("RSQRT", [x], None, "int16", quantized(3.05e-5)))
+    result = check(model.save(tmp_path / "net.tflite"), ["reference", "tflm"], paths="copy", data=[every])
+    assert result.verdict == "rounding" and result.comparisons[0].resolution_steps <= 6

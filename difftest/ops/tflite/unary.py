@@ -44,7 +44,6 @@ _SMOOTH: dict[str, Function] = {
     "ELU": activations.elu,
     "EXP": unary.exp,
     "LOG": unary.log,
-    "RSQRT": unary.rsqrt,
     "SIN": unary.sin,
     "SQRT": unary.sqrt,
 }
@@ -82,6 +81,16 @@ OPERATORS.declare("SQUARE", inputs=values.PARTIAL)
 @OPERATORS.define(*_SMOOTH, objection=KEEPS_TYPE)
 def _smooth(call: Call) -> Exact:
     return _tabulated(call, _SMOOTH[call.operator.name])
+
+
+@OPERATORS.define("RSQRT", objection=KEEPS_TYPE, traits=Trait.POINTWISE)
+def _inverse_root(call: Call) -> Exact:
+    """In place of a 16-bit table, a kernel may take the stored value's, and keep 20 fractional bits."""
+    result = _tabulated(call, unary.rsqrt)
+    if not _is_16_bit(call):
+        return result
+    step, _ = scale_and_zero(call.tensor(0), 0)
+    return fixed_point.widened(result, lambda _: 2.0**-21 / np.sqrt(step))
 
 
 OPERATORS.declare("EXP", inputs=values.EXPONENT)
