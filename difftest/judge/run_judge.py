@@ -163,9 +163,9 @@ class RunJudge:
         else:
             values = [values_of(graph.subgraphs[entry], *pair) for pair in zip(cases, outputs, strict=True)]
         if entry not in self._runs or self._runs[entry].graph is not graph:
-            measured = self._measured if graph is self._graph else None
+            known = self._measured if graph is self._graph else None
             self._runs[entry] = TappedRun(
-                graph, entry, self._tolerance, self._lane.deadline, self._pool, self._watch, measured
+                graph, entry, self._tolerance, self._lane.deadline, self._pool, self._watch, known
             )
         yield from self._runs[entry].judge(cases, values, self._tally.wanted)
 
