@@ -144,10 +144,10 @@ def attempt(
     return DryRun(
         run.validity,
         run.cause,
-        run.emptied_at if run.is_idle else run.visits.total(),
+        run.visits.total() if run.emptied_at is None else run.emptied_at,
         is_complete,
         dict(run.shapes),
-        run.is_idle,
+        run.emptied_at is not None,
         run.work,
         frozenset(run.selected | taken(interpreter, branches)).intersection(branches),
         run.compared,
@@ -163,7 +163,7 @@ class _Run:
         self.validity, self.cause = Validity.CLEAN, ""
         self.visits: Counter[Site] = Counter()
         self.shapes: dict[int, dict[int, Shape]] = defaultdict(dict)
-        self.is_idle, self.emptied_at = False, 0
+        self.emptied_at: int | None = None  # how many operators had run when it became idle
         self.work = _SET_UP_COST * sum(len(body.operators) for body in graph.subgraphs)
         self.selected: set[Branch] = set()
         self.compared: dict[Site, tuple[Array, Array]] = {}
@@ -173,8 +173,8 @@ class _Run:
             self.validity, self.cause = outcome, cause
 
     def note_idle(self) -> None:
-        if not (self.is_idle or self._has_filtered):
-            self.is_idle, self.emptied_at = True, self.visits.total()
+        if self.emptied_at is None and not self._has_filtered:
+            self.emptied_at = self.visits.total()
 
     def execute(self, step: Step) -> list[Array]:
         self._deadline.check()

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..lanes.output_watch import INPUT_FREED, describe_change
+from ..judge.checks.changed_output import is_freed_input
 from .entry import Entry, Shows, Standing, Workaround
 from .signatures import exponential_leaves_range
 from .symptom import Symptom
@@ -65,11 +65,6 @@ def _lacks_an_axis(s: Symptom) -> bool:
     return any((given.ndim + 1, given.size) == (right.ndim, right.size) for given, right in pairs)
 
 
-def _returns_its_input(s: Symptom) -> bool:
-    places = (place for place, index in enumerate(s.body.outputs) if index in s.body.inputs)
-    return any(s.violation.detail == describe_change((place, INPUT_FREED)) for place in places)
-
-
 ENTRIES: tuple[Entry, ...] = (
     Entry(
         "onnxruntime-output-points-into-input",
@@ -79,7 +74,7 @@ ENTRIES: tuple[Entry, ...] = (
         ".*",
         lambda s: bool(set(s.body.inputs) & set(s.body.outputs)),
         Shows.LATER,
-        signature=_returns_its_input,
+        signature=lambda s: is_freed_input(s.body, s.violation),
         workaround=Workaround(advice="copy that output before the input is freed"),
         last_version="1.25.1",
     ),

@@ -96,9 +96,8 @@ class LaneRecord:
     refused_cases: int = 0
     declared_runs: int = 0  # on cases whose inputs have the declared shapes
     fails_declared: bool = False  # on such a case
-    shapes: frozenset[tuple[int, tuple[tuple[int, ...], ...]]] = (
-        frozenset()
-    )  # each entry's inputs, as it ran them
+    # Each entry's inputs, as it ran them.
+    shapes: frozenset[tuple[int, tuple[tuple[int, ...], ...]]] = frozenset()
     changed_input: Trial | None = None  # the first in which it wrote to an input
     changed_output: tuple[Trial, Change] | None = None  # the first in which an output was seen to change
     changed_model: bool = False

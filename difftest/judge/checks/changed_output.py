@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ...cases.case import Case
-from ...formats.graph import Graph
+from ...formats.graph import Graph, Subgraph
 from ...lanes.output_watch import INPUT_FREED, LATER_RUN, SESSION_ENDED, Change, OutputWatch, describe_change
 from ...lanes.pool import Pool
 from ...results import Kind, Reason
@@ -40,8 +40,7 @@ class ChangedOutput(Check):
 
     def blamed(self, fault: Fault, seen: Observations) -> Iterator[Fault]:
         body = fault.example.model.graph.subgraphs[fault.violation.cases[-1].subgraph]
-        passed_on = ((place, INPUT_FREED) for place, index in enumerate(body.outputs) if index in body.inputs)
-        if any(describe_change(change) == fault.violation.detail for change in passed_on):
+        if is_freed_input(body, fault.violation):
             without_operator = fault.blaming(reason=Reason.NOT_LOCATED, site=None, last=None)
             yield without_operator.remarking("that output is an input of the model too")
         elif fails_on_a_copy(fault):
@@ -52,6 +51,12 @@ class ChangedOutput(Check):
 
     def script(self, graph: Graph, violation: Violation) -> Script:
         return require_lasting_outputs, {"hands_over": self.lane.backend.hands_over_outputs}
+
+
+def is_freed_input(body: Subgraph, violation: Violation) -> bool:
+    """Whether the output that changed is an input of the model too, and changed once that was freed."""
+    places = (place for place, index in enumerate(body.outputs) if index in body.inputs)
+    return any(violation.detail == describe_change((place, INPUT_FREED)) for place in places)
 
 
 def _violation(cases: Sequence[Case], change: Change) -> Violation:
