@@ -105,6 +105,7 @@ def finish(
         for problem in shown.problems:
             complain(problem)
     if shown.history:
-        print(f"\n{fitted(news_lines(shown.history), [model.path for model in shown.models])}")
+        news = news_lines(shown.history, printer.said(shown))
+        print(f"\n{fitted(news, [model.path for model in shown.models])}")
     printer.closing(shown)
     return result.exit_status

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any, Self
 
 from ..options import DEFAULT_CASES
 from ..report.answer import brief_lines, model_lines
 from ..report.redaction import public_model
-from ..report.terminal import closing_lines, comparison_table
+from ..report.terminal import closing_lines, comparison_table, fingerprints_of
 from ..report.text import printable
-from ..report.wrapping import fitted
+from ..report.wrapping import fitted, terminal_width
 from ..results import ModelResult, Result, Verdict
 from ..runner.job import Observer
 from .streams import complain, streams_are_apart
@@ -30,8 +31,14 @@ class Printer:
         else:
             lines = brief_lines(result, self._strict)
         print(fitted(lines, [result.path]), flush=True)
-        if self._verbose and (rows := comparison_table(result)):
-            print("", *(f"  {row}" for row in rows), "", sep="\n", flush=True)
+        width = terminal_width()
+        if self._verbose and (rows := comparison_table(result, width - 2 if width else math.inf)):
+            rows = [f"  {row}" for row in rows]
+            print("", fitted(rows) if width else "\n".join(rows), "", sep="\n", flush=True)
+
+    def said(self, result: Result) -> set[str]:
+        """Returns the fingerprints of the findings that it has printed."""
+        return fingerprints_of(result, self._shown)
 
     def closing(self, result: Result) -> None:
         paths = [model.path for model in result.models]

@@ -1,56 +1,64 @@
-"""Splits the work on large tensors into blocks, whose float64 copies fit in a processor's cache."""
+"""Splits the work on large tensors along their leading axes, into blocks that fit in a processor's cache."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..cases.case import Case
 from ..formats.graph import Array, Graph
 from ..ops.table import definition_of
 from ..ops.traits import Trait
-from .taps import Outputs
 
-_BLOCK = 2**15  # elements
+BLOCK = 2**15  # elements
 _PRODUCT_BLOCK = 2**17  # a product widens its second operand again for each block
 
-
-Block = tuple[tuple[Array, ...], Array]  # of the inputs, and of the result
-
-
-def blocks(graph: Graph, cases: Sequence[Case], actual: Outputs) -> Iterator[Block] | None:
-    """Returns blocks that cover every element, or None if the work is small or cannot be split."""
-    plan = _plan(graph, cases[0].inputs, actual[0][0]) if len(cases) == len(actual[0]) == 1 else None
-    return plan and _blocks(cases[0].inputs, actual[0][0], *plan)
+Index = Sequence[slice | Array]  # into the leading axes of a result
 
 
-def _blocks(
-    inputs: Sequence[Array], result: Array, axis: int, count: int, factors: set[int]
-) -> Iterator[Block]:
-    for *outer, start in np.ndindex(*result.shape[:axis], -(-result.shape[axis] // count)):
-        index = [*(slice(at, at + 1) for at in outer), slice(start * count, (start + 1) * count)]
-        own = (
-            _block_of(value, index[: result.ndim - 2] if place in factors else index, result.ndim)
-            for place, value in enumerate(inputs)
+@dataclass(frozen=True, eq=False)
+class Split:
+    """One case of a model whose result can be worked out in parts."""
+
+    inputs: Sequence[Array]
+    result: Array
+    axes: int  # how many of the result's leading axes may be split
+    factors: frozenset[int]  # the places of the inputs that are second factors of a product
+    row: int  # the most elements of a row, if rows stay whole, and else 1
+
+    def inputs_of(self, index: Index) -> tuple[Array, ...]:
+        rank = self.result.ndim
+        return tuple(
+            broadcast_part(value, index[: rank - 2] if place in self.factors else index, rank)
+            for place, value in enumerate(self.inputs)
         )
-        yield tuple(own), result[tuple(index)]
+
+    def blocks(self, times: int = 1) -> Iterator[tuple[slice, ...]]:
+        """Yields blocks that cover every element, each up to so many `times` the usual size."""
+        shape, most = self.result.shape, times * (_PRODUCT_BLOCK if self.factors else BLOCK)
+        leading = shape[:-1] if self.row > 1 else shape
+        sizes = [math.prod(leading[axis + 1 :]) * self.row for axis in range(self.axes)]
+        axis = next((at for at, size in enumerate(sizes) if size <= most), self.axes - 1)
+        count = max(most // max(sizes[axis], 1), 1)
+        for *outer, start in np.ndindex(*shape[:axis], -(-shape[axis] // count)):
+            yield *(slice(at, at + 1) for at in outer), slice(start * count, (start + 1) * count)
 
 
-def _block_of(value: Array, index: Sequence[slice], rank: int) -> Array:
-    """Axes are aligned at the right, and one of size 1 is broadcast."""
+def broadcast_part(value: Array, index: Index, rank: int) -> Array:
+    """Returns what a part of a result reads. Axes are aligned at the right, and one of size 1 stays."""
     own = index[rank - value.ndim :]
     picks = [slice(None) if size == 1 else pick for size, pick in zip(value.shape, own, strict=False)]
     return value[tuple(picks)] if picks else value
 
 
-def _plan(graph: Graph, inputs: Sequence[Array], result: Array) -> tuple[int, int, set[int]] | None:
-    """Returns the last axis to split, a block's extent on it, and the inputs that are second factors."""
+def split_of(graph: Graph, inputs: Sequence[Array], result: Array) -> Split | None:
+    """Returns None unless every operator works element by element or row by row."""
     body = graph.subgraphs[0]
-    shapes = {index: value.shape for index, value in zip(body.inputs, inputs, strict=True)}
-    if max([result.size, *(value.size for value in inputs)]) <= 2 * _BLOCK or graph.is_stateful:
+    if graph.is_stateful or any(tensor.is_bounded for tensor in body.tensors):
         return None
+    shapes = {index: value.shape for index, value in zip(body.inputs, inputs, strict=True)}
     shapes |= {at: tensor.shape for at, tensor in enumerate(body.tensors) if tensor.constant is not None}
     factors: set[int] = set()
     others: set[int] = set()
@@ -75,8 +83,6 @@ def _plan(graph: Graph, inputs: Sequence[Array], result: Array) -> tuple[int, in
     written = {index for operator in body.operators for index in operator.outputs}
     if factors & others or any(len(shapes.get(index, ())) < 2 for index in factors - written):
         return None
-    if any(tensor.is_bounded for tensor in body.tensors):
-        return None
     # Operands must broadcast to the result over the axes that are split, and constants have none of them.
     leading = result.shape[: result.ndim - keeps_rows]
     extents = {
@@ -85,21 +91,17 @@ def _plan(graph: Graph, inputs: Sequence[Array], result: Array) -> tuple[int, in
     }
     if not leading or _broadcast(list(extents.values())) != leading:
         return None
-    row = max(shape[-1] for shape in (result.shape, *shapes.values()) if shape) if keeps_rows else 1
-    most = _PRODUCT_BLOCK if factors else _BLOCK
-    axis = next(
-        at
-        for at in range(len(leading))
-        if at == len(leading) - 1 or math.prod(leading[at + 1 :]) * row <= most
+    varying = (
+        len(leading) - len(extent) + axis
+        for index, extent in extents.items()
+        for axis, size in enumerate(extent)
+        if index not in body.inputs and size > 1
     )
-    for index, extent in extents.items():
-        if (
-            index not in body.inputs
-            and math.prod(extent[: max(len(extent) - len(leading) + axis + 1, 0)]) > 1
-        ):
-            return None
-    count = max(most // max(math.prod(leading[axis + 1 :]) * row, 1), 1)
-    return axis, count, {place for place, index in enumerate(body.inputs) if index in factors}
+    if not (axes := min(varying, default=len(leading))):
+        return None
+    row = max(shape[-1] for shape in (result.shape, *shapes.values()) if shape) if keeps_rows else 1
+    places = frozenset(place for place, index in enumerate(body.inputs) if index in factors)
+    return Split(inputs, result, axes, places, row)
 
 
 def _broadcast(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...] | None:

@@ -28,7 +28,7 @@ from .fusions import (
 )
 from .pushes import Push, is_half, unrounded
 from .resolution import COARSEST, Resolution, resolution_of
-from .tolerance import Tolerance
+from .tolerance import Tolerance, follows_lane
 from .violation import Violation, find_violation, largest_share
 
 # A few runs see only part of the range. Real errors are mostly far inside their bounds besides.
@@ -37,6 +37,7 @@ _MARGIN_IN_STEPS = 2.0  # for a few quantised operators, where each push is as l
 _PAIRS = 8
 _PAIRS_IF_COSTLY = 3
 _COSTLY_ELEMENTS = 2_000_000
+_LARGE_SUM = 2**12  # elements of the operands
 # Two pushes cancel in half of the pairs, so among many elements some have not yet moved as far as they may.
 _PAIRS_IN_DOUBT = 48
 _HARDLY = 1000  # times less than its error: an element that has moved so little has yet to cross a step
@@ -84,6 +85,8 @@ class Spread:
         self._is_short = is_short(graph)
         # Their operands are the same in every run, and the first is mostly the costly one.
         self._steady = _steady_sites(graph) if self._is_short and not rounded_inputs else set()
+        has_loops = len(graph.subgraphs) > 1 or any(item.is_jump for _, item in graph.operators())
+        self._is_plain = self._is_short and not has_loops and not graph.is_stateful
         self._kept: dict[tuple[Site, Case], list[Expectation]] = {}
         self.runs = 0
         self.undefined_site: Site | None = None  # the first operator whose result the format leaves open
@@ -143,7 +146,8 @@ class Spread:
                 self._widen()
             expectations = self._expectations(len(self.centre) - 1, False)
             found = resolution_of([_evened(item, 2 if pairs == 2 else 1) for item in expectations], actual)
-            if found is None or found.fraction < COARSEST / 4:
+            # More runs only widen the spread, so at best they take the factor of 2 away.
+            if found is None or not COARSEST / 4 <= found.fraction <= 2 * COARSEST:
                 break
         return found
 
@@ -197,9 +201,7 @@ class Spread:
 
     def _run(self, choose: Choice) -> list[list[Array]]:
         def execute(step: Step, case: Case) -> list[Array]:
-            expectations = self._kept.get((step.site, case)) or self._expect(step, case)
-            if step.site in self._steady:
-                self._kept[step.site, case] = expectations
+            expectations = self._expect_again(step, case, isinstance(choose, Push))
             is_fixed = step.site in self._recast and not any(item.undefined.any() for item in expectations)
             outputs = [item.stored if is_fixed else choose(step, item) for item in expectations]
             self._watch(step, outputs)
@@ -210,6 +212,22 @@ class Spread:
         if self._rounded_inputs and isinstance(choose, Push):
             cases = [replace(case, inputs=tuple(map(choose.of_rounded, case.inputs))) for case in cases]
         return list(Interpreter(self._graph).run_each(cases, execute))
+
+    def _expect_again(self, step: Step, case: Case, is_push: bool) -> list[Expectation]:
+        """Returns `_expect`, with what the first run has worked out where that still holds."""
+        kept = self._kept.get((step.site, case))
+        if kept and step.site in self._steady:
+            return kept
+        if kept and is_push:
+            # Errors of the allowed size in its operands move a long sum, and hardly its bound.
+            (first,), (exact,) = kept, step.real_results()
+            stored = exact.astype(first.stored.dtype)
+            if exact.shape == first.exact.shape and np.isfinite(stored).all():
+                return [replace(first, stored=stored, exact=exact)]
+        found = self._expect(step, case)
+        if self.runs == 1 and (step.site in self._steady or (self._is_plain and _is_large_sum(step, found))):
+            self._kept[step.site, case] = found
+        return found
 
     def _expect(self, step: Step, case: Case) -> list[Expectation]:
         try:
@@ -306,6 +324,17 @@ def _steady_sites(graph: Graph) -> set[Site]:
         return set()
     written = {index for operator in body.operators for index in operator.outputs}
     return {site for site, operator in graph.operators() if written.isdisjoint(operator.operands)}
+
+
+def _is_large_sum(step: Step, expectations: Sequence[Expectation]) -> bool:
+    """Whether it is a float sum with a finite bound, which is costly to work out."""
+    sums, operands = step.definition.sums, (value for value in step.inputs if value is not None)
+    if not sums or len(expectations) != 1 or follows_lane(step):
+        return False
+    (expected,) = expectations
+    if not holds_floats(expected.stored) or sum(value.size for value in operands) < _LARGE_SUM:
+        return False
+    return not expected.undefined.any() and bool(np.isfinite(expected.allowed).all())
 
 
 def _arbitrary(step: Step, expected: Expectation) -> Array:

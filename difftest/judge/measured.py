@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Hashable, Sequence
+
+import xxhash
 
 from ..cases.case import Case
 from ..formats.graph import Array
@@ -39,7 +40,7 @@ class Measured:
 
 
 def _digest(values: Sequence[Array]) -> bytes:
-    digest = hashlib.sha256(repr([(value.dtype, value.shape) for value in values]).encode())
+    digest = xxhash.xxh3_128(repr([(value.dtype, value.shape) for value in values]).encode())
     for value in values:
         digest.update(raw_bytes(value).data)
     return digest.digest()

@@ -45,6 +45,7 @@ from .violation import Counterexample, Violation
 
 _TOO_LONG = "reading the tensors near it changes the outputs, and too many operators lie between the others"
 _LEAST_TRIALS, _TRIALS_FOR_COVERAGE = 4, 16  # generated ones; the second while something is unjudged
+_WORK_FOR_COVERAGE, _LANE_CALL_COST = 30.0, 6e-4  # rough seconds
 
 
 class RunJudge:
@@ -92,10 +93,10 @@ class RunJudge:
         try:
             for trial in trials:
                 if trial.cases[0].origin is Origin.GENERATED and not trial.aim:
-                    if generated >= _LEAST_TRIALS and sum(tally.work.values()) > budget:
+                    if generated >= _LEAST_TRIALS and (work := sum(tally.work.values())) > budget:
                         so_far = tally.judgement(self._graph, False)
                         is_covered = not (so_far.undefined_because or NOT_REACHED in so_far.unjudged.values())
-                        if is_covered or generated >= _TRIALS_FOR_COVERAGE:
+                        if is_covered or generated >= _TRIALS_FOR_COVERAGE or work > _WORK_FOR_COVERAGE:
                             break
                     generated += 1
                 if self._pool:
@@ -223,7 +224,7 @@ class RunJudge:
             peer = OpRunner(stretch.graph, self._peer) if self._peer else None
             self._runners[stretch] = OpRunner(stretch.graph, self._lane), peer
         runner, peer = self._runners[stretch]
-        return OperatorWalk(runner, self._tolerance, peer, self._watch(stretch))
+        return OperatorWalk(runner, self._tolerance, peer, self._watch(stretch, _LANE_CALL_COST))
 
     def _walk_of(self, stretch: Stretch) -> OperatorWalk:
         if stretch not in self._tally.walks:
@@ -276,10 +277,12 @@ class RunJudge:
                 self._tally.confirmed.append(Wrong(Counterexample(self._model, violation), trial))
                 return
 
-    def _watch(self, stretch: Stretch) -> Watch:
+    def _watch(self, stretch: Stretch, extra: float = 0.0) -> Watch:
+        """Counts each operator's work, and `extra` seconds more."""
+
         def watch(step: Step, outputs: Sequence[Array]) -> None:
             self._lane.deadline.check()
-            self._tally.work[stretch] = self._tally.work.get(stretch, 0.0) + cost_of(step, outputs)
+            self._tally.work[stretch] = self._tally.work.get(stretch, 0.0) + cost_of(step, outputs) + extra
 
         return watch
 

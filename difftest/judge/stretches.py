@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -19,12 +19,13 @@ from ..ops.rounding import Expectation
 from ..ops.step import Step
 from ..ops.table import definition_of, traits_of
 from ..ops.traits import Trait
-from .blocks import Block, blocks
+from .blocks import BLOCK, Split, split_of
 from .bytediff import equal_in_value, same_layouts
 from .direction import looks_biased
 from .error_propagation import OpenResult, Spread, Watch, open_elements, open_result
 from .fusions import Neighbours, is_short, requantized, requantizing_sites
 from .resolution import EXACT, Resolution, finest, is_telling, resolution_of
+from .screening import LEAST_SCREENED, Screen
 from .taps import Outputs, Values
 from .tolerance import Tolerance, follows_lane
 from .violation import Violation, find_violation, has_bound, largest_share, pointwise_operands
@@ -102,6 +103,10 @@ class Stretch:
         return not is_plain or bool(Interpreter(self.graph).missing())
 
     @cached_property
+    def _screen(self) -> Screen:
+        return Screen(self.graph)
+
+    @cached_property
     def _traits(self) -> list[Trait]:
         return [traits_of(self.graph.format, operator) for operator in self.graph.subgraphs[0].operators]
 
@@ -168,19 +173,46 @@ class Stretch:
 
         Unless it `is_final`, a violation may come of a spread of few runs.
         """
-        if (parts := blocks(self.graph, cases, actual)) is not None:
+        if unlimited := tolerance.without_overflow(cases):
+            measured = self.measure(unlimited, cases, actual, watch, is_final=False)
+            if not measured.violation:
+                return measured
+        if len(cases) == len(actual[0]) == 1:
+            (case,), ((result,),) = cases, actual
+            is_large = max([result.size, *(value.size for value in case.inputs)]) > 2 * BLOCK
             with contextlib.suppress(UndefinedError):
-                if measured := self._measure_blocks(tolerance, cases[0], parts, watch):
-                    return measured
+                if sampled := self._measure_screened(tolerance, case, result, watch):
+                    return sampled
+            with contextlib.suppress(UndefinedError):
+                split = split_of(self.graph, case.inputs, result) if is_large else None
+                if split and (total := self._measure_blocks(tolerance, case, split, watch)):
+                    return total
         return self._measure(tolerance, cases, actual, watch, is_final)
 
+    def _measure_screened(
+        self, tolerance: Tolerance, case: Case, result: Array, watch: Watch
+    ) -> Measurement | None:
+        """Judges the slices that are furthest from the reference's. Returns None unless they are right."""
+        is_plain = tolerance.precision in ("", "fp32") and not tolerance.bounds and not case.extreme
+        if not is_plain or result.dtype != np.float32 or result.size < LEAST_SCREENED:
+            return None
+        if not self._screen.applies or not (sample := self._screen.sample(case.inputs, result, watch)):
+            return None
+        own = replace(self, part=replace(self.part, graph=sample.graph))
+        measured = own._measure(tolerance, [replace(case, inputs=sample.inputs)], [[sample.result]], watch)
+        if measured.violation or measured.open:
+            return None
+        self.resolution, self._resolvings = own.resolution, own._resolvings
+        return measured
+
     def _measure_blocks(
-        self, tolerance: Tolerance, case: Case, parts: Iterable[Block], watch: Watch
+        self, tolerance: Tolerance, case: Case, split: Split, watch: Watch
     ) -> Measurement | None:
         """Returns None if a block looks wrong, since the evidence must be about the whole tensor."""
         total = Measurement()
-        for inputs, result in parts:
-            measured = self._measure(tolerance, [replace(case, inputs=inputs)], [[result]], watch)
+        for index in split.blocks():
+            own = replace(case, inputs=split.inputs_of(index))
+            measured = self._measure(tolerance, [own], [[split.result[index]]], watch)
             if measured.violation or any(looks_biased(*item) for item in measured.rounded):
                 return None
             total.share = max(total.share, measured.share)

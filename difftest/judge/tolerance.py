@@ -11,7 +11,7 @@ from ..cases.case import Case
 from ..errors import UndefinedError
 from ..formats.graph import Array, Graph, Tensor
 from ..formats.storage import holds_floats
-from ..ops.arithmetic import DECLARABLE
+from ..ops.arithmetic import ARITHMETICS, UNLIMITED
 from ..ops.rounding import Expectation
 from ..ops.step import Step
 from ..ops.traits import Trait
@@ -58,6 +58,16 @@ class Tolerance:
         limits = (options.atol, options.rtol, dict(options.bounds), options.min_sqnr, options.min_layer_sqnr)
         return cls(options.precision.get(backend, reported), *limits, options.min_top1, options.max_kl)
 
+    def without_overflow(self, cases: Sequence[Case]) -> Tolerance | None:
+        """Returns the stricter tolerance of a lane that does not round a huge float32 to an infinity.
+
+        An attention mask holds the lowest float32. In bfloat16 that may become an infinity, which would
+        leave all that follows open. A lane whose results are right without that has them judged.
+        """
+        name = self.precision + UNLIMITED
+        is_ordinary = not any(case.extreme for case in cases)
+        return replace(self, precision=name) if name in ARITHMETICS and is_ordinary else None
+
     def expect(
         self,
         step: Step,
@@ -65,7 +75,7 @@ class Tolerance:
         observed: Sequence[Array] | None = None,
         inputs: Sequence[Array | None] | None = None,
     ) -> list[Expectation]:
-        expectations = step.expect(DECLARABLE.get(self.precision), observed, inputs)
+        expectations = step.expect(ARITHMETICS.get(self.precision), observed, inputs)
         if (bound := self.bounds.get(step.operator.name)) is not None:
             expectations = [_with_bound(expected, bound) for expected in expectations]
         return expectations if extreme else _finite_only(step, inputs or step.inputs, expectations)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import itertools
 import shutil
 import sys
 import tempfile
 import threading
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
+
+import xxhash
 
 from ..cases.case import Case
 from ..deadline import Deadline, OutOfTime
@@ -20,8 +22,10 @@ from ..errors import UnsupportedError
 from ..formats.graph import Array
 from ..formats.model import Model
 from ..ops.unwritten import blanked
+from ..options import DEFAULT_PATHS
 from ..processes import spill
 from ..processes.child import Child, Death, Limits
+from ..processes.forking import can_clone
 from .backend import Source
 from .command import finish_cleanups
 from .discovery import REFERENCE, STARTUP_SECONDS, BackendSpec
@@ -134,7 +138,7 @@ class Lane:
     def spawn_all(lanes: Sequence[Lane], format: str = "") -> None:
         """Starts their workers side by side, without waiting for them. They are about to read `format`."""
         groups: dict[tuple[str, ...], list[Lane]] = {}
-        lanes = [lane for lane in lanes if not lane.is_transient]
+        lanes = [lane for lane in lanes if not lane.is_transient and not lane._may_be_cloned]
         for lane in lanes:
             if lane._child is None and lane.backend.python == sys.executable and not lane.environment:
                 imports = _SLOW_IMPORTS.get(format, ()) if lane.backend.name == REFERENCE else ()
@@ -145,6 +149,16 @@ class Lane:
                 lane._adopt(child)
         for lane in lanes:
             lane.spawn()
+
+    @property
+    def _may_be_cloned(self) -> bool:
+        is_plain = self.backend.name == REFERENCE and self.path in DEFAULT_PATHS and not self.is_transient
+        return is_plain and self._child is None and can_clone()
+
+    def clone(self) -> None:
+        """Makes the reference's worker a fork of this process, which has imported all that it needs."""
+        if self._may_be_cloned:
+            self._adopt(Child(_WORKER, self.scratch, clones=True))
 
     def _adopt(self, child: Child) -> Child:
         self._child = child
@@ -205,7 +219,7 @@ class Lane:
 @dataclass
 class _File:
     source: Source
-    checksum: int | None  # None: the file is not watched
+    checksum: bytes | None  # None: the file is not watched
     key: int = -1
 
 
@@ -384,9 +398,6 @@ def _failure(death: Death, at_load: bool = False) -> Failure:
     return Failure(death.kind, death.cause, death.log, death.signal, at_load)
 
 
-def _checksum(path: str) -> int:
-    checksum = 0
+def _checksum(path: str) -> bytes:
     with open(path, "rb") as file:
-        while piece := file.read(2**20):
-            checksum = zlib.crc32(piece, checksum)
-    return checksum
+        return hashlib.file_digest(file, xxhash.xxh3_64).digest()  # type: ignore[arg-type]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Collection
 
 from ..report import losses
-from ..report.text import printable, replay_command
+from ..report.text import finding_label, printable, replay_command
 from ..results import Change, History, Status
 
 
@@ -20,7 +21,8 @@ def _change_text(change: Change) -> str:
     return f"{change.subject} {_transition(change)}"
 
 
-def news_lines(history: History) -> list[str]:
+def news_lines(history: History, said: Collection[str] = ()) -> list[str]:
+    """`said` has the fingerprints of the findings that have been printed in full."""
     lines = []
     for shared in losses.shared(history.lost_coverage):
         lines.append(f"lost coverage: {shared.subject} {_transition(shared.loss)}")
@@ -32,7 +34,8 @@ def news_lines(history: History) -> list[str]:
         lines.append(f"changed option: {_change_text(option)}, for {losses.first_and_more(option.models)}")
     for item in history.findings:
         finding = item.finding
-        lines.append(f"{item.status}{' (known)' * bool(finding.known)}: {item.model}: {finding.summary}")
+        status = f"{item.status} (known)" if finding.known else item.status
+        lines.append(f"{status}: {item.model}: {finding_label(finding, said)}")
         if item.status is not Status.NEW:
             lines.append(f"  first seen {item.first_seen}" + (f"; {item.note}" if item.note else ""))
         if item.status in (Status.NEW, Status.PERSISTING):
@@ -43,7 +46,7 @@ def news_lines(history: History) -> list[str]:
                 elif not item.changes:
                     changes += ", nor any option"
                 lines.append(f"  since the last good run, {item.last_good}: {changes}")
-            if finding.repro:
+            if finding.repro and finding.fingerprint not in said:
                 lines.append(f"  fingerprint {finding.fingerprint}; reproduce: {replay_command(finding)}")
     tally = Counter(item.status for item in history.findings)
     counts = ", ".join(f"{tally[status]} {status}" for status in Status if tally[status])

@@ -53,10 +53,22 @@ class Arithmetic:
         if self.digits == FP32.digits and values.dtype.kind == "f":
             with np.errstate(over="ignore"):
                 return values.astype(np.float32).astype(np.float64)
+        has_range = values.dtype == np.float32 and self.min_exponent == FP32.min_exponent
+        if has_range and values.ndim and np.abs(values).max(initial=0) < 2.0**FP32.max_exponent:
+            return _shortened(values, FP32.digits - self.digits).astype(np.float64)
         wide = values.astype(np.float64)
         exponents = np.maximum(np.frexp(wide)[1], self.min_exponent + 1) - self.digits
         rounded = np.ldexp(np.rint(np.ldexp(wide, -exponents)), exponents)
         return np.where(np.abs(rounded) > self.largest, np.copysign(np.inf, wide), rounded)
+
+
+def _shortened(values: Array, dropped: int) -> Array:
+    """Rounds the last bits of float32 values away, to the nearest and ties to even."""
+    bits = values.view(np.uint32)
+    rounded = (bits >> dropped & 1) + bits
+    rounded += 2 ** (dropped - 1) - 1
+    rounded &= 2**32 - 2**dropped
+    return np.asarray(rounded.view(np.float32))
 
 
 FP64 = Arithmetic("fp64", 53, -1022, 1023)
@@ -67,6 +79,8 @@ TF32 = Arithmetic("tf32", 11, -126, 127)
 _SHADERS = [replace(item, name=f"shader-{item.name}", is_shader=True) for item in (FP32, FP16)]
 
 DECLARABLE = {arithmetic.name: arithmetic for arithmetic in (FP32, FP16, BF16, TF32, *_SHADERS)}
+UNLIMITED = " without overflow"  # ends the name of a format that is given room for every float32
+ARITHMETICS = DECLARABLE | {item.name + UNLIMITED: replace(item, max_exponent=128) for item in (BF16, TF32)}
 OF_DTYPE = {"float64": FP64, "float32": FP32, "float16": FP16, "bfloat16": BF16}
 
 

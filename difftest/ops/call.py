@@ -33,6 +33,7 @@ class Call:
     # The lane's own outputs, when the judge has them. A recurrent kernel restarts each time step
     # from them, which keeps its bound from compounding.
     observed: Sequence[Array] | None = None
+    in_float32: bool = False  # `real` leaves float32 as it is
     # By operand position: how far a lane's hidden state may be from ours by now, in real units.
     state_errors: dict[int, Array] = field(default_factory=dict)
     # By operand position: what the kernel writes to its variable tensors.
@@ -49,7 +50,8 @@ class Call:
         return value
 
     def real(self, position: int) -> Array:
-        return to_real(self.stored(position), self.tensor(position))
+        value, tensor = self.stored(position), self.tensor(position)
+        return value.copy() if self.in_float32 and tensor.dtype == "float32" else to_real(value, tensor)
 
     def optional(self, position: int) -> Array | None:
         return self.real(position) if self.has(position) else None

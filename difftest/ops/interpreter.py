@@ -144,12 +144,14 @@ class Interpreter:
         subgraph: int = 0,
         execute: Executor | None = None,
         watch: Watcher | None = None,
+        copies: bool = True,
     ) -> list[Array]:
+        """Unless it `copies`, a result can be a view of an input, a constant or the state."""
         self._execute, self._watch, self._iterations = execute, watch, 0
         self.invoked, self.jumps = set(), set()
         with np.errstate(all="ignore"):
-            # Copies, since a result can be a view of an input, a constant or the state.
-            return [np.array(value, order="C") for value in self.invoke(subgraph, inputs)]
+            results = self.invoke(subgraph, inputs)
+            return [np.array(value, order="C") for value in results] if copies else results
 
     def evaluate(self, site: Site, operands: Mapping[int, Array], execute: Executor) -> list[Array]:
         """Runs one operator on these tensors and its own constants. The state stays as it is."""

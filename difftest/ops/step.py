@@ -55,9 +55,10 @@ class Step:
         if self._half_quantized():
             self.traits |= Trait.CHOOSES
 
-    def compute(self) -> list[Array]:
+    def compute(self, in_float32: bool = False) -> list[Array]:
+        """With `in_float32`, float32 operands are not widened, which is faster and no longer exact."""
         with self._explaining():
-            call, outputs = self._evaluate(self.inputs, None)
+            call, outputs = self._evaluate(self.inputs, None, in_float32)
             self._undefined = [output.undefined for output in outputs]
             for position, value in call.new_state.items():
                 self.new_states[self.operator.inputs[position]] = State(
@@ -85,6 +86,11 @@ class Step:
         with self._explaining():
             value = self._evaluate(self.inputs, None)[1][output]
         return value.value if isinstance(value, Exact) and is_quantized(self.output_tensors[output]) else None
+
+    def real_results(self) -> list[Array]:
+        """Returns the results before they are rounded to their types."""
+        with self._explaining():
+            return [np.asarray(output.value) for output in self._evaluate(self.inputs, None)[1]]
 
     def gives(self, actual: Sequence[Array]) -> bool:
         """Whether `actual` is the reference's own result, all defined and finite, and so needs no bound."""
@@ -156,11 +162,11 @@ class Step:
         return list(map(quantized, step.expect(arithmetic), self.output_tensors))
 
     def _evaluate(
-        self, inputs: Sequence[Array | None], observed: Sequence[Array] | None
+        self, inputs: Sequence[Array | None], observed: Sequence[Array] | None, in_float32: bool = False
     ) -> tuple[Call, Sequence[Output]]:
         if self._objection or self.definition.kernel is None:
             raise UnsupportedError(self._objection)
-        call = Call(self.operator, self._subgraph, inputs, self._machine, observed)
+        call = Call(self.operator, self._subgraph, inputs, self._machine, observed, in_float32)
         for position, index in enumerate(self.operator.inputs if self._states else ()):
             if index in self._states and (error := self._states[index].error) is not None:
                 call.state_errors[position] = error
@@ -257,7 +263,10 @@ def _round_operand(value: Array | None, arithmetic: Arithmetic) -> Array | None:
     """A lane of lower precision may round its operands first."""
     if value is None or value.dtype.kind != "f":
         return value
-    return arithmetic.round(value).astype(value.dtype)
+    rounded = np.asarray(arithmetic.round(value))
+    if arithmetic.largest > (most := np.finfo(value.dtype).max) and value.dtype == np.float32:
+        np.clip(rounded, -most, most, out=rounded, where=np.isfinite(rounded))
+    return rounded.astype(value.dtype)
 
 
 def _spanning(expected: Expectation, other: Expectation) -> Expectation:

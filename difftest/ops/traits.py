@@ -51,6 +51,7 @@ class Sums:
     """Describes an operator that adds many terms, for what it costs and what runtimes fuse with it."""
 
     products: Products = _no_products
+    channel_axis: int | None = None  # of its result, if operand 1 holds a filter for each channel
 
     @property
     def has_products(self) -> bool:
@@ -79,7 +80,7 @@ def weighted_sum(channel_axis: int = -1) -> Sums:
             else 0
         )
 
-    return Sums(products)
+    return Sums(products, channel_axis)
 
 
 # From an operator and its operands to the scale and the zero point of its result, if that is plain integers.

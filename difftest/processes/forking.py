@@ -17,6 +17,8 @@ import psutil
 
 from . import wire
 
+_CLONED_BYTES = 2**28
+
 
 class Launcher:
     """Collects the children's descriptors until `process` is started with them."""
@@ -79,8 +81,12 @@ class Forked:
 
 
 def can_clone() -> bool:
-    """Another thread may hold a lock that would never be released in the fork."""
-    return sys.platform == "linux" and psutil.Process().num_threads() == 1
+    """Another thread may hold a lock that would never be released in the fork.
+
+    A fork's memory limit counts this process's pages too, so they must be few.
+    """
+    own = psutil.Process()
+    return sys.platform == "linux" and own.num_threads() == 1 and own.memory_info().rss < _CLONED_BYTES
 
 
 class Clone:
@@ -99,6 +105,7 @@ class Clone:
                 signal.signal(number, signal.SIG_DFL)
             os.dup2(log, 1)
             os.dup2(log, 2)
+            sys.stdout = sys.stderr = open(1, "w", buffering=1, closefd=False)  # noqa: SIM115
             for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {1, 2, *descriptors}:
                 os.closerange(descriptor, descriptor + 1)
             wire.die_with_parent(descriptors[0])

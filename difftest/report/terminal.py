@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -12,7 +13,7 @@ from .answer import outcome_word
 from .coverage import summary_lines
 from .magnitudes import absolute_text
 from .overview import objections, unchecked
-from .text import count, judged_cell, printable, resolution_cell
+from .text import count, finding_label, judged_cell, printable, resolution_cell
 
 PASSED, FAILED, NOT_TESTED = "[TEST PASSED]", "[TEST FAILED]", "[TEST INCOMPLETE]"
 
@@ -22,13 +23,18 @@ def table(rows: Iterable[Sequence[object]], headers: Sequence[str]) -> str:
     return "\n".join(line.rstrip() for line in tabulate(cells, headers, disable_numparse=True).splitlines())
 
 
+def fingerprints_of(result: Result, shown: Collection[str]) -> set[str]:
+    return {item.fingerprint for model in result.models if model.path in shown for item in model.findings}
+
+
 def closing_lines(result: Result, shown: Collection[str] = ()) -> list[str]:
-    """Returns the totals, the problems and the outcome. The gaps of the models in `shown` are left out."""
+    """Returns the totals, the problems and the outcome. What the models in `shown` say is not repeated."""
     lines = summary_lines(result.hunt)
     if result.hunt and not result.history:
         findings = [finding for model in result.models for finding in model.findings]
         known = sum(bool(item.known) for item in findings)
-        lines += [*_causes(findings), f"{count(len(findings), 'finding')}, {known} known", *unchecked(result)]
+        lines += _causes(findings, fingerprints_of(result, shown))
+        lines += [f"{count(len(findings), 'finding')}, {known} known", *unchecked(result)]
     elif len(result.models) != 1:
         models = sorted(result.models, key=lambda model: list(Verdict).index(model.verdict))
         tally = Counter(outcome_word(model, result.strict) for model in models)
@@ -39,12 +45,12 @@ def closing_lines(result: Result, shown: Collection[str] = ()) -> list[str]:
     return [*map(printable, lines), (PASSED, FAILED, NOT_TESTED)[result.exit_status]]
 
 
-def _causes(findings: Sequence[Finding]) -> Iterator[str]:
+def _causes(findings: Sequence[Finding], said: Collection[str]) -> Iterator[str]:
     new = [item for item in findings if not item.listed_cause and not item.known]
     listed = sorted({item.listed_cause for item in findings if item.listed_cause})
     yield f"causes in the catalogue: {', '.join(listed) or 'none'}"
     yield f"new causes: {len(new) or 'none'}"
-    yield from (f"  {item.fingerprint} {item.summary}" for item in new)
+    yield from (f"  {item.fingerprint} {finding_label(item, said)}" for item in new)
 
 
 def cases_cell(comparison: Comparison) -> str:
@@ -62,7 +68,8 @@ def largest_difference(comparison: Comparison) -> str:
     )
 
 
-def comparison_table(model: ModelResult) -> list[str]:
+def comparison_table(model: ModelResult, width: float = math.inf) -> list[str]:
+    """Where the table is wider than `width`, each comparison gets a line of words instead."""
     rows = [
         (
             item.baseline,
@@ -77,4 +84,11 @@ def comparison_table(model: ModelResult) -> list[str]:
         for item in model.comparisons
     ]
     measures = ("cases", "differ", "largest output difference", "operators judged", "resolution")
-    return table(rows, ("baseline", "candidate", "verdict", *measures)).splitlines() if rows else []
+    lines = table(rows, ("baseline", "candidate", "verdict", *measures)).splitlines() if rows else []
+    if all(len(line) <= width for line in lines):
+        return lines
+    return [
+        printable(f"{candidate} against {baseline}: {verdict}")
+        + "".join(f"; {name}: {cell}" for name, cell in zip(measures, cells, strict=True) if cell)
+        for baseline, candidate, verdict, *cells in rows
+    ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from pathlib import Path
 
@@ -174,6 +174,14 @@ def finding_lines(finding: Finding) -> list[str]:
     if finding.repro:
         lines.append(f"reproduce: {replay_command(finding)}")
     return [printable(line) for line in lines]
+
+
+def finding_label(finding: Finding, said: Collection[str]) -> str:
+    """Returns its summary, or only what tells it apart if its fingerprint is among those `said` before."""
+    if finding.fingerprint not in said:
+        return finding.summary
+    place = f" at {finding.operator.name}" if finding.operator else ""
+    return f"{finding.kind}{place} on {finding.lane or listed(finding.lanes)}"
 
 
 def defect_facts(defect: Defect) -> list[tuple[str, str]]:

@@ -14,14 +14,17 @@ _LABEL = re.compile(r" {2}(\S+( \S+)?)? {3,}")  # a runtime's name and version, 
 _WHOLE = (r"(?:reproduce: |keep_in_float = ).*", r"`[^`]*`", r'"[^"]*"', r"--[\w-]+ (?=\S)")
 
 
+def terminal_width() -> int | None:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
 def fitted(lines: Iterable[str], paths: Sequence[str] = ()) -> str:
     """Returns the lines as text for standard output. No line is broken inside one of `paths`.
 
     Scripts search piped output line by line. So there a model's first line stays whole, and the others
     break only between clauses. COLUMNS is no guide there, since readline exports it to every child.
     """
-    if sys.stdout.isatty():
-        width = shutil.get_terminal_size().columns
+    if width := terminal_width():
         return "\n".join(part for line in lines for part in wrapped(line, width, paths))
     parts = (wrapped(line, _PIPED_WIDTH, paths, False) if line.startswith(" ") else [line] for line in lines)
     return "\n".join(part for own in parts for part in own)

@@ -26,6 +26,7 @@ from ..formats.model import open_model
 from ..judge.lane_pairs import LanePairs, lanes_reading
 from ..lanes.lane import Lane
 from ..lanes.pool import Pool
+from ..ops.table import table_of
 from ..processes import wire
 from ..processes.child import Child, Death, Limits
 from ..results import ModelResult, Verdict
@@ -103,9 +104,12 @@ def _check_model(job: Job, pool: Pool, observer: Observer) -> ModelResult:
     try:
         with pool.deadline.keeping_results():
             lanes = LanePairs(job.backends, job.options, model, pool)
-            Lane.spawn_all(lanes_reading(model.graph.format, job.backends, job.options, pool))
+            Lane.spawn_all(reading := lanes_reading(model.graph.format, job.backends, job.options, pool))
             from .model import ModelCheck  # with Hypothesis and the judge, while the workers start
 
+            table_of(model.graph.format)  # so that the clones need not import its operators
+            for lane in reading:
+                lane.clone()
             return ModelCheck(job, facts, lanes, pool).run(observer)
     except UnsupportedError as error:
         return replace(

@@ -21,7 +21,7 @@ from ..context import InContext, failing_elsewhere
 from ..judgement import Wrong
 from ..measured import Measured
 from ..naming import name_operator, name_unjudged, operator_ref
-from ..observations import Observations, PairRecord, Trial
+from ..observations import LaneRecord, Observations, PairRecord, Trial
 from ..parts import Cutter
 from ..portable import outputs_read, portable
 from ..run_judge import RunJudge
@@ -60,9 +60,7 @@ class Bounds(Check):
             # Lanes of unlike precision differ by more than the tolerance, and neither is wrong.
             is_alike = first is not record and first.reported_precision == record.reported_precision
             peer = first.lane if is_alike else None
-            trials = _by_interest(
-                seen, record.name, [item for item in pairs if record.name in item.pair.lanes]
-            )
+            trials = _by_interest(seen, record.name, _telling(seen, record, pairs))
             with contextlib.closing(
                 RunJudge(record.model, record.lane, record.tolerance, pool, peer, measured)
             ) as judge:
@@ -182,6 +180,15 @@ def _is_settled(trial: Trial, name: LaneId) -> bool:
     return len(exact) == len(ours) and all(
         agree_to(_LAST_BITS, *pair) for pair in zip(exact, ours, strict=True)
     )
+
+
+def _telling(seen: Observations, record: LaneRecord, pairs: Sequence[PairRecord]) -> list[PairRecord]:
+    """Returns the lane's pairs, if possible without a less precise lane, which differs on every case."""
+    own = [item for item in pairs if record.name in item.pair.lanes]
+    coarser = {
+        at.name for at in seen.lanes.values() if at.reported_precision and not record.reported_precision
+    }
+    return [item for item in own if coarser.isdisjoint(item.pair.lanes)] or own
 
 
 def _by_interest(seen: Observations, name: LaneId, pairs: Sequence[PairRecord]) -> list[Trial]:

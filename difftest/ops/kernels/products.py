@@ -44,7 +44,7 @@ class Weights:
         def cut(part: Array) -> Array:
             return part[index] if index and part.shape[len(index) - 1] > 1 else part
 
-        block = cut(self.stored).astype(dtype)
+        block = cut(self.stored).astype(dtype, copy=self.scale is not None or self.zero is not None)
         if self.zero is not None and self.zero.any():
             block -= cut(self.zero).astype(dtype)
         if self.scale is not None:
