@@ -27,7 +27,7 @@ from .fusions import (
     requantizing_sites,
 )
 from .pushes import Push, is_half, unrounded
-from .resolution import COARSEST, Resolution, resolution_of
+from .resolution import COARSEST, FAR_TOO_COARSE, Resolution, resolution_of
 from .tolerance import Tolerance, follows_lane
 from .violation import Violation, find_violation, largest_share
 
@@ -147,7 +147,7 @@ class Spread:
             expectations = self._expectations(len(self.centre) - 1, False)
             found = resolution_of([_evened(item, 2 if pairs == 2 else 1) for item in expectations], actual)
             # More runs only widen the spread, so at best they take the factor of 2 away.
-            if found is None or not COARSEST / 4 <= found.fraction <= 2 * COARSEST:
+            if found is None or not COARSEST / 4 <= found.fraction <= FAR_TOO_COARSE:
                 break
         return found
 

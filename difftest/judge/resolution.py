@@ -16,6 +16,7 @@ from ..ops.rounding import Expectation
 from ..ops.traits import Trait
 
 COARSEST = 0.1  # an operator that is not judged to this is not judged
+FAR_TOO_COARSE = 2.5 * COARSEST  # neither more runs of the spread nor other cases make up for this
 _FEW_ELEMENTS, _SAMPLE = 16, 1024
 
 

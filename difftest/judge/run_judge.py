@@ -19,6 +19,7 @@ from ..formats.graph import Array, Site
 from ..formats.model import Model
 from ..lanes.lane import Lane
 from ..lanes.pool import Pool
+from ..ops.arithmetic import BF16
 from ..ops.cost import cost_of
 from ..ops.rounding import Expectation
 from ..ops.step import Step
@@ -36,7 +37,7 @@ from .open_results import differences_on_undefined_case, open_differences
 from .per_operator import OperatorWalk
 from .probes import kind_of, needs_probes, probes_for
 from .reordering import Reordering
-from .stretches import Measurement, Stretch, can_be_divided, whole_model
+from .stretches import Measurement, Stretch, can_be_divided, repeating, whole_model
 from .tally import NEAR, Tally
 from .tapped_run import StretchResult, TappedRun
 from .taps import Outputs, Tapper, values_of
@@ -168,7 +169,20 @@ class RunJudge:
             self._runs[entry] = TappedRun(
                 graph, entry, self._tolerance, self._lane.deadline, self._pool, self._watch, known
             )
-        yield from self._runs[entry].judge(cases, values, self._tally.wanted)
+        run, left = self._runs[entry], set[Stretch]()
+        if self._pool and self._tolerance.precision == BF16.name:  # in which none of them can be judged
+            left = repeating(run.stretches.between(values[0]), graph.subgraphs[entry].outputs)
+            self._tally.open |= {site: _TOO_LONG for stretch in left for site in stretch.sites}
+
+        def is_wanted(stretch: Stretch) -> bool:
+            return self._tally.wanted(stretch) and stretch not in left and not self._is_given_up(stretch)
+
+        yield from run.judge(cases, values, is_wanted)
+
+    def _is_given_up(self, stretch: Stretch) -> bool:
+        """A long stretch in 16 bits that stays unjudged gets only the cases that differ most."""
+        is_lowered = bool(self._pool and self._tolerance.precision)
+        return is_lowered and stretch.is_far_too_coarse and stretch not in self._tally.violations
 
     def _fits_ports(self, case: Case, outputs: Sequence[Array]) -> bool:
         """Whether the count of outputs is right, and a tensor that stands twice has one value."""
@@ -186,7 +200,9 @@ class RunJudge:
             share = measured.share if result.is_certain else min(measured.share, 1.0)
             tally.shares.update({site: max(share, tally.shares.get(site, 0.0)) for site in stretch.sites})
             tally.resolve(dict.fromkeys(stretch.sites, stretch.resolution))
-            if needs_probes(stretch.graph, stretch.resolution):
+            if self._is_given_up(stretch):
+                tally.unresolved.pop(tuple(stretch.sites), None)
+            elif needs_probes(stretch.graph, stretch.resolution):
                 tally.unresolved.setdefault(
                     tuple(stretch.sites), (stretch.graph, stretch.origin, result.cases[-1])
                 )

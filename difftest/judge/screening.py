@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -89,9 +89,13 @@ class Screen:
                 plain = run(self._graph, split.inputs_of(index))[0]
                 np.maximum(own, _scores(plain, result[index], (-1,), axis), out=own)
             if (chosen := _worst(scores, _count(result, axis))) is not None:
-                picks = (*[slice(None)] * axis, chosen)
+                picks = _along(axis, chosen)
                 return Sample(self._graph, split.inputs_of(picks), result[picks])
         return None
+
+
+def _along(axis: int, chosen: Array) -> tuple[Any, ...]:
+    return *[slice(None)] * axis, chosen
 
 
 def _leading_moves(graph: Graph) -> list[int]:
@@ -141,7 +145,8 @@ def _scores(plain: Array, actual: Array, row: tuple[int, ...], axis: int) -> Arr
         scales = sizes + (sizes.mean(row, keepdims=True) + np.float32(FP32.tiny))
         relative = np.divide(errors, scales, out=scales).max(others)
         errors -= np.multiply(sizes, np.float32(_LAST_BITS), out=sizes)
-        return np.nan_to_num(np.stack([relative, errors.max(others)]), nan=np.inf, posinf=np.inf)
+        scores = np.stack([relative, errors.max(others)])
+    return np.where(np.isnan(scores), np.inf, scores)
 
 
 def _worst(scores: Array, count: int) -> Array | None:
@@ -183,8 +188,8 @@ def _operands(body: Subgraph, inputs: Sequence[Array]) -> dict[int, Array]:
 
 
 def _channels(graph: Graph, inputs: Sequence[Array], result: Array, axis: int, chosen: Array) -> Sample:
-    body, picks = graph.subgraphs[0], (*[slice(None)] * axis, chosen)
-    given, sliced = _operands(body, inputs), {}
+    body, picks = graph.subgraphs[0], _along(axis, chosen)
+    given, sliced = _operands(body, inputs), dict[int, Array]()
     for operator in body.operators:
         if definition_of(graph.format, operator).sums:
             sliced |= {index: given[index][chosen] for index in operator.operands[1:]}

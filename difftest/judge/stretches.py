@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -24,13 +24,14 @@ from .bytediff import equal_in_value, same_layouts
 from .direction import looks_biased
 from .error_propagation import OpenResult, Spread, Watch, open_elements, open_result
 from .fusions import Neighbours, is_short, requantized, requantizing_sites
-from .resolution import EXACT, Resolution, finest, is_telling, resolution_of
+from .resolution import EXACT, FAR_TOO_COARSE, Resolution, finest, is_telling, resolution_of
 from .screening import LEAST_SCREENED, Screen
 from .taps import Outputs, Values
 from .tolerance import Tolerance, follows_lane
 from .violation import Violation, find_violation, has_bound, largest_share, pointwise_operands
 
 _RESOLVINGS = 4  # after these, a resolution that is fine is not worth making finer
+_LONG, _VERY_LONG = 5, 12  # operators
 _RESOURCES = -1  # stands for every resource variable, since their handles do not say which they are
 
 
@@ -75,6 +76,16 @@ class Stretch:
         if self.resolution is None:
             return False
         return self.resolution.is_final or (self.resolution.is_fine and self._resolvings >= _RESOLVINGS)
+
+    @property
+    def is_far_too_coarse(self) -> bool:
+        """Whether so many roundings add up in it that it cannot be judged.
+
+        Two cases must show that, or one on which even a result of zeros would pass.
+        """
+        if self.resolution is None or len(self.working) < _LONG:
+            return False
+        return self.resolution.fraction > (FAR_TOO_COARSE if self._resolvings > 1 else 1)
 
     def _resolve(self, found: Resolution | None) -> None:
         self.resolution, self._resolvings = finest([self.resolution, found]), self._resolvings + 1
@@ -123,10 +134,16 @@ class Stretch:
             traits, reads_errors = self._traits[position], inexact.intersection(operators[position].operands)
             if reads_errors and not traits & (Trait.ADDS | Trait.CLAMPS):
                 return None
-            if Trait.MOVES not in traits:
+            # A clamp of exact values is exact, as far as the operator after it can tell.
+            is_exact = Trait.CLAMPS in traits and not reads_errors and position != self.working[-1]
+            if Trait.MOVES not in traits and not (is_exact and self._is_in_floats):
                 found.add(position)
                 inexact.update(operators[position].outputs)
         return found
+
+    @cached_property
+    def _is_in_floats(self) -> bool:
+        return not any(tensor.quantization for tensor in self.graph.tensors())
 
     @cached_property
     def _ends_in_products(self) -> bool:
@@ -370,6 +387,21 @@ def _same_steps(step: Step, operand: Tensor) -> bool:
         and np.array_equal(before.scales, after.scales)
         and np.array_equal(before.zero_points, after.zero_points)
     )
+
+
+def repeating(stretches: Iterable[Stretch], outputs: Collection[int]) -> set[Stretch]:
+    """Returns the long stretches that mostly repeat earlier ones, and give none of the model's outputs.
+
+    Where a network's residual path has no tap, every stretch reaches back to the input.
+    """
+    found, covered = set(), set[int]()
+    for stretch in (item for item in stretches if len(item.working) > _VERY_LONG):
+        positions = set(stretch.part.positions)
+        if 2 * len(positions & covered) > len(positions) and not set(stretch.part.outputs) & set(outputs):
+            found.add(stretch)
+        else:
+            covered |= positions
+    return found
 
 
 def whole_model(graph: Graph) -> Stretch:

@@ -151,9 +151,13 @@ class Lane:
             lane.spawn()
 
     @property
+    def only_reads(self) -> bool:
+        """Whether it is the reference on a plain path, which runs only difftest's code and writes no file."""
+        return self.backend.name == REFERENCE and self.path in DEFAULT_PATHS
+
+    @property
     def _may_be_cloned(self) -> bool:
-        is_plain = self.backend.name == REFERENCE and self.path in DEFAULT_PATHS and not self.is_transient
-        return is_plain and self._child is None and can_clone()
+        return self.only_reads and not self.is_transient and self._child is None and can_clone()
 
     def clone(self) -> None:
         """Makes the reference's worker a fork of this process, which has imported all that it needs."""
@@ -264,12 +268,15 @@ class Loaded:
     def _load(self, subgraph: int) -> Failure | None:
         if self._refusal is not None:
             return self._refusal
-        self.lane.deadline.check()
+        lane = self.lane
+        lane.deadline.check()
         if subgraph not in self._files:
             folder = Path(tempfile.mkdtemp(dir=self.lane.scratch))
             try:
                 stem = folder / (self.model.file.stem[:100] if self.model.file else "part")
-                source = stage(self.model, subgraph, self.lane.backend, self.lane.layout, stem)
+                source = stage(
+                    self.model, subgraph, lane.backend, lane.layout, stem, may_link=lane.only_reads
+                )
             except UnsupportedError as error:
                 shutil.rmtree(folder)
                 self._refusal = Failure(FailureKind.REFUSED, str(error), at_load=True, is_deliberate=True)
@@ -400,4 +407,4 @@ def _failure(death: Death, at_load: bool = False) -> Failure:
 
 def _checksum(path: str) -> bytes:
     with open(path, "rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_64).digest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_64).digest()

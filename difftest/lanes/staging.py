@@ -1,4 +1,4 @@
-"""Puts a model where a lane can load it. Lanes never see the user's own file."""
+"""Puts a model where a lane can load it. No runtime ever sees the user's own file."""
 
 from __future__ import annotations
 
@@ -31,8 +31,13 @@ def conversion_for(backend: BackendSpec, graph: Graph) -> str:
     return backend.conversions.get("constant-buffer", "") if graph.extras.get("constant_buffer") else ""
 
 
-def stage(model: Model, subgraph: int, backend: BackendSpec, layout: str, stem: Path) -> Source:
-    """Writes the file whose first subgraph is `subgraph`, named `stem` and the format's suffix."""
+def stage(
+    model: Model, subgraph: int, backend: BackendSpec, layout: str, stem: Path, may_link: bool = False
+) -> Source:
+    """Writes the file whose first subgraph is `subgraph`, named `stem` and the format's suffix.
+
+    If it `may_link`, the lane only reads, and a link to the model's own file will do.
+    """
     format = format_for(backend, model.graph.format)
     plain = promoted(model.graph, subgraph) if subgraph else model.graph
     plain = relaid(plain, conversion_for(backend, plain))
@@ -45,7 +50,10 @@ def stage(model: Model, subgraph: int, backend: BackendSpec, layout: str, stem: 
         fed = fed_values(plain, layout)
         arrays = {f"{number}_{at}": value for number in fed for at, value in enumerate(fed[number])}
         np.savez(f"{path}{FED_SUFFIX}", allow_pickle=False, **arrays)
-    if is_untouched:
+    is_as_stored = is_untouched and format == model.format and model.content is None
+    if may_link and is_as_stored and model.file and not graph.companions:
+        path.symlink_to(model.file.absolute())
+    elif is_untouched:
         model.save(path)
     else:
         write_model(graph, path, format)
