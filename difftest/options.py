@@ -147,6 +147,12 @@ class Options:
         "--exact BACKEND",
         "that backend, or `expected`, is golden: any differing byte fails the other lane",
     )
+    baseline: Any = _row(
+        kinds.BACKEND,
+        None,
+        "--baseline BACKEND",
+        "fail only on findings that this backend, which is also run, does not have",
+    )
     no_judge: bool = _row(kinds.SWITCH, False, "--no-judge", "compare only the bytes of import paths")
     paths: Sequence[str] | None = _row(
         kinds.NAMES,
@@ -325,6 +331,11 @@ class Options:
     def names_runtimes(self) -> bool:
         """Whether `backends` replaces the default ones. PyTorch does not, since it only runs a source."""
         return any(spec.backend != TORCH for spec in self.backends)
+
+    @property
+    def specs(self) -> tuple[tuple[Any, ...], Any, Any]:
+        """What chooses the backends: `backends`, `exact` and `baseline`."""
+        return tuple(self.backends), self.exact, self.baseline
 
     @property
     def files(self) -> list[str]:

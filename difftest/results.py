@@ -92,6 +92,24 @@ class Cause(StrEnum):
     )
 
 
+class Novelty(StrEnum):
+    """How a finding stands to the backend that `--baseline` names."""
+
+    NEW = "new"  # the baseline lacks it
+    SHARED = "shared"
+    MENDED = "mended"  # the baseline has it, and the other backends pass its reproducer
+    BASELINE_ONLY = "baseline-only"  # the baseline has it, and nothing has shown whether the others do
+
+    @property
+    def excuse(self) -> str:
+        """Why such a finding does not fail the run, or ""."""
+        return {
+            Novelty.SHARED: "shared with the baseline",
+            Novelty.MENDED: "mended since the baseline",
+            Novelty.BASELINE_ONLY: "seen only on the baseline",
+        }.get(self, "")
+
+
 @dataclass(frozen=True)
 class Side:
     """One lane's side of a differing output."""
@@ -250,6 +268,11 @@ class Finding:
     causes: tuple[Cause, ...] = ()
     overwritten_by: OperatorRef | None = None
     earlier_fingerprints: tuple[str, ...] = ()  # that earlier releases gave it, which users may have stored
+    novelty: Novelty | None = None  # in a run with `--baseline`
+
+    @property
+    def is_in_baseline(self) -> bool:
+        return self.novelty not in (None, Novelty.NEW)
 
     @property
     def fingerprints(self) -> tuple[str, ...]:
@@ -267,8 +290,9 @@ class Finding:
         return self.defect is not None and self.defect.is_certain and fnmatchcase(self.defect.name, key)
 
     def marked(self, known: Mapping[str, str]) -> Finding:
-        """Returns it with the user's reason for accepting it, if `known` has one."""
-        return replace(self, known=next((known[key] for key in known if self.is_named_by(key)), ""))
+        """Returns it with the reason for accepting it: the user's in `known`, or that the baseline has it."""
+        excuse = self.novelty.excuse if self.novelty else ""
+        return replace(self, known=next((known[key] for key in known if self.is_named_by(key)), excuse))
 
     @property
     def first_lane(self) -> str:
@@ -513,6 +537,9 @@ class Hunt:
     invalid: int  # that the reference interpreter did not run
     verdicts: dict[str, dict[str, int]] = field(default_factory=dict)  # by backend: how many models had each
     coverage: tuple[Coverage, ...] = ()
+    # By backend and format: the operators that it is to try, and how many more can be generated.
+    operators: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)
+    left_out: dict[str, dict[str, int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from difftest.lanes.backend import Refusal, Session
+from difftest.lanes.backend import ImportPath, Refusal, Session, Source
 
 
 class Driver(Protocol):
@@ -36,3 +38,53 @@ def driver_script(module: str, construction: str, *others: str) -> str:
     """`construction` is an expression of `path` and `OPTIONS` that makes a driver. It may use `others`."""
     names = ", ".join([construction.partition("(")[0], *others])
     return f"from {__package__}.{module} import {names}\n\n\ndef load(path):\n    return {construction}.run\n"
+
+
+class Ports(NamedTuple):
+    """The model's inputs and outputs in order: their names, and each one's dtype and declared shape."""
+
+    input_names: list[str]
+    output_names: list[str]
+    inputs: list[tuple[str, tuple[int, ...]]]
+    outputs: list[tuple[str, tuple[int, ...]]]
+
+    def require_types(self, dtypes: Collection[str]) -> None:
+        ports = zip((*self.input_names, *self.output_names), (*self.inputs, *self.outputs))  # noqa: B905
+        for name, (dtype, _) in ports:
+            if dtype not in dtypes:
+                raise NotImplementedError(f'it has no inputs or outputs of {dtype}, as "{name}" is')
+
+
+def thread_count(options: Mapping[str, str]) -> int:
+    text = options.get("threads", "1")
+    if not text.isdecimal() or not int(text):
+        raise NotImplementedError(f"option threads must be a whole number from 1 up, not {text!r}")
+    return int(text)
+
+
+def driver_path(driver: Callable[..., Driver], description: str, **settings: Any) -> ImportPath:
+    """Returns the path on which `driver(path, options, ports, **settings)` runs a model."""
+
+    def load(source: Source) -> Session:
+        sides = source.interfaces[0].inputs, source.interfaces[0].outputs
+        names = [[port.name for port in side] for side in sides]
+        types = [[(port.dtype, port.shape) for port in side] for side in sides]
+        ports = Ports(names[0], names[1], types[0], types[1])
+        return DriverSession(driver(source.path, source.options, ports, **settings))
+
+    keywords = "".join(f", {name}={value!r}" for name, value in settings.items())
+    ports = "Ports(INPUT_NAMES, OUTPUT_NAMES, INPUT_PORTS, OUTPUT_PORTS)"
+    construction = f"{driver.__name__}(path, OPTIONS, {ports}{keywords})"
+    script = driver_script(driver.__module__.rpartition(".")[2], construction, "Ports")
+    return ImportPath(load, description, script)
+
+
+def without_custom_operators(path: ImportPath) -> ImportPath:
+    """For a runtime that dies on a custom operator that it lacks, or returns memory that it never wrote."""
+
+    def load(source: Source) -> Session:
+        for name in source.custom_operators:
+            raise Refusal(f"it has no custom operator {name}")
+        return path.load(source)
+
+    return replace(path, load=load)

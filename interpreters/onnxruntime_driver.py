@@ -127,10 +127,17 @@ def _text(value: NDArray[Any]) -> NDArray[Any]:
         raise NotImplementedError("its Python binding takes only strings that are UTF-8") from None
 
 
-def _reason(error: Exception) -> str:
-    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:", "", str(error))
+def reason_of(error: Exception) -> str:
+    text = re.sub(
+        r"\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:|^.*?ERROR_MESSAGE: ", "", str(error)
+    )
     text = re.sub(r' : \(".*?\) -> \(".*?,\) ,', ":", text)  # a node's operands, which bury the cause
     return " ".join(re.sub(r"/\S+\.(cc|h):\d+ [^\n]*?\)( const)?( \[with .*?\])? ", "", text).split())
+
+
+def error_of(error: Exception) -> RuntimeError:
+    """Returns what to raise for the error of a run."""
+    return (NotImplementedError if _UNSUPPORTED.search(str(error)) else RuntimeError)(reason_of(error))
 
 
 def _session(path: str, settings: Any, provider: str) -> Any:
@@ -140,7 +147,7 @@ def _session(path: str, settings: Any, provider: str) -> Any:
     except MemoryError:
         raise
     except Exception as error:  # its classes have no other base
-        raise (MemoryError if "bad_alloc" in str(error) else RuntimeError)(_reason(error)) from None
+        raise (MemoryError if "bad_alloc" in str(error) else RuntimeError)(reason_of(error)) from None
 
 
 def _ran(run: Callable[..., list[Any]], *arguments: Any) -> list[Any]:
@@ -149,8 +156,7 @@ def _ran(run: Callable[..., list[Any]], *arguments: Any) -> list[Any]:
     except UnicodeDecodeError:
         raise NotImplementedError("its Python binding gives only strings that are UTF-8") from None
     except Exception as error:
-        kind = NotImplementedError if _UNSUPPORTED.search(str(error)) else RuntimeError
-        raise kind(_reason(error)) from None
+        raise error_of(error) from None
 
 
 def _scanned(scan: Callable[[memoryview], Any], data: memoryview) -> Any:

@@ -66,7 +66,7 @@ class Entry:
 
     @property
     def runtime(self) -> str:
-        return self.backend if self.backend.endswith("gpu") else self.backend.partition("-")[0]
+        return self.backend if self.backend in RUNTIMES else self.backend.partition("-")[0]
 
     @property
     def workaround_text(self) -> str:

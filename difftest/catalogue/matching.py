@@ -55,12 +55,12 @@ def entries() -> dict[str, Entry]:
 # Matching on the symptoms alone, which needs no lane.
 
 
-def matches(backend: str, symptoms: Sequence[Symptom]) -> list[Match]:
+def matches(backend: str, symptoms: Sequence[Symptom], runtime: str = "") -> list[Match]:
     """Returns the entries that fit and are not contradicted, the certain ones first.
 
-    A GPU's backend leaves some operators to its runtime's CPU kernels, so their entries count too.
+    A build of a runtime has its entries too: a GPU's, the browser's, or a script of that `runtime`.
     """
-    name, found = backend.partition("@")[0], []
+    name, found = runtime or backend.partition("@")[0], []
     for entry in entries().values():
         if entry.runtime in (name, name.partition("-")[0]):
             answers = {_ask(entry.signature, symptom) for symptom in symptoms if fits(entry, symptom)}
@@ -116,7 +116,7 @@ def explained(fault: Fault) -> tuple[Fault, Defect | None]:
     if fault.lanes[0] != fault.check.lane.name or blame.reason is Reason.MEMORY_PLAN or blame.is_disputed:
         return fault, None
     match = _match(fault)
-    if match and fault.violation.kind is Kind.WRONG_VALUE:
+    if match and fault.violation.kind is Kind.WRONG_VALUE and not fault.baseline:
         with contextlib.suppress(OutOfTime):
             for violation in _other_violations(fault):
                 other = replace(fault.showing(violation), unshrunk=None)
@@ -138,7 +138,8 @@ def symptoms_of(fault: Fault) -> list[Symptom]:
 
 
 def _match(fault: Fault) -> Match | None:
-    return best(matches(fault.check.lane.backend.name, symptoms_of(fault)), partial(_mends, fault))
+    backend = fault.check.lane.backend
+    return best(matches(backend.name, symptoms_of(fault), backend.runtime), partial(_mends, fault))
 
 
 def _mends(fault: Fault, workaround: Workaround) -> bool | None:

@@ -27,12 +27,17 @@ def _names(text: str) -> list[str]:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    listed = {"metavar": "LIST", "type": _names, "action": "extend", "default": []}
     parser.add_argument(
         "--time", metavar="SECONDS", type=_seconds, default=_DEFAULT_SECONDS, help="default: 60"
     )
-    parser.add_argument("--ops", help="generate only these operators, as in CONV_2D,ADD", **listed)  # type: ignore[arg-type]
-    parser.add_argument("--formats", help="of tflite,circle,pte,onnx (default: the backend's own)", **listed)  # type: ignore[arg-type]
+    for flag, help in (
+        ("--ops", "generate only these operators, as in CONV_2D,ADD"),
+        ("--dtypes", "and only these dtypes, as in float32,int8"),
+        ("--skip-ops", "leave these operators out"),
+        ("--skip-dtypes", "leave these dtypes out"),
+        ("--formats", "of tflite,circle,pte,onnx (default: the backend's own)"),
+    ):
+        parser.add_argument(flag, metavar="LIST", type=_names, action="extend", default=[], help=help)
     add_verbose_flag(parser)
     add_flags(parser)
     add_report_flags(parser)
@@ -41,6 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from ..errors import UsageError
     from ..hunt import run, state
+    from ..hunt.selection import Selection
     from ..nightly.conclusion import Conclusion
     from ..nightly.folder import JSON_REPORT, PAGES
     from ..options import OPTIONS, Options, Scope
@@ -56,9 +62,8 @@ def execute(arguments: argparse.Namespace) -> int:
     out = Path(options.out)
     reports = requested_reports(arguments, [*options.files, str(out / state.FILE)], out)
     printer = Printer(arguments.verbose, options.strict)
+    selection = Selection(arguments.ops, arguments.dtypes, arguments.skip_ops, arguments.skip_dtypes)
     with Progress(printer, options.cases) as progress:
-        result = run.run_hunt(
-            run.HuntConfig(arguments.time, arguments.ops, arguments.formats), options, progress
-        )
+        result = run.run_hunt(run.HuntConfig(arguments.time, selection, arguments.formats), options, progress)
     pages = {name: out / file for name, file in {"json": JSON_REPORT, **PAGES}.items()}
     return finish(Conclusion(result, write_reports(result, pages)), reports, printer)

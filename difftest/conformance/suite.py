@@ -18,6 +18,7 @@ from ..lanes.outcome import FailureKind, Outcome
 from ..lanes.pool import Pool, scratch_folder
 from ..options import Options
 from ..reproducer.bundling import bundled
+from ..reproducer.script import port_names, port_types
 from .sample import Sample
 from .samples import SAMPLES
 
@@ -30,7 +31,7 @@ import numpy as np
 
 def load(path):
     names = dict(np=np, Path=Path, HERE=Path(path).parent, OPTIONS={options!r}, DIM_ORDERS={{}})
-    names["IS_STATEFUL"] = False
+    names.update({ports!r}, IS_STATEFUL=False)
     exec({sources!r}[int(Path(path).stem)], names)
     return names["load"](path)
 """
@@ -125,7 +126,9 @@ def _check_sources(
 ) -> Iterator[Check]:
     format, script = sample.graph.format, pool.scratch / "reproducing.py"
     sources = ["from __future__ import annotations\n" + bundled(backend.paths[path].script) for path in paths]
-    script.write_text(_REPRODUCING.format(options=dict(backend.options), sources=sources), encoding="utf-8")
+    ports = {**port_names(sample.graph), **port_types(sample.graph)}
+    text = _REPRODUCING.format(options=dict(backend.options), ports=ports, sources=sources)
+    script.write_text(text, encoding="utf-8")
     [runner] = resolve([str(script)], pool.scratch)
     lane = pool.lane(replace(runner, formats=(format,), python=backend.python), "copy")
     for number, path in enumerate(paths):

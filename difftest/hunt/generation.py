@@ -73,26 +73,28 @@ def targets_for(format: str, operators: Collection[str] = ()) -> list[Target]:
 
     Names match regardless of letter case, with or without a namespace.
     """
-    wanted = set(map(_plain, operators))
+    wanted = set(map(plain_name, operators))
     return [
-        key for key in generators_for(format) if not wanted or wanted >= set(map(_plain, key[0].split("+")))
+        key
+        for key in generators_for(format)
+        if not wanted or wanted >= set(map(plain_name, key[0].split("+")))
     ]
 
 
 def check_operators(formats: Collection[str], operators: Collection[str]) -> None:
     known = {
-        _plain(name): name
+        plain_name(name): name
         for format in formats
         for pattern, _ in generators_for(format)
         for name in pattern.split("+")
     }
     for name in operators:
-        if _plain(name) not in known:
-            guess = did_you_mean(_plain(name), (item.rpartition("::")[2] for item in known.values()))
+        if plain_name(name) not in known:
+            guess = did_you_mean(plain_name(name), (item.rpartition("::")[2] for item in known.values()))
             raise UsageError(f"no {' or '.join(formats)} operator {name} can be generated{guess}")
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return name.rpartition("::")[2].rpartition(".")[2].lower()
 
 

@@ -7,8 +7,9 @@ import importlib.util
 import shutil
 import tempfile
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from random import Random
@@ -22,17 +23,18 @@ from ..lanes.backend_files import backend_files
 from ..lanes.discovery import EXPECTED, REFERENCE, BackendSpec, registered_backend
 from ..lanes.pool import Pool, scratch_folder
 from ..options import DEFAULT_PATHS, Options
-from ..results import Coverage, Finding, Hunt, ModelResult, Result, Verdict, backend_of, worst
+from ..results import Coverage, Finding, Hunt, ModelResult, Novelty, Result, Verdict, backend_of, worst
 from ..runner.job import Job, Observer
 from ..runner.out_folder import digest, file_hash, reserved
 from ..runner.parallel import check_guarded, check_jobs
 from ..runner.run import backends_for, fresh_seed
 from ..versions import code_digest, versions_of
-from .generation import check_operators
+from .generation import Target, targets_for
 from .resuming import Replay, bring_remembered, replayed, settle
+from .selection import Selection
 from .shrinking import smaller_model
 from .state import BackendState, State, as_of_now, keep, keep_finding, key_of, load_state
-from .steering import Attempt, Steering
+from .steering import Attempt, Steering, family_of
 
 CASES = 20  # default number of cases for each model
 TIMEOUT = 5.0  # default in seconds; short because the models are tiny
@@ -45,7 +47,7 @@ class HuntConfig:
     """What to generate, and for how long."""
 
     seconds: float
-    operators: Collection[str] = ()
+    selection: Selection = Selection()  # noqa: RUF009
     formats: Sequence[str] = ()
 
 
@@ -71,17 +73,25 @@ class _Hunter:
         if str(options.exact) == EXPECTED:
             raise UsageError("--exact expected needs recorded outputs, and a generated model has none")
         self._golden = [item for item in named if item.is_golden and item.name != REFERENCE]
-        tested = [item for item in named if not item.is_golden]
+        self._baseline = [item for item in named if item.is_baseline and not item.is_golden]
+        tested = [item for item in named if not item.is_golden and not item.is_baseline]
         self._backends = {item.name: item for item in tested if item.name != REFERENCE or len(tested) == 1}
         formats = {
             name: _formats_of(backend, config.formats, self._golden)
             for name, backend in self._backends.items()
         }
-        check_operators(sorted({item for some in formats.values() for item in some}), config.operators)
+        selection = config.selection
+        selection.check(sorted({item for some in formats.values() for item in some}))
         self._steerings = {
-            name: Steering(self._backend_state(backend), formats[name], config.operators)
+            name: Steering(
+                self._backend_state(backend),
+                {format: selection.targets(format, backend) for format in formats[name]},
+                partial(selection.admits, backend=backend),
+            )
             for name, backend in self._backends.items()
         }
+        for name in (name for name, own in self._steerings.items() if not any(own.targets.values())):
+            raise UsageError(f"these operators and dtypes leave nothing to generate for {name}")
         # One lane of the reference is enough to compare with.
         reference = registered_backend(REFERENCE)
         self._reference = replace(
@@ -94,11 +104,16 @@ class _Hunter:
         options = self._options
         standard = (options.precision.get(backend.name), dict(options.bounds), options.atol, options.rtol)
         paths, golden = options.paths or DEFAULT_PATHS, [str(options.exact)] if options.exact else []
+        golden += [f"baseline {item.name} {item.version}" for item in self._baseline]
         conditions = digest(
             [backend.version, dict(backend.options), options.values, paths, standard, *golden]
         )
         files = digest(
-            sorted(file_hash(file) for item in (backend, *self._golden) for file in backend_files(item))
+            sorted(
+                file_hash(file)
+                for item in (backend, *self._golden, *self._baseline)
+                for file in backend_files(item)
+            )
         )
         state = self._state.backends.get(backend.name, BackendState(conditions))
         if state.conditions != conditions or state.files not in ("", files):
@@ -127,10 +142,14 @@ class _Hunter:
     def _revisit(self, backend: BackendSpec, key: str, may_be_renamed: bool) -> None:
         """Tests what an earlier hunt has kept, so that the report holds nothing that is no longer so."""
         state = self._steerings[backend.name].state
+        novelties = {item.novelty for item in state.kept[key].findings} - {None}
+        if novelties - {Novelty.NEW, Novelty.SHARED} and not self._baseline:
+            state.forget(key, [])
+            return
         saved = as_of_now(state.kept[key], self._options)
         if saved.findings:
-            replay = replayed(saved, (backend, *self._golden), self._options)
-            if replay is Replay.FAILS and not may_be_renamed:
+            replay = replayed(saved, (backend, *self._golden, *self._baseline), self._options)
+            if replay is Replay.FAILS and not (may_be_renamed or novelties or self._baseline):
                 return
         else:
             del state.kept[key]
@@ -175,7 +194,12 @@ class _Hunter:
     def _job_for(self, model: Path, backend: BackendSpec, folder: Path, seed: int) -> Job:
         cases = CASES if self._options.cases is None else self._options.cases
         options = replace(self._options, backends=[backend.name], cases=cases, out=folder / "out")
-        backends = (*([] if backend.name == REFERENCE else [self._reference]), *self._golden, backend)
+        backends = (
+            *([] if backend.name == REFERENCE else [self._reference]),
+            *self._golden,
+            *self._baseline,
+            backend,
+        )
         return Job(str(model), options, backends, seed)
 
     def _learn(self, job: Job, attempt: Attempt, result: ModelResult) -> None:
@@ -237,14 +261,14 @@ class _Hunter:
         states = {name: steering.state for name, steering in self._steerings.items()}
         models = [as_of_now(item, self._options) for state in states.values() for item in state.kept.values()]
         named = tuple(self._backends) if self._options.backends else ()
-        versions = versions_of([self._reference, *self._golden, *self._backends.values()])
+        versions = versions_of([self._reference, *self._golden, *self._baseline, *self._backends.values()])
         return Result(
             self._seed,
             tuple(models),
             named,
             self._options.strict,
             versions,
-            hunt=_summary(self._state, states),
+            hunt=_summary(self._state, self._steerings),
         )
 
 
@@ -295,7 +319,8 @@ def _without_idle_reference(result: ModelResult, backend: BackendSpec) -> ModelR
     )
 
 
-def _summary(whole: State, states: dict[str, BackendState]) -> Hunt:
+def _summary(whole: State, steerings: dict[str, Steering]) -> Hunt:
+    states = {name: steering.state for name, steering in steerings.items()}
     coverage = (
         Coverage(backend, format, operator, scheme, record.ran, record.refused, record.findings)
         for backend, state in states.items()
@@ -304,4 +329,17 @@ def _summary(whole: State, states: dict[str, BackendState]) -> Hunt:
         for format, operator, scheme in [key.split(" ")]
     )
     verdicts = {backend: dict(state.verdicts) for backend, state in states.items()}
-    return Hunt(whole.seconds, whole.models, whole.invalid, verdicts, tuple(coverage))
+    cells = tuple(coverage)
+    operators: dict[str, dict[str, tuple[str, ...]]] = {name: {} for name in steerings}
+    left_out: dict[str, dict[str, int]] = {name: {} for name in steerings}
+    for name, steering in steerings.items():
+        for format, targets in steering.targets.items():
+            family = family_of(format)
+            operators[name][family] = tuple(sorted(_operators_of(targets)))
+            met = {cell.operator for cell in cells if (cell.backend, cell.format) == (name, family)}
+            left_out[name][family] = len(_operators_of(targets_for(format)) - _operators_of(targets) - met)
+    return Hunt(whole.seconds, whole.models, whole.invalid, verdicts, cells, operators, left_out)
+
+
+def _operators_of(targets: Sequence[Target]) -> set[str]:
+    return {name for pattern, _ in targets for name in pattern.split("+")}

@@ -90,7 +90,8 @@ def load_state(out: Path) -> State:
 
 def key_of(finding: Finding) -> str:
     """One kernel may have a known fault and a new one, under one fingerprint."""
-    return f"{finding.fingerprint} {finding.listed_cause}".strip()
+    parts = finding.fingerprint, finding.listed_cause, finding.novelty if finding.is_in_baseline else None
+    return " ".join(filter(None, parts))
 
 
 def file_name(label: str) -> str:
@@ -106,6 +107,8 @@ def keep_finding(
         name = f"{job.backends[-1].name}-{subject.lower()}-{finding.fingerprint[:8]}"
         if cause := finding.listed_cause:
             name += f"-{cause.partition('-')[2]}"
+        if finding.is_in_baseline:
+            name += f"-{finding.novelty}"
     state.kept[key_of(finding)] = keep(result, finding, name, Path(job.options.out), out)
     state.seeds[key_of(finding)] = job.seed
 
@@ -135,5 +138,6 @@ def keep(
 def as_of_now(result: ModelResult, options: Options) -> ModelResult:
     """Returns a stored result updated for the current output folder and list of known findings."""
     out = Path(options.out)
-    findings = (moved_to(out, finding).marked(options.known) for finding in result.findings)
+    own = (item if options.baseline else replace(item, novelty=None) for item in result.findings)
+    findings = (moved_to(out, finding).marked(options.known) for finding in own)
     return replace(result, path=str(out / MODELS / Path(result.path).name), findings=tuple(findings))

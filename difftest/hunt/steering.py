@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
 from ..ops.choices import steering
 from ..ops.graph_builder import InvalidOperator
-from ..results import Finding, Verdict
+from ..results import Finding, Novelty, Verdict
 from .emptying import with_empty_axis
-from .generation import Generated, Target, can_follow, generate, targets_for
+from .generation import Generated, Target, can_follow, generate
 from .state import BackendState, Record
 
 _GRAPH_SIZES = (2, 2, 3, 3, 4, 4, 6, 6, 10, 16, 30)
@@ -31,15 +31,25 @@ class Attempt:
     is_emptied: bool = False  # an axis of the generated model has been set to 0
 
 
+def family_of(format: str) -> str:
+    """Circle shares TFLite's records, as it has the same operators."""
+    return "tflite" if format == "circle" else format
+
+
 def key_of(format: str, target: Target) -> str:
-    """Returns the key of a target's record. Circle shares TFLite's keys, as it has the same operators."""
-    return f"{'tflite' if format == 'circle' else format} {target[0]} {target[1]}"
+    return f"{family_of(format)} {target[0]} {target[1]}"
 
 
 class Steering:
-    def __init__(self, state: BackendState, formats: Sequence[str], operators: Collection[str]) -> None:
+    def __init__(
+        self,
+        state: BackendState,
+        targets: Mapping[str, list[Target]],
+        admits: Callable[[Sequence[Target]], bool] = lambda made: True,
+    ) -> None:
+        """`targets` are by format. A model is tried only if `admits` accepts its operators."""
         self.state = state
-        self._targets = {format: targets_for(format, operators) for format in formats}
+        self.targets, self._admits = targets, admits
         self._options = Counter(state.options)
         state.options = self._options
         self._breadth = Counter(" ".join(name.split(" ")[:2]) for name in self._options)
@@ -56,6 +66,8 @@ class Steering:
             known = len(self._options)
             with contextlib.suppress(InvalidOperator):
                 generated = generate(format, targets, steering(random, self._options))
+                if not self._admits(generated.made):
+                    raise InvalidOperator("it has an operator that is left out")
                 self._breadth.update(" ".join(name.split(" ")[:2]) for name in list(self._options)[known:])
                 is_sound = len(targets) == 1 and self._is_sound(format, first)
                 if (
@@ -75,10 +87,10 @@ class Steering:
         return self.state.generators.setdefault(key_of(format, target), Record())
 
     def _choices(self) -> list[tuple[str, Target]]:
-        takes_some = any(map(self.has_taken, self._targets))
+        takes_some = any(map(self.has_taken, self.targets))
         return [
             (format, target)
-            for format, targets in self._targets.items()
+            for format, targets in self.targets.items()
             if not (takes_some and _is_given_up(self.state.formats.get(format, Record()), _FORMAT_TRIALS))
             for target in targets
             if not _is_given_up(self._record(format, target), _GENERATOR_TRIALS)
@@ -102,7 +114,7 @@ class Steering:
             return (first,)
         usable = [
             item
-            for item in self._targets[format]
+            for item in self.targets[format]
             if can_follow(first[1], item[1]) and self._is_sound(format, item)
         ]
         weights = [self._priority(format, target) for target in usable]
@@ -132,7 +144,7 @@ class Steering:
             for record in records:
                 record.ran += verdict.compared
                 record.refused += not (verdict.compared or attempt.is_emptied) and len(records) == 1
-        for finding in findings:
+        for finding in (item for item in findings if item.novelty in (None, Novelty.NEW, Novelty.SHARED)):
             blamed = finding.operator.name if finding.operator else ""
             for (name, _), record in (*generators.items(), *operators.items()):
                 if blamed in name.split("+") or (not blamed and len(generators) == 1):

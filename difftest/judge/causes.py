@@ -22,7 +22,7 @@ def alike(faults: Iterable[Fault], seen: Observations) -> Iterator[list[Fault]]:
     """Yields ever better groupings of unreduced faults, so that only one of each group is reduced."""
     groups: dict[Hashable, Fault] = {}
     for fault in sorted(faults, key=lambda item: (item.check.rank, item.check.name)):
-        key = _key(fault, seen)
+        key = _key(fault, seen), fault.novelty
         groups[key] = _joined(groups[key], fault) if key in groups else fault
     yield (found := list(groups.values()))
     for lane in seen.lanes:
@@ -34,7 +34,8 @@ def alike(faults: Iterable[Fault], seen: Observations) -> Iterator[list[Fault]]:
 
 
 def _of_values(faults: Sequence[Fault], lane: LaneId) -> list[Fault]:
-    own = (item for item in faults if item.check.name == "bounds" and item.lanes[0] == lane)
+    own = [item for item in faults if item.check.name == "bounds" and item.lanes[0] == lane]
+    own = [item for item in own if not item.is_in_baseline] or own  # a shared fault excuses no new one
     return [item for item in own if item.blame.reason is not Reason.ANY_MODEL]
 
 
@@ -65,6 +66,7 @@ def _joined(first: Fault, other: Fault) -> Fault:
 def is_explained(fault: Fault, earlier: Iterable[Fault]) -> bool:
     """Whether an earlier fault leaves nothing to learn from this one, which is then not reduced."""
     check = fault.check
+    earlier = [item for item in earlier if fault.is_in_baseline or not item.is_in_baseline]
     if check.rank >= Rank.OTHER_MODEL and (check.lane.name.is_runtime or not check.chooses_cases):
         # A lane that is wrong, or that differs from its source, says nothing of a source or a recording.
         sides = {lane.name for lane in (check.lane, check.other) if lane}
@@ -106,6 +108,7 @@ def _without_noise(faults: Sequence[Fault]) -> list[Fault]:
     kept = list(faults)
     for unstable in filter(_is_unstable, faults):
         values = [item for item in kept if item.wrong and set(item.lanes) & set(unstable.lanes)]
+        values = [item for item in values if item.novelty is unstable.novelty]
         is_better = any(item.reproduces and (item.blame.site or not unstable.reproduces) for item in values)
         kept = [item for item in kept if item not in ([unstable] if is_better else values)]
     return kept
@@ -113,6 +116,8 @@ def _without_noise(faults: Sequence[Fault]) -> list[Fault]:
 
 def _has_cause_of(fault: Fault, earlier: Fault, may_run: bool) -> bool:
     ours, theirs, lane = fault.blame, earlier.blame, fault.check.lane
+    if fault.novelty is not earlier.novelty:
+        return False
     if lane.may_reorder and bool(ours.needs_threads) != bool(theirs.needs_threads) and fault.reproduces:
         return False
     is_on_base = lane.base and not ours.needs_threads and f"{lane.backend.name}:{lane.base}" in earlier.lanes
@@ -181,9 +186,10 @@ def _named_lane(fault: Fault) -> LaneId:
 
 def by_fingerprint(findings: Iterable[tuple[Finding, Fault]]) -> list[tuple[Finding, Fault]]:
     """Keeps one finding of each fingerprint, and prefers one that the catalogue does not explain."""
-    kept: dict[str, tuple[Finding, Fault]] = {}
+    kept: dict[Hashable, tuple[Finding, Fault]] = {}
     for finding, fault in findings:
-        other = kept.get(finding.fingerprint, (finding, fault))
+        key = finding.fingerprint, finding.novelty
+        other = kept.get(key, (finding, fault))
         if _is_listed(finding) or not _is_listed(other[0]):
             (finding, fault), other = other, (finding, fault)
         places = dict.fromkeys([*finding.also_at, other[0].operator, *other[0].also_at])
@@ -191,7 +197,7 @@ def by_fingerprint(findings: Iterable[tuple[Finding, Fault]]) -> list[tuple[Find
         also_at = tuple(item for item in places if item and item != finding.operator)
         lanes = tuple(dict.fromkeys(finding.lanes + other[0].lanes))
         joined = replace(finding, lanes=lanes, also_at=also_at, earlier_fingerprints=tuple(earlier))
-        kept[finding.fingerprint] = joined, fault
+        kept[key] = joined, fault
     return list(kept.values())
 
 

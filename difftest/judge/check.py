@@ -18,7 +18,7 @@ from ..lanes.lane import Lane, Loaded
 from ..lanes.lane_id import LaneId
 from ..lanes.outcome import Failure, FailureKind, Outcome
 from ..lanes.pool import Pool
-from ..results import Cause, Comparison, Kind, OperatorRef, Reason
+from ..results import Cause, Comparison, Kind, Novelty, OperatorRef, Reason
 from .bytediff import identical
 from .judgement import Judgement, Wrong
 from .lane_pairs import Pair, Relation
@@ -62,10 +62,18 @@ class Fault:
     reproduces: bool = True
     unshrunk: Violation | None = None  # if its inputs have been simplified since
     wrong: Wrong | None = None  # if the judge of values found it
+    novelty: Novelty | None = None
+    baseline: Check | None = (
+        None  # of a new fault: the baseline's check, which must not share it once reduced
+    )
 
     @property
     def violation(self) -> Violation:
         return self.example.violation
+
+    @property
+    def is_in_baseline(self) -> bool:
+        return self.novelty not in (None, Novelty.NEW)
 
     def showing(self, violation: Violation) -> Fault:
         return replace(self, example=replace(self.example, violation=violation))

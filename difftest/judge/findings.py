@@ -46,6 +46,7 @@ def finding_for(fault: Fault, seen: Observations) -> Finding:
         causes=blame.causes,
         overwritten_by=overwriter,
         earlier_fingerprints=tuple(earlier),
+        novelty=fault.novelty,
     )
     for case in fault.trial.cases[-1:]:
         if fault.unshrunk and case.origin is Origin.RECORDED:

@@ -13,6 +13,7 @@ from ..lanes.pool import Pool
 from ..results import Comparison
 from . import causes
 from .announcements import announcements
+from .baseline import sorted_by_baseline
 from .blame import blames
 from .check import Fault, Record, Ruling
 from .judgement import Judgement
@@ -44,9 +45,11 @@ def examine(
     deadline = pool.deadline
     deadline.report("judging")
     records = [record for detect in detectors for record in deadline.collected(detect(seen, pool))]
-    unreduced = deadline.best([], causes.alike((item for item in records if isinstance(item, Fault)), seen))
+    found = [item for item in records if isinstance(item, Fault)]
+    found = deadline.best(found, sorted_by_baseline(found, seen))
+    unreduced = deadline.best([], causes.alike(found, seen))
     if announce and deadline.remaining:
-        for phrase in announcements(unreduced, seen):
+        for phrase in announcements([at for at in unreduced if not at.is_in_baseline], seen):
             announce(phrase)
     faults: list[Fault] = []
     for fault in unreduced:

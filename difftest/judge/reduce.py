@@ -13,9 +13,11 @@ from ..cases.dry_run import declared_work
 from ..cases.shrinking import simplest_cases
 from ..formats.layouts import without_memory_plan
 from ..formats.model import Model
+from ..lanes.outcome import Failure, FailureKind
 from ..ops.cost import STEP_COST, work_of
 from ..ops.planned import first_overlap
 from ..results import Kind, Reason
+from .baseline import is_shared
 from .check import Fault
 from .error_propagation import is_valid
 from .naming import may_be_one_failure
@@ -36,6 +38,8 @@ _CLEARLY_WRONG, _GROSSLY_WRONG = 4.0, 1000.0
 # In rough seconds: all the tests of one shrinking, and what each takes besides the reference's runs.
 _SHRINKING_WORK, _CALL_COST = 1.5, 0.005
 _RUNS_IN_A_TEST, _LEAST_CALLS = 16, 6
+# Simpler inputs may never end a loop, so shrinking waits only so many seconds, and so often.
+_LEAST_PATIENCE, _MOST_HANGS = 3.0, 1
 _LARGE_MODEL = 20  # operators; beyond this, shrinking waits until the graph is cut down
 
 
@@ -70,12 +74,12 @@ def reductions(fault: Fault, seen: Observations, by_recipe: RecipeShrinker) -> I
         is_generated = cases[-1].origin is Origin.GENERATED and not any(case.fresh for case in cases[1:])
         if calls and is_generated and not fault.example.origin and not _is_large(fault):
             few = min(calls, _affordable_calls(fault)) // 4
-            fault = _simplified(fault, lambda fails: by_recipe(cases[-1].number, fails, few))
+            fault = _simplified(fault, lambda fails: by_recipe(cases[-1].number, fails, few), seen)
         part = smallest_part(fault.example, lambda model, own, _: same(model, own))
         yield (fault := replace(fault, example=part))
     if calls := min(calls, _affordable_calls(fault)):
         graph, cases, worst = fault.example.model.graph, fault.violation.cases, _worst_place(fault.violation)
-        yield _simplified(fault, lambda fails: simplest_cases(graph, cases, fails, calls, worst))
+        yield _simplified(fault, lambda fails: simplest_cases(graph, cases, fails, calls, worst), seen)
 
 
 def _affordable_calls(fault: Fault) -> int:
@@ -99,6 +103,7 @@ class _SameFault:
 
     def __init__(self, fault: Fault) -> None:
         self._check, self._first, self._model = fault.check, fault.violation, fault.example.model
+        self._baseline = fault.baseline
         self._was_valid = self._first.failure and is_valid(fault.example.model.graph, self._first.cases)
 
     def __call__(self, model: Model, cases: Sequence[Case]) -> Violation | None:
@@ -110,6 +115,8 @@ class _SameFault:
             or violation.kind is not self._first.kind
             or violation.tensor != self._first.tensor
         ):
+            return None
+        if self._baseline and is_shared(self._baseline, model, violation):
             return None
         old, new = self._first.failure, violation.failure
         if old is not None and new is not None:
@@ -136,11 +143,24 @@ def _reproduced(fault: Fault, same: _SameFault) -> Violation | None:
     return next(filter(None, (same(fault.example.model, history) for history in histories)), None)
 
 
-def _simplified(fault: Fault, search: Callable[[Fails], Sequence[Case]]) -> Fault:
+def _simplified(fault: Fault, search: Callable[[Fails], Sequence[Case]], seen: Observations) -> Fault:
     model, original, same = fault.example.model, fault.violation, _SameFault(fault)
     unshrunk = fault.unshrunk or original
-    with fault.check.on(model) as test:
-        cases = search(lambda simpler: _is_as_clear(original, same.kept(model, test(simpler))))
+    slowest = max((at.slowest + (at.load_seconds or 0.0) for at in seen.lanes.values()), default=0.0)
+    patience = min(fault.check.lane.limits.seconds, max(_LEAST_PATIENCE, 10 * slowest))
+    hangs = 0
+
+    def fails(simpler: Sequence[Case]) -> bool:
+        nonlocal hangs
+        if hangs >= _MOST_HANGS:
+            return False
+        violation = test(simpler)
+        failure = violation.failure if violation else test.obstacle
+        hangs += isinstance(failure, Failure) and failure.kind is FailureKind.HANG
+        return _is_as_clear(original, same.kept(model, violation))
+
+    with replace(fault.check, timeout=fault.check.timeout or patience).on(model) as test:
+        cases = search(fails)
     # The model stayed loaded meanwhile, and a reproducer starts from nothing.
     violation = None if tuple(cases) == original.cases else same(model, cases)
     if violation and _is_as_clear(original, violation):

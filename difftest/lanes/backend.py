@@ -142,4 +142,11 @@ class Backend:
     may_have_threads: bool = False  # it gets only the path `threads`, and refuses that if it has none
     is_thread_safe: bool = False  # several threads may run one session at once
     serial_because: str = ""  # why no two sessions can run at once. It then has no path `concurrent`.
+    is_npm: bool = False  # `distribution` is an npm package, which runs as WebAssembly under Node
+    # The backend whose runtime this is a build of, and whose catalogue it shares. Default: the one that its
+    # name starts with, as in litert-web.
+    runtime: str = ""
+    version: str = ""  # if it states its own. Default: that of `distribution`
+    operators: tuple[str, ...] = ()  # if it names those that it takes, a hunt tries no others
+    dtypes: tuple[str, ...] = ()  # likewise
     hands_over_outputs: bool = False  # they stay as they are through later runs, and after the session's end

@@ -80,6 +80,10 @@ class BackendSpec:
     may_have_threads: bool = False
     is_thread_safe: bool = False
     serial_because: str = ""
+    is_npm: bool = False
+    runtime: str = ""
+    operators: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
     hands_over_outputs: bool = False
     cpu: str = ""  # an emulated one
     python: str = sys.executable
@@ -89,6 +93,7 @@ class BackendSpec:
     environment: str | None = None  # a version, or the path of an environment
     options: Mapping[str, str] = field(default_factory=dict)
     is_golden: bool = False  # `--exact` names it
+    is_baseline: bool = False  # `--baseline` does
 
     def takes_option(self, name: str) -> bool:
         return any(name == known or fnmatchcase(name, known) for known in self.option_help)
@@ -130,7 +135,7 @@ class BackendSpec:
         apart = f"`difftest backends install {self.name}`"
         if self.name in _extras():
             return f"install it with `pip install 'model-difftest[{self.name}]'` or {apart}"
-        if self.install:  # a plain pip install would bring something else
+        if self.install or self.is_npm:  # a plain pip install would bring something else
             return f"install it with {apart}"
         return f"install it with `pip install {self.distribution}` or {apart}"
 
@@ -220,29 +225,45 @@ def registered_backend(name: str) -> BackendSpec:
     return _placed(backend)
 
 
-def resolve(specs: Sequence[str | Spec], scratch: Path, exact: Spec | None = None) -> list[BackendSpec]:
+def resolve(
+    specs: Sequence[str | Spec], scratch: Path, exact: Spec | None = None, baseline: Spec | None = None
+) -> list[BackendSpec]:
     """Returns the named backends, or the default ones if none is named but PyTorch.
 
-    `exact` is the name of one of those, or the spec of one more.
+    `exact` and `baseline` are each the name of one of those, or the spec of one more.
     """
     found: dict[str, BackendSpec] = {}
 
     def add(spec: str | Spec) -> str:
         backend = _resolved(spec if isinstance(spec, Spec) else Spec.parse(str(spec)), scratch)
+        same = (at for at in found.values() if at.file and at.spec[:2] == backend.spec[:2])
+        backend = next(same, backend)
+        for folder in reversed(Path(backend.file).parts[1:-1]):  # tells files of one name apart
+            if found.get(backend.name, backend).file != backend.file:
+                backend = replace(backend, name=f"{folder}/{backend.name}")
         if found.setdefault(backend.name, backend).file != backend.file:
             raise UsageError(f"{spec}: another backend is called {backend.name}; rename the file")
         return backend.name
+
+    def named_by(spec: Spec) -> str:
+        written = "@".join(filter(None, (spec.backend, spec.label)))
+        return written if written in found else add(spec)
 
     for spec in dict.fromkeys(specs):
         add(spec)
     if all(backend.is_source for backend in found.values()):
         found |= {item.name: item for item in _default_backends()}
     if exact and str(exact) != EXPECTED:
-        written = "@".join(filter(None, (exact.backend, exact.label)))
-        name = written if written in found else add(exact)
+        name = named_by(exact)
         found[name] = replace(found[name], is_golden=True)
         if len(found) == 1:
             raise UsageError(f"--exact {name} needs another backend to compare with it")
+    if baseline:
+        name = named_by(baseline)
+        found[name] = replace(found[name], is_baseline=True)
+        tested = (at for at in found.values() if not (at.is_baseline or at.is_source or at.name == REFERENCE))
+        if name == REFERENCE or not any(tested):
+            raise UsageError(f"--baseline {name} must be a runtime, and needs another to compare with it")
     return list(found.values())
 
 
@@ -360,7 +381,12 @@ def _from_file(spec: Spec, scratch: Path) -> BackendSpec:
         facts, python = describe(import_backend(target)), sys.executable
     if isinstance(facts, str):
         raise UsageError(f"{spec}: not a usable script backend: {facts}")
-    # A file has no version number, so its content stands for one.
-    version = hashlib.sha256(path.read_bytes()).hexdigest()[:8]
+    # Unless a script states a version, the file's content stands for one.
+    version = facts["version"] or hashlib.sha256(path.read_bytes()).hexdigest()[:8]
+    if facts["runtime"] and facts["runtime"] not in registered():
+        guess = did_you_mean(facts["runtime"], registered())
+        raise UsageError(
+            f"{spec}: RUNTIME must name one of difftest's backends, not {facts['runtime']}{guess}"
+        )
     facts |= {"version": version, "file": str(path), "python": python}
     return _spec(path.stem, target, facts | {"modules": own_modules(path) if kind == "script" else {}})

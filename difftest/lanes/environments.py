@@ -12,7 +12,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from .folder_marks import is_ours, mark_as_ours
 HOME_VARIABLE = "DIFFTEST_ENVIRONMENTS"
 FORMAT = 1
 _VULKAN = "vulkan"
+_OLDEST_NODE = 20
 _RECORD = "difftest-environment.json"
 
 # From a Python to the version of the runtime that works in it. Raises UsageError if none does.
@@ -185,6 +186,26 @@ def _build(folder: Path, requirements: Sequence[str]) -> None:
     pip_install(folder, requirements)
 
 
+def build_for_node(folder: Path, requirements: Sequence[str]) -> None:
+    """Makes a Python environment that has these npm packages in its `node_modules`."""
+    _build(folder, ["numpy"])
+    tools = [shutil.which("node"), shutil.which("npm")]
+    if not all(tools) or _node_version(str(tools[0])) < _OLDEST_NODE:
+        fetched = programs("node", ["nodejs"]) / "bin"
+        tools = [str(fetched / "node"), str(fetched / "npm")]
+    # Kept, so that a later run gets this Node whatever its PATH.
+    (folder / "bin" / "node").symlink_to(str(tools[0]))
+    quiet = ("--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier")
+    packages = [item.replace("==", "@") for item in requirements]
+    path = {"PATH": os.pathsep.join([str(folder / "bin"), *os.get_exec_path()])}
+    _call("npm", [str(tools[1]), "install", "--prefix", str(folder), *quiet, *packages], folder.parent, path)
+
+
+def _node_version(node: str) -> int:
+    printed = subprocess.run([node, "--version"], capture_output=True, text=True, check=False).stdout
+    return int(match[1]) if (match := re.match(r"v(\d+)", printed)) else 0
+
+
 def pip_install(folder: Path, requirements: Sequence[str], python: str = "") -> None:
     python = python or _python_in(folder)
     has_pip = importlib.util.find_spec("pip") is not None
@@ -193,8 +214,8 @@ def pip_install(folder: Path, requirements: Sequence[str], python: str = "") -> 
     _call("pip", [*pip, "install", *quiet, *requirements], folder.parent)
 
 
-def _call(tool: str, command: list[str], scratch: Path) -> None:
-    environment = without_our_packages(os.environ) | {"TMPDIR": str(scratch)}
+def _call(tool: str, command: list[str], scratch: Path, variables: Mapping[str, str] = {}) -> None:
+    environment = without_our_packages(os.environ) | {"TMPDIR": str(scratch), **variables}
     process = subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=2, env=environment, start_new_session=True
     )
@@ -215,7 +236,7 @@ def _python_in(folder: Path) -> str:
 
 
 def _stem(distribution: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", distribution.lower())
+    return re.sub(r"[^a-z0-9]+", "-", distribution.lower()).lstrip("-")
 
 
 def _folder(distribution: str, version: str) -> Path:

@@ -35,9 +35,13 @@ def install(request: str, cpu: str = "") -> tuple[str, environments.Environment]
     if pinned and not VERSION.fullmatch(version):
         raise UsageError(f"{request}: a version is written as in {name}==1.2.3")
 
-    if cpu and backend.needs_gpu:
-        raise UsageError(f"{name} runs on a GPU, and takes no --cpu")
-    recipe = backend.install or (backend.distribution + "{}", "numpy", "ml_dtypes")
+    if cpu and (backend.needs_gpu or backend.is_npm):
+        raise UsageError(f"{name} runs {'under Node' if backend.is_npm else 'on a GPU'}, and takes no --cpu")
+    recipe = backend.install or (
+        backend.distribution + "{}",
+        *(() if backend.is_npm else ("numpy", "ml_dtypes")),
+    )
+    build = partial(emulation.build, cpu) if cpu else environments.build_for_node if backend.is_npm else None
     distribution = emulation.distribution_on(cpu, backend.distribution) if cpu else backend.distribution
     # So that only the processor differs from the plain backend's.
     alike = backend.version if (cpu or backend.needs_gpu) and VERSION.fullmatch(backend.version or "") else ""
@@ -49,7 +53,7 @@ def install(request: str, cpu: str = "") -> tuple[str, environments.Environment]
             partial(_proven_on_gpu, backend)
             if backend.needs_gpu
             else partial(_proven, replace(backend, cpu=cpu)),
-            partial(emulation.build, cpu) if cpu else None,
+            build,
         )
     except (UsageError, ModelError, OSError) as error:
         advice = f"; {backend.install_advice}" if backend.install_advice and "import" in str(error) else ""

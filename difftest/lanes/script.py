@@ -186,4 +186,20 @@ def script_backend(path: str) -> Backend:
         may_have_threads="options" in first,
         is_thread_safe=getattr(module, "THREAD_SAFE", False) is True,
         hands_over_outputs=hands_over,
+        version=_text(module, "VERSION"),
+        runtime=_text(module, "RUNTIME"),
+        operators=_texts(module, "OPERATORS"),
+        dtypes=_texts(module, "DTYPES"),
     )
+
+
+def _text(module: types.ModuleType, name: str) -> str:
+    value = getattr(module, name, "")
+    return value if isinstance(value, str) else ""
+
+
+def _texts(module: types.ModuleType, name: str) -> tuple[str, ...]:
+    """A script may have such a name for a table of its own, which then says nothing."""
+    value = getattr(module, name, ())
+    is_list = isinstance(value, (list, tuple, set, frozenset)) and all(isinstance(at, str) for at in value)
+    return tuple(sorted(value)) if is_list else ()

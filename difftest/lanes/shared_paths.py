@@ -151,6 +151,14 @@ def with_shared_paths(backend: Backend) -> Backend:
         layout="as-inputs",
         kernels="as-inputs",
     )
+    if backend.is_npm:  # no pattern reaches WebAssembly's own heap
+        del shared["poisoned"]
+        shared["shared"] = replace(
+            shared["shared"],
+            load=partial(_Sharing, base.load),
+            description="two sessions are loaded, and the first is destroyed",
+            environment={},
+        )
     added = {name: replace(path, is_default=False) for name, path in shared.items() if name not in own}
     added |= {name: path for name, path in thread_paths(backend, own).items() if name not in own}
     return replace(backend, paths=own | added)

@@ -88,14 +88,22 @@ def describe(backend: Backend) -> dict[str, Any]:
 def _version(backend: Backend) -> str | None:
     """None if the runtime is not installed."""
     if not backend.module:
-        return ""
+        return backend.version
+    if backend.is_npm:
+        try:
+            with open(
+                os.path.join(sys.prefix, "node_modules", backend.distribution, "package.json"), "rb"
+            ) as file:
+                return str(json.load(file)["version"])
+        except FileNotFoundError:
+            return None
     package = backend.module.partition(".")[0]  # looking for a module inside it would import it
     if package not in sys.modules and importlib.util.find_spec(package) is None:
         return None
     from importlib import metadata
 
     try:
-        return metadata.version(backend.distribution)
+        return backend.version or metadata.version(backend.distribution)
     except metadata.PackageNotFoundError:
         return None if backend.shares_module else "unknown"
 
@@ -157,8 +165,12 @@ class _Worker:
         return True, describe_cpu()
 
     def _import_runtime(self) -> None:
-        sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # it sends telemetry
-        importlib.import_module(self._backend.module)
+        for name in ("openvino.tools.ovc", "MNN.tools"):  # importing these sends telemetry
+            sys.modules[name] = None  # type: ignore[assignment]
+        if not self._backend.is_npm:
+            importlib.import_module(self._backend.module)
+        elif _version(self._backend) is None:
+            raise ImportError(f"{sys.prefix}/node_modules lacks it")
 
     def describe(self) -> dict[str, Any]:
         return describe(self._backend)

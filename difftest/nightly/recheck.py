@@ -90,7 +90,7 @@ def _rerun(
     options = _options(manifest, model, subject, scratch / "out")
     backends = tuple(
         replace(backend, options=subject.backend_options.get(backend.name, {}))
-        for backend in resolve(options.backends, scratch, options.exact)
+        for backend in resolve(options.backends, scratch, options.exact, options.baseline)
     )
     _require_versions(backends, model)
     precision = next(lane.precision for lane in model.lanes if lane.name == lanes[0])

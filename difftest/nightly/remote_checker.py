@@ -10,6 +10,7 @@ import json
 import pickle
 import shutil
 import sys
+from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,6 @@ from ..processes import wire
 from ..records import to_plain
 from ..runner.job import Job
 from ..runner.parallel import check_guarded
-from ..specs import Spec
 from .remote_job import Files, RemoteJob, Reply
 
 _TEXT_SUFFIXES = (".json", ".md", ".py")
@@ -33,7 +33,7 @@ class _Checker:
     def __init__(self, scratch: Path) -> None:
         self._root = str(scratch / "caller")
         self._pool = Pool(scratch, 1)
-        self._backends: dict[tuple[Spec | None, ...], tuple[BackendSpec, ...]] = {}
+        self._backends: dict[Hashable, tuple[BackendSpec, ...]] = {}
 
     def answer(self, remote_job: RemoteJob) -> Reply | str:
         """Checks a job and returns the reply, or a string that says why this machine cannot do it."""
@@ -70,9 +70,9 @@ class _Checker:
         return reply
 
     def _resolved(self, options: Options, remote_job: RemoteJob) -> tuple[BackendSpec, ...]:
-        specs = (*options.backends, options.exact)
+        specs = options.specs
         if specs not in self._backends:
-            self._backends[specs] = tuple(resolve(options.backends, self._pool.scratch, options.exact))
+            self._backends[specs] = tuple(resolve(specs[0], self._pool.scratch, *specs[1:]))
         return tuple(
             replace(item, options=remote_job.backend_options.get(item.name, {}))
             for item in self._backends[specs]

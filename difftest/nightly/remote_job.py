@@ -67,7 +67,8 @@ class Packer:
             if path.exists() and os.path.abspath(path) not in files:
                 files[os.path.abspath(path)] = _content(path)
         scripts: Files = {}
-        for script in (spec.backend for spec in (*options.backends, options.exact) if spec and spec.is_file):
+        specs = *options.backends, options.exact, options.baseline
+        for script in (spec.backend for spec in specs if spec and spec.is_file):
             if script not in self._scripts:
                 self._scripts[script] = script_files(Path(script))
             scripts |= self._scripts[script]

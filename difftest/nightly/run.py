@@ -178,6 +178,7 @@ def _subject(label: str, job: Job) -> Subject:
     golden = next(
         (item.name for item in job.backends if item.is_golden), options.exact and str(options.exact)
     )
+    baseline = next((item.name for item in job.backends if item.is_baseline), None)
     return Subject(
         label,
         os.path.abspath(job.path),
@@ -188,7 +189,7 @@ def _subject(label: str, job: Job) -> Subject:
         options.rtol,
         options.timeout,
         options.memory_limit,
-        {name: to_plain(getattr(options, name)) for name in own} | {"exact": golden},
+        {name: to_plain(getattr(options, name)) for name in own} | {"exact": golden, "baseline": baseline},
     )
 
 
@@ -199,7 +200,7 @@ def hunt_for(
     out = Path(suite.options.out)
     options = suite.options_of_hunt(step, {"timeout": TIMEOUT, "cases": CASES})
     observer.warned(f"hunting for {step.seconds:g} s")
-    config = HuntConfig(step.seconds, step.operators, step.formats)
+    config = HuntConfig(step.seconds, step.selection, step.formats)
     result = run_hunt(config, replace(options, out=out / HUNT, seed=seed), Observer())
     assert result.hunt is not None
     for case in (out / HUNT).glob("remembered/*/*.npz"):

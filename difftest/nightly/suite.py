@@ -14,6 +14,7 @@ from typing import Any
 from ..catalogue.matching import entries
 from ..errors import UsageError, did_you_mean
 from ..formats.search import find_models
+from ..hunt.selection import Selection
 from ..lanes.discovery import registered
 from ..option_kinds import Form, pattern_in, texts
 from ..options import OPTIONS, Options, Scope, StrPath
@@ -26,13 +27,14 @@ _SWITCHES = ("fail_on_lost_coverage", "accept_lost_coverage", "publish_data")
 _SUITE_KEYS = ("format", "models", "keep_runs", *_SWITCHES, "override", "hunt", *OPTIONS)
 _OVERRIDE_KEYS = ("models", *(name for name, option in OPTIONS.items() if option.scope > Scope.RUN))
 _OF_ONE_MODEL = ("models", *(name for name, option in OPTIONS.items() if option.scope is Scope.ONE_MODEL))
-_HUNT_KEYS = ("time", "ops", "formats", *(name for name in _OVERRIDE_KEYS if name not in _OF_ONE_MODEL))
+_HUNT_LISTS = ("formats", "ops", "dtypes", "skip_ops", "skip_dtypes")
+_HUNT_KEYS = ("time", *_HUNT_LISTS, *(name for name in _OVERRIDE_KEYS if name not in _OF_ONE_MODEL))
 
 
 @dataclass(frozen=True)
 class HuntStep:
     seconds: float
-    operators: tuple[str, ...]
+    selection: Selection
     formats: tuple[str, ...]
     settings: Mapping[str, Any]
 
@@ -150,12 +152,12 @@ class _Reader:
                 ("hunt", "time")[: 1 + ("time" in table)], "a hunt needs a time in seconds, above 0"
             )
         lists = []
-        for name in ("ops", "formats"):
+        for name in _HUNT_LISTS:
             try:
                 lists.append(texts(table.get(name, [])))
             except ValueError as error:
                 raise self._file.error(("hunt", name), f"{name} {error}") from None
-        return HuntStep(float(table["time"]), lists[0], lists[1], settings)
+        return HuntStep(float(table["time"]), Selection(*lists[1:]), lists[0], settings)
 
     def _overrides(self, tables: Any, patterns: Sequence[str], out: Path) -> tuple[Override, ...]:
         if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from ..errors import DifftestError
-from .settings import declare, read_settings, wants_models
+from .settings import declare, read_settings, wants
 
 if TYPE_CHECKING:
     from ..results import Result
@@ -27,11 +27,15 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
     try:
-        if wants_models(config):
+        if wants(config, "model"):
             settings = read_settings(config)
             from .session import ModelSession
 
             config.pluginmanager.register(ModelSession(config, settings), "difftest-models")
+        if wants(config, "replay"):
+            from .regressions import RegressionSession
+
+            config.pluginmanager.register(RegressionSession(read_settings(config)), "difftest-regressions")
     except DifftestError as error:
         from ..report.text import printable
 

@@ -57,7 +57,7 @@ class Checker:
         if path not in self._jobs:
             return []
         format = None if self.options.names_runtimes else apparent_format(path)
-        backends = (item for item in self._jobs[path].backends if not item.is_source)
+        backends = (item for item in self._jobs[path].backends if not (item.is_source or item.is_baseline))
         return [item.name for item in backends if not format or takes(item, format)]
 
     def keep_only(self, path: str, selected: Collection[str]) -> None:
@@ -66,7 +66,7 @@ class Checker:
             kept = [
                 item
                 for item in job.backends
-                if item.name in (*selected, REFERENCE) or item.is_golden or item.is_source
+                if item.name in (*selected, REFERENCE) or item.is_golden or item.is_baseline or item.is_source
             ]
             precision = {
                 item.name: job.options.precision[item.name]

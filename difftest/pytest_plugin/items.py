@@ -14,7 +14,7 @@ import pytest
 from ..lanes.discovery import REFERENCE
 from ..records import to_plain
 from ..report.answer import model_lines
-from ..report.text import printable, unjudged_lines
+from ..report.text import baseline_line, printable, unjudged_lines
 from ..results import Comparison, Finding, ModelResult, Verdict, backend_of, worst
 from .checker import Checker
 from .settings import Known, Settings
@@ -43,7 +43,7 @@ def with_known(model: ModelResult, known: Sequence[Known]) -> ModelResult:
     def marked(finding: Finding) -> Finding:
         tests = [name_of_test(model.path, backend) for backend in _answerable(model, finding)]
         reasons = (item.reason for item in known for test in tests if item.excuses(finding, test))
-        return replace(finding, known=next(reasons, ""))
+        return replace(finding, known=next(reasons, finding.marked({}).known))
 
     findings = sorted(map(marked, model.findings), key=lambda finding: bool(finding.known))
     return replace(model, findings=tuple(findings))
@@ -197,6 +197,8 @@ class ModelTest(pytest.Item):
         outcome = outcome_for(model, self.backend, settings.known, checker.options.strict)
         remarks = [printable(f"{self._label}: warning: {warning}") for warning in model.warnings]
         remarks += [printable(f"{self._label}: {line}") for line in unjudged_lines(model.comparisons)]
+        in_baseline = (baseline_line(finding) for finding in model.findings if finding.is_in_baseline)
+        remarks += [printable(f"{self._label}: {line}") for line in in_baseline]
         if outcome.verdict is Verdict.UNDECIDED and outcome.ending is Ending.PASS:
             remarks.append(self.name + outcome.text.splitlines()[0].removeprefix(self._label))
         self.note = Note(

@@ -23,12 +23,19 @@ _MODEL = {
     "action": "append",
     "help": "a model file, a folder or a glob, to collect a test per model and backend; repeatable",
 }
+_REPLAY = {
+    "dest": "replay",
+    "metavar": "DIR",
+    "action": "append",
+    "help": "a reproducer or a folder of them, to collect a test that each no longer reproduces; repeatable",
+}
 _KNOWN = {
     "metavar": "FINGERPRINT[@TESTS][=REASON]",
     "help": "a finding that is a strict xfail, anywhere or in these tests; repeatable",
 }
 _SETTINGS: dict[str, dict[str, Any]] = {
     "model": _MODEL,
+    "replay": _REPLAY,
     **{flag: option.argparse_settings() for flag, option in BY_FLAG.items()},
     "known": BY_FLAG["known"].argparse_settings() | _KNOWN,
     **{name: {"dest": name, "metavar": "FILE", "help": f"write {REPORTS[name][1]}"} for name in REPORTS},
@@ -70,6 +77,7 @@ class Settings:
     # the known findings written for these models and backends, which must therefore show
     due: tuple[Known, ...]
     reports: dict[str, Path]
+    replays: tuple[str, ...]
 
 
 def declare(parser: pytest.Parser) -> None:
@@ -89,12 +97,13 @@ def _ini_type(flag: dict[str, Any]) -> Any:
     return {"append": "linelist", "store_true": "bool"}.get(flag.get("action", ""), "string")
 
 
-def wants_models(config: pytest.Config) -> bool:
-    if config.getoption(_key("model")):
+def wants(config: pytest.Config, name: str) -> bool:
+    """Whether the tests of the setting `model` or `replay` are to be collected."""
+    if config.getoption(_key(name)):
         return True
     # A user who names single test files wants only those, not the ini file's models.
     named = config.args if config.args_source is pytest.Config.ArgsSource.ARGS else ["."]
-    return bool(_from_ini(config, "model")) and any(map(os.path.isdir, named))
+    return bool(_from_ini(config, name)) and any(map(os.path.isdir, named))
 
 
 def read_settings(config: pytest.Config) -> Settings:
@@ -123,6 +132,7 @@ def read_settings(config: pytest.Config) -> Settings:
         known,
         known if is_ini_run else _known(dict(flags.get("known", ()))),
         requested_reports(places, [*models, *checked.files], Path(checked.out)),
+        tuple(values.get("replay", ())),
     )
 
 
@@ -147,6 +157,8 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     def anchor(name: str, value: Any) -> Any:
         option = BY_FLAG.get(name)
         try:
+            if name == "replay":
+                return [located(folder, item) for item in value]
             if option is None:
                 return (
                     [pattern_in(folder, item) for item in value]

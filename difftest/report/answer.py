@@ -9,6 +9,7 @@ from .conversion import conversion_lines, output_lines
 from .overview import row_of
 from .runtimes import operators_clause, refusal_clause, runtime_lines, tested_backends
 from .text import (
+    baseline_line,
     branch_lines,
     comparison_lines,
     count,
@@ -39,7 +40,13 @@ def model_lines(model: ModelResult, verbose: bool = False, strict: bool = False)
     if model.gaps and model.verdict in _PASSES:
         reason = model.gaps[0]
     head = ": ".join(filter(None, (model.path, outcome_word(model, strict), reason)))
-    lines = [line for finding in model.findings for line in finding_lines(finding)]
+    lines = [
+        line
+        for finding in model.findings
+        for line in (
+            [baseline_line(finding)] if finding.is_in_baseline and not verbose else finding_lines(finding)
+        )
+    ]
     lines += [f"incomplete: {gap}" for gap in model.gaps if gap != reason]
     for item in model.comparisons:
         is_unexplained = item.verdict.failed and not model.findings

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import groupby
 
 from ..results import Coverage, Hunt
 from .text import count
@@ -15,26 +14,37 @@ class Matrix:
     format: str
     schemes: list[str]
     rows: dict[str, list[Coverage | None]]  # by operator
+    untried: int | None  # operators. None in a report of an earlier release.
+    left_out: int
 
     @property
     def headline(self) -> str:
-        cells = [cell for row in self.rows.values() for cell in row if cell]
-        ran = [cell for cell in cells if cell.ran]
+        ran = [cell for row in self.rows.values() for cell in row if cell and cell.ran]
         operators = len({cell.operator for cell in ran})
-        text = (
-            f"{self.backend}, {self.format}: {operators} of {count(len(self.rows), 'operator')} ran, in"
-            f" {len(ran)} of {len(cells)} combinations with a dtype"
-        )
-        return f"{text}; the others were refused" if len(ran) < len(cells) else text
+        total = len(self.rows) + (self.untried or 0) + self.left_out
+        counts = [
+            f"{operators} ran (in {count(len(ran), 'combination')} with a dtype)",
+            f"{len(self.rows) - operators} refused",
+            *([] if self.untried is None else [f"{self.untried} not yet tried"]),
+            *([f"{self.left_out} left out"] if self.left_out else []),
+        ]
+        return f"{self.backend}, {self.format}: of {count(total, 'operator')}, {', '.join(counts)}"
 
 
 def matrices(hunt: Hunt) -> list[Matrix]:
+    places = [(cell.backend, cell.format) for cell in hunt.coverage]
+    places += [(backend, format) for backend, formats in hunt.operators.items() for format in formats]
     found = []
-    for (backend, format), group in groupby(hunt.coverage, lambda cell: (cell.backend, cell.format)):
-        cells = {(cell.operator, cell.scheme): cell for cell in group}
+    for backend, format in dict.fromkeys(places):
+        own = (cell for cell in hunt.coverage if (cell.backend, cell.format) == (backend, format))
+        cells = {(cell.operator, cell.scheme): cell for cell in own}
         schemes = sorted({scheme for _, scheme in cells})
         rows = {name: [cells.get((name, scheme)) for scheme in schemes] for name, _ in sorted(cells)}
-        found.append(Matrix(backend, format, schemes, rows))
+        wanted = hunt.operators.get(backend, {}).get(format)
+        untried = None if wanted is None else len(set(wanted) - rows.keys())
+        found.append(
+            Matrix(backend, format, schemes, rows, untried, hunt.left_out.get(backend, {}).get(format, 0))
+        )
     return found
 
 

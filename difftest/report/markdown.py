@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from ..results import Finding, History, Result, Status
+from ..results import Finding, History, Novelty, Result, Status
 from . import coverage, losses
 from .bug_report import fenced
 from .conversion import conversion_lines
@@ -24,8 +24,8 @@ from .text import (
 )
 from .wording import line, moment, news_first, status_counts, transition
 
-# There are at most 13 lists, which keeps the whole under GitHub's 1 MiB.
-_LIST_BYTES = 77_000
+# There are at most 16 lists, which keeps the whole under GitHub's 1 MiB.
+_LIST_BYTES = 62_000
 _MOST_FINDINGS, _MOST_ROWS, _MOST_ITEMS = 25, 200, 50
 _MOST_BACKENDS = 40
 _LONGEST_SPAN = 300
@@ -51,6 +51,7 @@ def render(result: Result) -> str:
         _bullets([f"**Not a pass:** {_code(text)}" for text in objections(result)], "problem"),
         *(_changes(result.history) if result.history else ()),
         *_findings(rows),
+        *_in_baseline(rows),
         *_matrix(rows, backends_of(result, rows)),
         *_section("Conversions", _limited(list(_conversions(rows)), "conversion", _MOST_FINDINGS, "\n\n")),
         *_section("Coverage", _bullets(list(map(_code, coverage.summary_lines(result.hunt))), "line")),
@@ -140,10 +141,26 @@ def _changes(history: History) -> Iterator[str]:
 
 
 def _findings(rows: Sequence[Row]) -> list[str]:
-    found = [(row.model.path, finding) for row in rows for finding in row.model.findings]
+    found = [
+        (row.model.path, finding)
+        for row in rows
+        for finding in row.model.findings
+        if not finding.is_in_baseline
+    ]
     found.sort(key=lambda item: bool(item[1].known))
     items = [_finding(path, finding) for path, finding in found]
     return _section("Findings", _limited(items, "finding", _MOST_FINDINGS, "\n\n"))
+
+
+def _in_baseline(rows: Sequence[Row]) -> Iterator[str]:
+    for novelty in (item for item in Novelty if item.excuse):
+        items = [
+            f"{_code(row.model.path)}: {_code(finding.summary)}"
+            for row in rows
+            for finding in row.model.findings
+            if finding.novelty is novelty
+        ]
+        yield from _section(novelty.excuse.capitalize(), _bullets(items, "finding"))
 
 
 def _finding(path: str, finding: Finding) -> str:

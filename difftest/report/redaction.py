@@ -34,9 +34,9 @@ C = TypeVar("C", bound=Change)
 PRIVATE_VALUE = "a private value"
 # The value of any other option may be a path, a password or a fact about the samples.
 _PUBLIC_FLAGS = (
-    "--atol --bgr --bound --budget --cases --exact --known --max-kl --memory-limit --min-layer-sqnr"
-    " --min-sqnr --min-top1 --no-advice --no-judge --numbers --paths --pixels --precision --rtol --shape"
-    " --strict --timeout --values"
+    "--atol --baseline --bgr --bound --budget --cases --exact --known --max-kl --memory-limit"
+    " --min-layer-sqnr --min-sqnr --min-top1 --no-advice --no-judge --numbers --paths --pixels --precision"
+    " --rtol --shape --strict --timeout --values"
 )
 _REASON = "the reason is in the full report"
 _GAP = "something that was asked for was not checked; the full report says what"

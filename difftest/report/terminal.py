@@ -13,7 +13,7 @@ from .answer import outcome_word
 from .coverage import summary_lines
 from .magnitudes import absolute_text
 from .overview import objections, unchecked
-from .text import count, finding_label, judged_cell, printable, resolution_cell
+from .text import baseline_totals, count, finding_label, judged_cell, printable, resolution_cell
 
 PASSED, FAILED, NOT_TESTED = "[TEST PASSED]", "[TEST FAILED]", "[TEST INCOMPLETE]"
 
@@ -40,6 +40,7 @@ def closing_lines(result: Result, shown: Collection[str] = ()) -> list[str]:
         tally = Counter(outcome_word(model, result.strict) for model in models)
         totals = ", ".join(f"{number} {word}" for word, number in tally.items())
         lines += [f"{count(len(models), 'model')}: {totals}", *unchecked(result)]
+    lines += baseline_totals(result.models)
     said = {f"{model.path}: {gap}" for model in result.models if model.path in shown for gap in model.gaps}
     lines += [problem for problem in objections(result) if problem not in said]
     return [*map(printable, lines), (PASSED, FAILED, NOT_TESTED)[result.exit_status]]

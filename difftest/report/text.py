@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -16,6 +17,7 @@ from ..results import (
     Finding,
     LaneResult,
     ModelResult,
+    Novelty,
     OperatorRef,
     OutputDiff,
     Side,
@@ -174,6 +176,19 @@ def finding_lines(finding: Finding) -> list[str]:
     if finding.repro:
         lines.append(f"reproduce: {replay_command(finding)}")
     return [printable(line) for line in lines]
+
+
+def baseline_line(finding: Finding) -> str:
+    """Returns the one line on a finding that the baseline has."""
+    assert finding.novelty
+    return f"{finding.novelty.excuse}: {finding.summary} (fingerprint {finding.fingerprint})"
+
+
+def baseline_totals(models: Iterable[ModelResult]) -> list[str]:
+    """Returns a line that counts the findings of a run with `--baseline`, if it has any."""
+    tally = Counter(finding.novelty for model in models for finding in model.findings if finding.novelty)
+    counts = (f"{tally[item]} {item}" for item in Novelty if tally[item] or item is Novelty.NEW)
+    return [f"findings against the baseline: {', '.join(counts)}"] if tally else []
 
 
 def finding_label(finding: Finding, said: Collection[str]) -> str:

@@ -83,7 +83,13 @@ class Manifest:
 def save_reproducer(out: Path, source: str, model_hash: str, fault: Fault, finding: Finding) -> Finding:
     """Returns the finding with its folder."""
     subject = finding.operator.name if finding.operator else finding.kind.value
-    words = (Path(source).stem[:60], subject.lower()[:40], finding.fingerprint[:6] + model_hash[:4])
+    words: tuple[str, ...] = (
+        Path(source).stem[:60],
+        subject.lower()[:40],
+        finding.fingerprint[:6] + model_hash[:4],
+    )
+    if finding.novelty and finding.is_in_baseline:  # a new finding may have the same fingerprint
+        words += (finding.novelty.value,)
     target = out / re.sub(r"[^A-Za-z0-9_.-]+", "_", "-".join(words)).lstrip(".-")
     check, found = fault.check, fault.example
     graph, violation = found.model.graph, found.violation

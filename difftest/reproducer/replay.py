@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from ..lanes.pool import Pool, scratch_folder
 from ..lanes.script import SAVED_COPY, SAVED_MODULES
 from ..results import CONVERTED, Finding
 from ..specs import Spec
-from .folder import LaneRef, Manifest, load_manifest
+from .folder import MANIFEST, LaneRef, Manifest, load_manifest
 
 _PLAIN_VALUE = re.compile(r"[\w,;:+ -]*|[\d.]+")
 
@@ -30,6 +30,20 @@ _PLAIN_VALUE = re.compile(r"[\w,;:+ -]*|[\d.]+")
 class Replayed:
     original: Finding
     now: Finding | None  # None: the lane is right
+
+
+def find_reproducers(folders: Iterable[Path]) -> list[Path]:
+    """Returns each folder that is a reproducer, and those below each that is not."""
+    found: list[Path] = []
+    for folder in folders:
+        files = [folder / MANIFEST] if (folder / MANIFEST).exists() else sorted(folder.rglob(MANIFEST))
+        own = [
+            file.parent for file in files if not any(at[0] == "." for at in file.relative_to(folder).parts)
+        ]
+        if not own:
+            raise UsageError(f"{folder}: not a reproducer: it has no {MANIFEST}, and no folder in it has one")
+        found += own
+    return list(dict.fromkeys(found))
 
 
 def replay(
@@ -66,6 +80,8 @@ def replay(
                     resolve([_located(saved, folder, culprit, scratch)], scratch)[0],
                     saved.options,
                 )
+                if "/" in saved.name.partition("@")[0]:  # another script has its file's name
+                    found = replace(found, name=saved.name)
             else:
                 found = resolve([backend or ""], scratch)[0]
                 settings = {key: value for key, value in _plain(saved).items() if found.takes_option(key)}

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..formats.graph import Graph, Tensor
+from ..formats.graph import Graph
 from ..judge.check import Check
 from ..judge.violation import Violation
 from ..lanes.lane import Lane
@@ -97,6 +97,8 @@ def requirements(script: str, check: Check, graph: Graph) -> list[str]:
     names |= _imported(node for file in files for node in syntax_nodes(file))
     names -= {part.partition(".")[0] for name in backend.modules for part in Path(name).parts}
     packages = {name.removesuffix("_interpreters") for name in names - sys.stdlib_module_names}
+    if backend.is_npm:
+        return [*sorted(packages), "Node", f"npm's {backend.distribution}, in a folder that NODE_PATH names"]
     return sorted(packages) + ([f"the programs that {backend.name} runs"] if backend.is_command else [])
 
 
@@ -118,6 +120,12 @@ def port_names(graph: Graph) -> dict[str, list[str]]:
     return {key: [tensor.name for tensor in tensors] for key, tensors in sides.items()}
 
 
+def port_types(graph: Graph) -> dict[str, list[tuple[str, tuple[int, ...]]]]:
+    body = graph.subgraphs[0]
+    sides = {"INPUT_PORTS": body.input_tensors, "OUTPUT_PORTS": body.output_tensors}
+    return {key: [(at.dtype, tuple(map(int, at.shape))) for at in tensors] for key, tensors in sides.items()}
+
+
 def _start(check: Check) -> str:
     """An allocator reads its settings when the process starts. A script with two lanes starts each itself."""
     environment = dict(check.lane.environment)
@@ -126,16 +134,11 @@ def _start(check: Check) -> str:
 
 def _loader(lane: Lane, graph: Graph) -> str:
     """Returns the import path's script, after those of the constants in `ImportPath.script` that it uses."""
-
-    def ports(tensors: list[Tensor]) -> list[tuple[str, tuple[int, ...]]]:
-        return [(item.dtype, tuple(map(int, item.shape))) for item in tensors]
-
     orders = [[tuple(map(int, item.dim_order)) for item in body.input_tensors] for body in graph.subgraphs]
     constants = {
         "OPTIONS": lane.options,
         "DIM_ORDERS": dict(enumerate(orders)),
-        "INPUT_PORTS": ports(graph.subgraphs[0].input_tensors),
-        "OUTPUT_PORTS": ports(graph.subgraphs[0].output_tensors),
+        **port_types(graph),
     }
     script = lane.backend.paths[lane.path].script
     used = names_used(ast.parse(script))

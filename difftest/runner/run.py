@@ -77,7 +77,11 @@ def check_choices(backends: Sequence[BackendSpec], options: Options) -> None:
 
 
 def backends_for(options: Options, scratch: Path) -> tuple[BackendSpec, ...]:
-    backends = tuple(with_options(resolve(options.backends, scratch, options.exact), options.backend_options))
+    backends = tuple(
+        with_options(
+            resolve(options.backends, scratch, options.exact, options.baseline), options.backend_options
+        )
+    )
     check_choices(backends, options)
     return backends
 
@@ -136,15 +140,15 @@ def plan_check(
 ) -> Plan:
     """`found` is what `find_models` gave. `options_for` gives a model options of its own."""
     chosen = {path: options_for(path) if options_for else options for path in found if not found[path]}
-    choices = {(tuple(own.backends), own.exact): own for own in chosen.values() or [options]}
-    resolved = {(specs, exact): resolve(specs, scratch, exact) for specs, exact in choices}
+    choices = {own.specs: own for own in chosen.values() or [options]}
+    resolved = {specs: resolve(specs[0], scratch, *specs[1:]) for specs in choices}
     everyone = [backend for backends in resolved.values() for backend in backends]
 
     def backends_of(own: Options) -> tuple[BackendSpec, ...]:
         # A setting for the whole run may name a backend that this model leaves out.
         check_choices(list({backend.name: backend for backend in everyone}.values()), own)
         settings = {backend.name: backend.options for backend in with_options(everyone, own.backend_options)}
-        backends = resolved[tuple(own.backends), own.exact]
+        backends = resolved[own.specs]
         return tuple(replace(item, options=settings[item.name]) for item in backends)
 
     run = tuple(found)
@@ -158,7 +162,7 @@ def plan_check(
         backend.name
         for own in choices.values()
         if own.names_runtimes
-        for backend in resolved[tuple(own.backends), own.exact]
+        for backend in resolved[own.specs]
         if not backend.is_source
     )
     takes_defaults = not all(own.names_runtimes for own in choices.values())
