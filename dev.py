@@ -24,6 +24,7 @@ from typing import NoReturn
 
 ROOT = Path(__file__).resolve().parent
 OLDEST_PYTHON = (3, 11)
+OWN_ENVIRONMENTS = ("executorch", "iree", "litert-web", "mnn", "onnxruntime-web", "opencv", "tract")
 
 
 class SetupError(Exception):
@@ -130,8 +131,8 @@ def test(arguments: list[str]) -> NoReturn:
 def prepare_all_runtimes() -> Path:
     environment = prepare({"dev"} | optional_extras(), ".venv-all")
     keep_runtimes_in(environment)
-    failure = "ExecuTorch could not be installed; the reason is above"
-    set_up_step(failure, program(environment, "difftest"), "backends", "install", "executorch")
+    failure = "a runtime could not be installed; the reason is above"
+    set_up_step(failure, program(environment, "difftest"), "backends", "install", *OWN_ENVIRONMENTS)
     return environment
 
 

@@ -55,10 +55,13 @@ def _mnn_said(call: Any, *arguments: Any, **keywords: Any) -> tuple[Any, str]:
 
 
 def _mnn_convert(*arguments: str) -> str:
-    _mnn()
-    import _tools
+    def convert() -> None:
+        import _tools  # which prints too
 
-    return _mnn_said(_tools.mnnconvert, ["mnnconvert", *arguments])[1]
+        _tools.mnnconvert(["mnnconvert", *arguments])
+
+    _mnn()
+    return _mnn_said(convert)[1]
 
 
 @cache

@@ -19,7 +19,7 @@ from .driver import Ports, driver_path, thread_count
 _OPENCV_TYPES = ("float32", "float16", "bool", "int8", "uint8", "int16", "uint16", "int32", "int64")
 # It checks a layer's types and attributes only when that first runs.
 _OPENCV_REFUSAL = re.compile(
-    r"(not |un)(yet )?(support|implement)|\bonly\b|'(get|set)Types'|expected.{0,80}(type|depth)", re.I
+    r"(not |un)(yet )?(support|implement)|\bonly\b|(get|set)Types|expected.{0,80}(type|depth)", re.I
 )
 
 

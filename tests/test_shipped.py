@@ -173,9 +173,10 @@ def test_an_image_needs_its_scaling(tmp_path):
 @pytest.mark.slow
 def test_generated_models_agree_with_litert(tmp_path, operator):
     from difftest.hunt.run import HuntConfig, run_hunt
+    from difftest.hunt.selection import Selection
     from difftest.options import Options
     from difftest.runner.job import Observer
 
     options = Options(backends=["litert-builtin"], seed=1, jobs=1, out=tmp_path, known={"litert-*": "listed"})
-    result = run_hunt(HuntConfig(3, [operator], []), options, Observer())
+    result = run_hunt(HuntConfig(3, Selection([operator]), []), options, Observer())
     assert result.passed and any(item.operator == operator and item.ran for item in result.hunt.coverage)

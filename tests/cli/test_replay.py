@@ -1,4 +1,4 @@
-"""A reproducer from a stranger runs nothing unannounced."""
+"""`difftest replay`. A reproducer from a stranger runs nothing unannounced."""
 
 import os
 import pty
@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import difftest
+from tests.pytest_plugin.test_plugin import run_pytest
 from tests.scripts import add_model, write_script
 
 WRONG = """
@@ -58,3 +59,40 @@ def test_a_terminal_is_asked_first(received):
 def test_without_a_terminal_the_program_is_named(received):
     ended = replay(received[0])
     assert ended.returncode == 1 and "runs " + received[0] in ended.stderr
+
+
+@pytest.fixture
+def regressions(tmp_path):
+    """A folder of two reproducers. The script of `mended` has been mended since."""
+    model, body = add_model(tmp_path / "add.tflite"), WRONG.replace('Path(os.environ["MARK"]).touch()', "")
+    for name in ("mended", "open"):
+        script = write_script(tmp_path, name, body)
+        difftest.check(model, backends=[script], cases=2, seed=1, out=tmp_path / "regressions" / name)
+    write_script(tmp_path, "mended")
+    return tmp_path / "regressions"
+
+
+def test_a_folder_of_reproducers_fails_while_one_reproduces(regressions):
+    done = replay(str(regressions))
+    assert done.returncode == 1
+    assert done.stdout.splitlines()[-2] == "2 reproducers; no longer reproduces: 1; still reproduces: 1"
+    assert replay(str(regressions), "--backend", "litert").returncode == 0
+
+
+def test_a_reproducer_that_cannot_be_tested_is_no_pass_and_stops_no_other(regressions):
+    next(regressions.glob("open/*/inputs.npz")).unlink()
+    done = replay(str(regressions / "open"), str(regressions / "mended"))
+    assert done.returncode == 2 and "not tested: 1; no longer reproduces: 1" in done.stdout
+    assert "no folder in it has one" in replay(str(regressions / "open" / "remembered")).stderr
+
+
+def test_pytest_collects_a_folder_of_reproducers(regressions):
+    run = run_pytest(regressions.parent, "--difftest-replay=regressions")
+    assert {name.split("/")[1]: ending for name, ending in run.tests.items()} == {
+        "mended": "passed",
+        "open": "failure",
+    }
+    assert (
+        run_pytest(regressions.parent, "--difftest-replay=regressions", "--difftest-backend=litert").status
+        == 0
+    )

@@ -10,9 +10,11 @@ import pytest
 from difftest.cli.main import main
 from difftest.formats.files import model_bytes, parse_model, read_model
 from difftest.hunt.emptying import with_empty_axis
-from difftest.hunt.generation import generate
+from difftest.hunt.generation import generate, targets_for
+from difftest.hunt.selection import Selection
 from difftest.hunt.state import BackendState, key_of
 from difftest.hunt.steering import Steering
+from difftest.lanes.discovery import registered_backend
 from difftest.ops.choices import replaying, steering
 from difftest.results import Defect, Finding, Kind, Result, Verdict
 from tests.nightly.nights import rename_findings
@@ -146,7 +148,7 @@ def test_the_rolls_make_the_same_model_again():
 
 
 def test_steering_tries_everything_once_and_gives_up_what_is_refused():
-    guide, tried = Steering(BackendState(""), ["tflite"], ["ADD", "SUB"]), []
+    guide, tried = Steering(BackendState(""), {"tflite": targets_for("tflite", ["ADD", "SUB"])}), []
     while (attempt := guide.next_attempt(Random(len(tried)))) and len(tried) < 500:
         tried.append(attempt.targets[0])
         guide.learn(
@@ -194,3 +196,33 @@ def test_a_model_can_be_given_an_empty_axis(format):
     body = parse_model(model_bytes(graph)).subgraphs[0]
     assert 0 in body.input_tensors[0].shape
     assert body.output_tensors[0].shape == body.input_tensors[0].shape
+
+
+STATED = 'FORMATS, OPERATORS, DTYPES = ("tflite",), ["ADD", "abs", "TANH"], ["float32", "int8"]\n'
+
+
+def test_a_hunt_keeps_to_what_a_script_takes_and_counts_every_operator(tmp_path, capsys):
+    script = write_script(tmp_path, "npu", f'{STATED}VERSION = "2.1-rc1"')
+    _, result = hunt(script, "--skip-ops", "TANH")
+    assert result.versions["npu"] == "2.1-rc1" and result.hunt.operators == {
+        "npu": {"tflite": ("ABS", "ADD")}
+    }
+    total = len({name for pattern, _ in targets_for("tflite") for name in pattern.split("+")})
+    counts = f"1 ran (in 1 combination with a dtype), 0 refused, 1 not yet tried, {total - 2} left out"
+    assert f"npu, tflite: of {total} operators, {counts}" in capsys.readouterr().out
+
+
+def test_a_dtype_stands_for_its_quantized_form_too():
+    backend = replace(registered_backend("litert"), dtypes=("int8", "float32"))
+    targets = Selection(["ADD"], skipped_dtypes=["float32"]).targets("tflite", backend)
+    assert "qint8" in {scheme for _, scheme in targets} <= {"int8", "qint8"}
+    assert not Selection(skipped_operators=["cast"]).admits([("ADD", "int8"), ("CAST", "int8")], backend)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [(["--dtypes", "flaot32"], "did you mean float32"), (["--ops", "MUL"], "leave nothing to generate")],
+)
+def test_a_selection_of_nothing_is_an_error(tmp_path, capsys, flags, message):
+    assert main(["hunt", "--backend", str(write_script(tmp_path, "npu", STATED)), *flags]) == 2
+    assert message in capsys.readouterr().err
