@@ -299,6 +299,17 @@ class Finding:
         return self.lane or next(iter(self.lanes), "")
 
 
+def by_likely_cause(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Groups findings that may be one entry of the catalogue, or that differ only in their operator's types."""
+    groups: dict[object, list[Finding]] = {}
+    for item in findings:
+        place = (item.operator.name, item.kind) if item.operator else item.fingerprint
+        groups.setdefault(
+            (item.first_lane, item.novelty, item.defect.name if item.defect else place), []
+        ).append(item)
+    return list(groups.values())
+
+
 @dataclass(frozen=True)
 class OperatorMargin:
     """The largest error that the judge saw at an operator, as a share of its bound."""

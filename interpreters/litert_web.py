@@ -65,6 +65,8 @@ async function load({ file }) {
 class LiteRtWeb(NodeSession):
     def __init__(self, path: str, options: Mapping[str, str], ports: Ports) -> None:
         ports.require_types(("float32", "int32", "uint8"))
+        if any(0 in shape for _, shape in (*ports.inputs, *ports.outputs)):
+            raise NotImplementedError("it has no empty inputs or outputs")
         super().__init__(_LITERT_WEB, 1, {"file": os.path.abspath(path)})
 
 

@@ -70,10 +70,7 @@ def _mnn_onnx_operators() -> set[str]:
 
 
 class Mnn:
-    def __init__(
-        self, path: str, options: Mapping[str, str], ports: Ports, external: bool = False, plain: bool = False
-    ) -> None:
-        """If `plain`, the converter keeps its own settings, by which it approximates GELU."""
+    def __init__(self, path: str, options: Mapping[str, str], ports: Ports, external: bool = False) -> None:
         ports.require_types(_MNN_TYPES)
         names = [*ports.input_names, *ports.output_names]
         if not all(names) or len(set(names)) < len(names):
@@ -86,7 +83,7 @@ class Mnn:
         self._ports, self._folder = ports, tempfile.TemporaryDirectory()
         target, mnn = os.path.join(self._folder.name, "model.mnn"), _mnn()
         flags = ["-f", "TFLITE" if is_tflite else "ONNX", "--modelFile", path, "--MNNModel", target]
-        flags += [] if plain else ["--useGeluApproximation", "0"]
+        flags += ["--useGeluApproximation", "0"]  # or it would fuse an exact GELU into the tanh form
         said = _mnn_convert(*flags, *(["--saveExternalData"] if external else []))
         if not os.path.exists(target):
             raise RuntimeError(f"its converter wrote no model: {one_line(said)}")

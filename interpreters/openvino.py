@@ -37,9 +37,9 @@ def _core(mapped: bool) -> Any:
 
 
 def _compile(
-    path: str, options: dict[str, str], mapped: bool, cache_folder: str = "", plain: bool = False
+    model: Any, options: dict[str, str], mapped: bool, cache_folder: str = "", plain: bool = False
 ) -> Any:
-    """If `plain`, the arithmetic is left as OpenVINO chooses it."""
+    """Takes a model or its path. If `plain`, the arithmetic is left as OpenVINO chooses it."""
     core, device = _core(mapped), options.get("device", "CPU")
     settings = {
         "INFERENCE_NUM_THREADS": options.get("threads", "1"),
@@ -62,7 +62,7 @@ def _compile(
     config = {key: value for key, value in options.items() if key[0].isupper()}
     if cache_folder:
         config["CACHE_DIR"] = cache_folder
-    return core.compile_model(core.read_model(path), device, config)
+    return core.compile_model(core.read_model(model) if isinstance(model, str) else model, device, config)
 
 
 def _requests(compiled: Any) -> Callable[[], Any]:
@@ -121,15 +121,17 @@ class _OpenVINOSession(Session):
         _check_ports([*interface.inputs, *interface.outputs])
         try:
             cache_folder = source.cache if caches else ""
-            compiled = _compile(source.path, dict(source.options), mapped, cache_folder, plain)
+            build = partial(_compile, options=dict(source.options), mapped=mapped, plain=plain)
+            model, self._narrowed = source.path, set[int]()
+            if source.taps and _precision(build(_least_model(mapped))) == "bf16":
+                model, self._narrowed = _with_narrow_taps(_core(mapped).read_model(source.path), source)
+            compiled = build(model, cache_folder=cache_folder)
             self._request = _requests(compiled)
         except Exception as error:  # its readers raise classes of their own, with no other base
             if not isinstance(error, RuntimeError) and type(error).__module__ == "builtins":
                 raise
             raise RuntimeError(_reason(error)) from error
-        if "INFERENCE_PRECISION_HINT" in compiled.get_property("SUPPORTED_PROPERTIES"):
-            name = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-            self.precision = {"f16": "fp16", "bf16": "bf16"}.get(name, "")
+        self.precision = _precision(compiled)
         self._feeds = _feeds(interface.inputs, compiled.inputs)
         self._reads = _reads(interface.outputs, compiled.outputs)
 
@@ -138,10 +140,43 @@ class _OpenVINOSession(Session):
             outputs = _infer(self._request(), [inputs[position] for position in self._feeds])
         except RuntimeError as error:
             raise (Refusal if _LATE_REFUSAL.search(str(error)) else RuntimeError)(_reason(error)) from error
+        for place in self._narrowed:
+            outputs[place] = outputs[place].astype(np.float32)
         return [outputs[place] for place in self._reads]
 
     def close(self) -> None:
         vars(self).clear()
+
+
+def _precision(compiled: Any) -> str:
+    if "INFERENCE_PRECISION_HINT" not in compiled.get_property("SUPPORTED_PROPERTIES"):
+        return ""
+    name = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+    return {"f16": "fp16", "bf16": "bf16"}.get(name, "")
+
+
+def _least_model(mapped: bool) -> Any:
+    _core(mapped)  # which imports it without telemetry
+    import openvino
+
+    value = openvino.opset13.parameter([1], np.float32)
+    return openvino.Model([openvino.opset13.relu(value)], [value])
+
+
+def _with_narrow_taps(model: Any, source: Source) -> tuple[Any, set[int]]:
+    """Makes the float32 taps bfloat16, and returns their places too.
+
+    OpenVINO keeps the operators before a float32 output in float32, so such a tap would change the results.
+    """
+    import openvino
+
+    ports, steps = source.interfaces[0].outputs, openvino.preprocess.PrePostProcessor(model)
+    places, own = _reads(ports, model.outputs), len(ports) - source.taps
+    narrowed = {at for at in places[own:] if model.outputs[at].element_type == openvino.Type.f32}
+    narrowed -= set(places[:own])
+    for place in narrowed:
+        steps.output(place).tensor().set_element_type(openvino.Type.bf16)
+    return steps.build(), narrowed
 
 
 def _reason(error: Exception) -> str:

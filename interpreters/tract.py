@@ -14,10 +14,13 @@ from difftest.lanes.backend import Backend
 
 from .driver import Ports, driver_path
 
-_TRACT_TYPES = ("bool", "float16", "float32", "float64")
-_TRACT_TYPES += tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))  # type: ignore[assignment]
+_TRACT_TYPES = ["bool", "float16", "float32", "float64"] + [
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+]
 # It looks at some types only when an operator first runs, and has none for a size as an output.
-_TRACT_REFUSAL = re.compile(r"(not |un)(support|implement)|\bTDim\b|not a valid DatumType|expected F32", re.I)
+_TRACT_REFUSAL = re.compile(
+    r"(not |un)(support|implement)|\bTDim\b|not a valid DatumType|expected F32|is not a number", re.I
+)
 
 
 def _tract_reason(error: Exception) -> str:

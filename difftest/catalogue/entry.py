@@ -94,11 +94,17 @@ class Entry:
 # The versions in which the entries were last seen.
 RUNTIMES = {
     "executorch": "ExecuTorch 1.6.0",
+    "iree": "IREE 3.14.0",
     "litert": "LiteRT 2.4.1",
     "litert-gpu": "LiteRT 2.4.1 with WebGPU",
+    "litert-web": "LiteRT.js 2.5.3",
+    "mnn": "MNN 3.6.1",
     "onert": "onert 0.1.0",
     "onnxruntime": "ONNX Runtime 1.32.0",
+    "onnxruntime-web": "ONNX Runtime Web 1.31.1",
     "onnxruntime-webgpu": "ONNX Runtime 1.27.0 with WebGPU",
+    "opencv": "OpenCV 5.1.0",
     "openvino": "OpenVINO 2026.5.1",
     "tflm": "TFLite Micro 0.dev20261023182759",
+    "tract": "tract 0.23.9",
 }

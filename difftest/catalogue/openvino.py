@@ -8,7 +8,7 @@ import numpy as np
 from ..formats.graph import Array
 from ..formats.storage import integer_range
 from .entry import Entry, Shows, Standing, Workaround
-from .signatures import has_trailing_constants, ignores_activation
+from .signatures import has_trailing_constants, ignores_activation, picks_other_equal_elements
 from .symptom import Symptom
 
 
@@ -69,14 +69,6 @@ def _reads_latest_of_a_name(s: Symptom) -> bool | None:
         operators.append(replace(operator, inputs=found(operator.inputs)))
         latest |= {tensors[index].name: index for index in operator.outputs if tensors[index].name}
     return s.acts_as(s.with_body(operators=tuple(operators), outputs=found(s.body.outputs))) or None
-
-
-def _picks_other_equal_elements(s: Symptom) -> bool:
-    axis, indices = s.option("axis", -1), s.actual(1)
-    if indices.min() < 0 or indices.max() >= s.values[0].shape[axis]:
-        return False
-    are_distinct = np.diff(np.sort(indices, axis), axis=axis).all()
-    return bool(are_distinct and np.array_equal(np.take_along_axis(s.values[0], indices, axis), s.results[0]))
 
 
 def _gives_empty_results(s: Symptom) -> bool | None:
@@ -282,7 +274,7 @@ ENTRIES: tuple[Entry, ...] = (
         " ONNX requires",
         "TopK|TOPK_V2",
         lambda s: s.wrong_outputs == [1] and len(np.unique(s.values[0])) < s.values[0].size,
-        signature=_picks_other_equal_elements,
+        signature=picks_other_equal_elements,
         source=("openvinotoolkit/openvino: src/frontends/onnx/frontend/src/op/topk.cpp, topk"),
     ),
     Entry(

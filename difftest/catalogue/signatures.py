@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -73,10 +74,53 @@ def turns_nan_into_number(s: Symptom) -> bool | None:
 
 
 def exponential_leaves_range(s: Symptom) -> bool:
-    """The exponential of the right result is infinite or 0 in its type, and so its logarithm is infinite."""
+    """The exponential of the right result is infinite or 0 in its type, and so its logarithm is infinite.
+
+    A subnormal one has few digits, so its logarithm is only near.
+    """
     kind = np.finfo(s.dtype)
     overflows = np.isposinf(s.got) & (s.wanted >= np.log(float(kind.max)) - 1)
-    return bool(np.all(overflows | (np.isneginf(s.got) & (s.wanted <= np.log(float(kind.tiny))))))
+    is_near = (abs(s.got - s.wanted) < 1) & (s.wanted > np.log(float(kind.smallest_subnormal)) - 1)
+    underflows = (np.isneginf(s.got) | is_near) & (s.wanted <= np.log(float(kind.tiny)))
+    return bool(np.all(overflows | underflows))
+
+
+def ignores(*options: str) -> Callable[[Symptom], bool | None]:
+    """Returns the signature of a kernel that acts as if the operator did not have these options."""
+    return lambda s: s.acts_as(
+        s.with_operator(
+            options={key: value for key, value in s.operator.options.items() if key not in options}
+        )
+    )
+
+
+def ignores_bias(position: int) -> Callable[[Symptom], bool | None]:
+    return lambda s: s.acts_as(s.with_operands({position: np.zeros_like(s.values[position])}))
+
+
+def has_negative_index(s: Symptom) -> bool:
+    return bool((s.values[1] < 0).any())
+
+
+def broadcasts(s: Symptom) -> bool:
+    return len({value.shape for value in s.values}) > 1
+
+
+def reduces_nothing(s: Symptom) -> bool:
+    return bool(s.option("noop_with_empty_axes")) and not (s.has(1) and s.values[1].size)
+
+
+def norms(s: Symptom) -> Array:
+    """Returns those of an LpNormalization."""
+    return np.asarray(np.linalg.norm(s.real(), s.option("p", 2), s.option("axis", -1), keepdims=True))
+
+
+def picks_other_equal_elements(s: Symptom) -> bool:
+    axis, indices = s.option("axis", -1), s.actual(1)
+    if indices.min() < 0 or indices.max() >= s.values[0].shape[axis]:
+        return False
+    are_distinct = np.diff(np.sort(indices, axis), axis=axis).all()
+    return bool(are_distinct and np.array_equal(np.take_along_axis(s.values[0], indices, axis), s.results[0]))
 
 
 def compares_in_256ths(s: Symptom) -> bool | None:

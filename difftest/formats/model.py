@@ -23,6 +23,7 @@ class Model:
     file: Path | None = None  # whose bytes lanes get as they are; without one, the graph is written
     content: bytes | None = None  # those bytes, where the file only wraps them
     is_member: bool = False  # the file holds other models too
+    taps: int = 0  # how many of its last outputs are inner tensors, which the judge has added
 
     @property
     def format(self) -> str:

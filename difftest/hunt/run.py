@@ -23,7 +23,18 @@ from ..lanes.backend_files import backend_files
 from ..lanes.discovery import EXPECTED, REFERENCE, BackendSpec, registered_backend
 from ..lanes.pool import Pool, scratch_folder
 from ..options import DEFAULT_PATHS, Options
-from ..results import Coverage, Finding, Hunt, ModelResult, Novelty, Result, Verdict, backend_of, worst
+from ..results import (
+    Coverage,
+    Finding,
+    Hunt,
+    ModelResult,
+    Novelty,
+    Result,
+    Verdict,
+    backend_of,
+    by_likely_cause,
+    worst,
+)
 from ..runner.job import Job, Observer
 from ..runner.out_folder import digest, file_hash, reserved
 from ..runner.parallel import check_guarded, check_jobs
@@ -211,7 +222,12 @@ class _Hunter:
         if is_guess and never_loaded and result.findings and not steering.has_taken(attempt.format):
             # A script that names no formats is not at fault for dying on one that it was never meant for.
             verdict, result = Verdict.UNSUPPORTED, replace(result, findings=())
-        steering.learn(attempt, verdict, result.findings)
+        twins = [_kept_with_cause_of(steering.state, item) or item for item in result.findings]
+        named = (
+            replace(item, fingerprint=twin.fingerprint)
+            for item, twin in zip(result.findings, twins, strict=True)
+        )
+        steering.learn(attempt, verdict, list(named))
         self._state.invalid += not any(
             lane.backend == REFERENCE and lane.run_seconds for lane in result.lanes
         )
@@ -226,11 +242,13 @@ class _Hunter:
         state = self._steerings[backend.name].state
         kept = state.kept
         for finding in result.findings:
-            if (key := key_of(finding)) not in kept:
+            if (key := key_of(finding)) not in kept and not _kept_with_cause_of(state, finding):
                 found = self._smallest(job, attempt, result, finding) if attempt else (job, result, finding)
+                is_first = all(len(by_likely_cause([finding, item])) > 1 for item in _open_findings(state))
                 keep_finding(state, *found, self._out)
                 self.save()
-                self._observer.finished(kept[key])
+                if is_first or finding.listed_cause:  # the closing lines name the others
+                    self._observer.finished(kept[key])
         outcome = "passing" if verdict in (Verdict.IDENTICAL, Verdict.ROUNDING) else verdict.value
         if not result.findings and verdict is not Verdict.UNSUPPORTED and outcome not in kept:
             kept[outcome] = keep(result, None, f"{backend.name}-{outcome}", Path(job.options.out), self._out)
@@ -283,6 +301,22 @@ def _formats_of(backend: BackendSpec, wanted: Sequence[str], golden: Sequence[Ba
     if not formats:
         raise UsageError(f"no model can be made for {backend.name}, which takes {', '.join(backend.formats)}")
     return formats
+
+
+def _open_findings(state: BackendState) -> Iterator[Finding]:
+    """Yields the kept findings that nothing explains or accepts."""
+    findings = (item for result in state.kept.values() for item in result.findings)
+    return (item for item in findings if not item.listed_cause and not item.known)
+
+
+def _kept_with_cause_of(state: BackendState, finding: Finding) -> Finding | None:
+    """One model is enough for a cause in the catalogue, unless only one of the two is accepted."""
+
+    def cause(item: Finding) -> object:
+        return item.listed_cause, item.novelty, bool(item.known)
+
+    kept = (item for result in state.kept.values() for item in result.findings)
+    return next((item for item in kept if item.listed_cause and cause(item) == cause(finding)), None)
 
 
 def _under_earlier_names(state: BackendState, finding: Finding) -> list[str]:

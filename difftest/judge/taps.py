@@ -188,7 +188,8 @@ class Tapper:
 
     def _open(self, positions: Collection[int]) -> Loaded:
         self._loads_left -= 1
-        return self._lane.open(Model(tapped(self.graph, self._entry, self._taps_of(positions))))
+        taps = self._taps_of(positions)
+        return self._lane.open(Model(tapped(self.graph, self._entry, taps), taps=len(taps)))
 
     def _run(
         self, loaded: Loaded, cases: Sequence[Case], outputs: Outputs, stands_for: StandsFor | None = None

@@ -42,6 +42,7 @@ class Source:
     interfaces: Mapping[int, Interface] = field(default_factory=dict)  # by subgraph
     options: Mapping[str, str] = field(default_factory=dict)  # the user's, among `Backend.option_help`
     custom_operators: tuple[str, ...] = ()  # the names of those in the model
+    taps: int = 0  # how many of the last outputs are inner tensors, which the judge has added
     tries_threads: bool = False  # the option `threads` is the import path's, and not the user's
     is_stateful: bool = False
     elements: int = 0  # of all its tensors, as a measure of an inference's work

@@ -58,7 +58,7 @@ def stage(
     else:
         write_model(graph, path, format)
     custom = dict.fromkeys(operator.name for _, operator in graph.operators() if operator.is_custom)
-    return Source(str(path), interfaces(graph), dict(backend.options), tuple(custom))
+    return Source(str(path), interfaces(graph), dict(backend.options), tuple(custom), model.taps)
 
 
 def interfaces(graph: Graph) -> dict[int, Interface]:

@@ -24,7 +24,10 @@ def excerpt(lines: Sequence[str], count: int) -> list[str]:
     start = max(0, len(lines) - count)
     matches = (at for cause in _CAUSES for at, line in enumerate(lines) if re.search(cause, line, re.I))
     place = next(matches, start)
-    kept = [lines[place], *["..."] * (place + 1 < start)] if place < start else []
+    end = place + 1
+    if place < start and lines[place].endswith(":"):  # as in Rust, where the next line has the message
+        end = min(end + 1, start)
+    kept = [*lines[place:end], *["..."] * (end < start)] if place < start else []
     return [_shortened(line) for line in (*kept, *lines[start:])]
 
 

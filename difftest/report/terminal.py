@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from tabulate import tabulate
 
-from ..results import Comparison, Finding, ModelResult, Result, Verdict
+from ..results import Comparison, Finding, ModelResult, Result, Verdict, by_likely_cause
 from .answer import outcome_word
 from .coverage import summary_lines
 from .magnitudes import absolute_text
@@ -50,8 +50,19 @@ def _causes(findings: Sequence[Finding], said: Collection[str]) -> Iterator[str]
     new = [item for item in findings if not item.listed_cause and not item.known]
     listed = sorted({item.listed_cause for item in findings if item.listed_cause})
     yield f"causes in the catalogue: {', '.join(listed) or 'none'}"
-    yield f"new causes: {len(new) or 'none'}"
-    yield from (f"  {item.fingerprint} {finding_label(item, said)}" for item in new)
+    groups = by_likely_cause(new)
+    yield f"new causes: {len(groups) or 'none'}"
+    for first, *others in groups:
+        also = ", ".join(f"{item.fingerprint} {_operator_and_type(item)}".strip() for item in others)
+        yield f"  {first.fingerprint} {finding_label(first, said)}" + (
+            also and f"; probably the same: {also}"
+        )
+
+
+def _operator_and_type(finding: Finding) -> str:
+    return (
+        f"({finding.operator.name}, {finding.operator.output.partition('[')[0]})" if finding.operator else ""
+    )
 
 
 def cases_cell(comparison: Comparison) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from difftest.build import OnnxBuilder
+from difftest.formats.graph import Array
 
 from . import Example
 
@@ -34,6 +35,32 @@ def single(
     model.operator(name, operands, outputs, **attributes)
     model.output(*outputs)
     return model, [fed]
+
+
+def floats(values: ArrayLike) -> Array:
+    return np.array(values, np.float32)
+
+
+def of_inputs(name: str, *operands: Array, **attributes: Any) -> Example:
+    model = OnnxBuilder()
+    inputs = [model.input(item.shape, item.dtype.name) for item in operands]
+    model.operator(name, inputs, [result := model.tensor(None, operands[0].dtype.name)], **attributes)
+    model.output(result)
+    return model, operands
+
+
+def of_constants(name: str, *operands: Array) -> Example:
+    model = OnnxBuilder()
+    model.operator(name, operands, [result := model.tensor(None, operands[0].dtype.name)])
+    model.output(result)
+    return model, None
+
+
+def recurrent(name: str, value: float, **attributes: Any) -> Example:
+    """One cell and one step. Its weights are 1, and it has no bias."""
+    gates = {"RNN": 1, "GRU": 3, "LSTM": 4}[name]
+    weights = np.ones((1, gates, 1), np.float32)
+    return single(name, [[[value]]], weights, weights, floats([[0, 0] * gates]), hidden_size=1, **attributes)
 
 
 def slight_resize() -> Example:

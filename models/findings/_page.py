@@ -12,9 +12,9 @@ from . import Showing
 _HEAD = """\
 # The catalogue of defects
 
-{defects} distinct defects in six runtimes, of which {on_gpu} show only on a GPU and {on_arm} only on Arm.
-The catalogue has {total} entries. The others are {others}, and {twins} that share their line of source with
-another entry. An unusual model is one that no converter writes.
+The catalogue has {defects} distinct defects in {runtimes} runtimes. {on_gpu} show only on a GPU, and {on_arm}
+only on Arm. Its other entries, of {total} in all, are {others}, and {twins} that share their line of source
+with another entry. An unusual model is one that no converter writes.
 
 The grouping, the causes and the standings are model-labelled. {sourced} entries name a place in the
 runtime's source or documents, which was read in a version near the tested one. A cause with "probably" is
@@ -70,6 +70,7 @@ def page(showings: Sequence[Showing]) -> str:
     sections = [
         _HEAD.format(
             defects=len(defects),
+            runtimes=len({entry.runtime.partition("-")[0] for entry in defects}),
             on_gpu=sum(entry.runtime.endswith("gpu") for entry in defects),
             on_arm=sum("Arm" in entry.processor for entry in defects),
             total=len(entries),

@@ -15,7 +15,8 @@ from tests.pytest_plugin.test_plugin import run_pytest
 
 
 def wrong(operator, change="value + 1"):
-    return f"y = [({change}).astype(value.dtype) if at == {operator!r} else value for value, at in zip(y, made_by)]\n"
+    changed = f"({change}).astype(value.dtype) if at == {operator!r} else value"
+    return f"y = [{changed} for value, at in zip(y, made_by)]\n"
 
 
 @pytest.fixture

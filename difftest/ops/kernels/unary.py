@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from ...formats.graph import Array
-from ..arithmetic import Arithmetic, in_shader
+from ..arithmetic import FP32, Arithmetic, in_shader
 from ..exact import Exact
 from .integers import checked, is_integer
 
@@ -63,9 +63,18 @@ def rsqrt(x: Array) -> Exact:
 
 
 def exp(x: Array) -> Exact:
-    """OpenCL's 3 ULP, after rounding x * log2(e), which the exponential magnifies by |x|."""
+    """OpenCL's 3 ULP, after rounding x * log2(e), which the exponential magnifies by |x|.
+
+    A kernel may clamp x at the last whole number whose result is normal, which gives up to e times the least.
+    """
     value = np.exp(x)
-    return Exact(value, lambda arithmetic: (6 + 2 * np.minimum(np.abs(x), 1e3)) * arithmetic.unit * value)
+
+    def bound(arithmetic: Arithmetic) -> Array:
+        floor = np.exp(math.ceil(math.log(min(arithmetic.tiny, FP32.tiny))))
+        relative = (6 + 2 * np.minimum(np.abs(x), 1e3)) * arithmetic.unit * value
+        return np.asarray(np.where(value < floor, floor, relative))
+
+    return Exact(value, bound)
 
 
 def expm1(x: Array) -> Exact:
@@ -123,20 +132,19 @@ def _periodic(x: Array, value: Array) -> Exact:
 
 
 def tan(x: Array) -> Exact:
-    """OpenCL's 5 ULP. Reducing the argument may move it by an ULP, perhaps across a pole."""
+    """OpenCL's 5 ULP, or the quotient of a right sine and cosine.
+
+    Reducing the argument may move it by an ULP, perhaps across a pole.
+    """
     value = np.tan(x)
 
     def bound(arithmetic: Arithmetic) -> Array:
         shift = np.tan(np.minimum(2 * arithmetic.unit * np.abs(x), math.pi / 2))
         room = 1 - shift * np.abs(value)
         moved = np.where(room > 0, shift * (1 + value * value) / room, np.inf)
-        error, cosine = (
-            in_shader(arithmetic, 2**-11, 2**-7),
-            np.abs(np.cos(x)),
-        )  # of sin and cos, in their quotient
-        moved += (
-            np.where(cosine > error, error * (1 + np.abs(value)) / (cosine - error), np.inf) if error else 0
-        )
+        error = max(8 * min(arithmetic.unit, FP32.unit), in_shader(arithmetic, 2**-11, 2**-7))
+        cosine = np.abs(np.cos(x))
+        moved += np.where(cosine > error, error * (1 + np.abs(value)) / (cosine - error), np.inf)
         return np.asarray(10 * arithmetic.unit * np.abs(value) + moved)
 
     return Exact(value, bound)
@@ -171,6 +179,16 @@ def inverse_hyperbolic(value: Array) -> Exact:
     return Exact(value, bound)
 
 
+def atanh(x: Array) -> Exact:
+    """As log1p(2x / (1 - x)) / 2 it rounds the quotient twice, and near -1 the logarithm magnifies that."""
+    plain = inverse_hyperbolic(np.arctanh(x))
+    own, slope = plain.bound, np.where((x > -1) & (x < 0), -x / (1 + x), 0.0)
+    assert own is not None
+    return Exact(
+        plain.value, lambda arithmetic: own(arithmetic) + 2 * min(arithmetic.unit, FP32.unit) * slope
+    )
+
+
 def hyperbolic(x: Array, value: Array) -> Exact:
     """sinh or cosh: two exponentials and a sum, which may cancel. exp(x) overflows before its half does."""
 
@@ -184,9 +202,17 @@ def hyperbolic(x: Array, value: Array) -> Exact:
 
 
 def erf(x: Array) -> Exact:
-    """OpenCL's 16 ULP. The common Abramowitz and Stegun form subtracts from 1, so the error is absolute."""
+    """OpenCL's 16 ULP. The common Abramowitz and Stegun forms subtract from 1, so the error is absolute.
+
+    Their form 7.1.28 errs by 5 units of float32, and its 16th power and reciprocal add 32 more.
+    """
     value = erf_values(x)
-    return Exact(value, lambda arithmetic: arithmetic.approximation(32) * np.maximum(np.abs(value), 0.5))
+
+    def bound(arithmetic: Arithmetic) -> Array:
+        power = 37 * min(arithmetic.unit, FP32.unit)
+        return np.maximum(arithmetic.approximation(32) * np.maximum(np.abs(value), 0.5), power)
+
+    return Exact(value, bound)
 
 
 @cache

@@ -31,7 +31,7 @@ _PLAIN: dict[str, Callable[[Array], Exact]] = {
     "Asin": lambda x: unary.inverse_trigonometric(np.arcsin(x)),
     "Asinh": lambda x: unary.inverse_hyperbolic(np.arcsinh(x)),
     "Atan": lambda x: unary.inverse_trigonometric(np.arctan(x)),
-    "Atanh": lambda x: unary.inverse_hyperbolic(np.arctanh(x)),
+    "Atanh": unary.atanh,
     "BitwiseNot": lambda x: Exact(~x),
     "Ceil": unary.ceil,
     "Cos": unary.cos,

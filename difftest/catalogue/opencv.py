@@ -1,0 +1,178 @@
+"""Known causes in OpenCV's DNN module."""
+
+import numpy as np
+
+from .entry import Entry, Shows
+from .signatures import (
+    DAMAGED_MEMORY,
+    broadcasts,
+    exponential_leaves_range,
+    has_negative_index,
+    ignores,
+    norms,
+    reduces_nothing,
+)
+from .symptom import Symptom
+
+_LENGTHS, _FIRST_STATE = 4, 5
+
+
+def _keeps_first_state(s: Symptom) -> bool | None:
+    is_empty = (s.values[_LENGTHS] == 0).reshape((-1, 1, 1) if s.option("layout") else (-1, 1))
+    pairs = zip(s.values[_FIRST_STATE:], s.results[1:], strict=False)
+    states = (np.where(is_empty, first, last) if first.size else last for first, last in pairs)
+    return s.acts_as(s.giving(s.results[0], *states))
+
+
+def _adds_under_root(s: Symptom) -> bool | None:
+    power = s.option("p", 2)
+    return s.gives_real(s.real() / (norms(s) ** power + 1e-10) ** (1 / power))
+
+
+ENTRIES: tuple[Entry, ...] = (
+    Entry(
+        "opencv-clip-rejects-crossed-limits",
+        "opencv",
+        "Clip asserts that min is at most max, where ONNX says that the result is then max",
+        "Clip",
+        lambda s: s.values[1] > s.values[2],
+        Shows.FAILURE,
+        lambda s: s.says("actualMin <= actualMax"),
+    ),
+    Entry(
+        "opencv-contrib-rotary-embedding",
+        "opencv",
+        "com.microsoft's RotaryEmbedding is read as ONNX's own, whose operands are in another order",
+        "RotaryEmbedding",
+        lambda s: s.operator.name.startswith("com.microsoft"),
+        Shows.FAILURE,
+        lambda s: s.says("RotaryEmbeddingLayer: "),
+    ),
+    Entry(
+        "opencv-einsum-without-output",
+        "opencv",
+        "Einsum fails on an equation that leaves its output implicit",
+        "Einsum",
+        lambda s: "->" not in s.option("equation"),
+        Shows.FAILURE,
+        lambda s: s.says("Ranks of pair-wise operands must be equal"),
+    ),
+    Entry(
+        "opencv-empty-sequence-keeps-state",
+        "opencv",
+        "A sequence of length 0 gives its initial state as its last, where ONNX Runtime gives zeros",
+        "RNN|GRU|LSTM",
+        lambda s: (s.values[_LENGTHS] == 0).any() and any(value.any() for value in s.values[_FIRST_STATE:]),
+        signature=_keeps_first_state,
+    ),
+    Entry(
+        "opencv-gather-elements-needs-full-indices",
+        "opencv",
+        "GatherElements fails if the indices are smaller than the data on another axis than its own",
+        "GatherElements",
+        broadcasts,
+        Shows.FAILURE,
+        lambda s: s.says("GatherElements: shape mismatched"),
+    ),
+    Entry(
+        "opencv-gather-nd-negative-index",
+        "opencv",
+        "GatherND does not count a negative index from the end, and so reads before its operand",
+        "GatherND",
+        has_negative_index,
+        Shows.VALUES | Shows.FAILURE,
+    ),
+    Entry(
+        "opencv-gather-nd-of-scalar",
+        "opencv",
+        "GatherND fails if its result is a scalar",
+        "GatherND",
+        lambda s: not s.results[0].shape,
+        Shows.FAILURE,
+        lambda s: s.says("changed during forward"),
+    ),
+    Entry(
+        "opencv-log-softmax-underflows",
+        "opencv",
+        "LogSoftmax takes the logarithm of a softmax that has underflowed",
+        "LogSoftmax",
+        lambda s: s.wanted < -80,
+        signature=exponential_leaves_range,
+    ),
+    Entry(
+        "opencv-lp-normalization-adds-epsilon",
+        "opencv",
+        "LpNormalization adds 1e-10 under the root",
+        "LpNormalization",
+        lambda s: norms(s).min() < 0.1,
+        signature=_adds_under_root,
+    ),
+    Entry(
+        "opencv-nms-rejects-negative-threshold",
+        "opencv",
+        "NonMaxSuppression asserts that the score threshold is not negative, though scores may be",
+        "NonMaxSuppression",
+        lambda s: s.values[4] < 0,
+        Shows.FAILURE,
+        lambda s: s.says("score_threshold >= 0"),
+    ),
+    Entry(
+        "opencv-recurrent-ignores-clip",
+        "opencv",
+        "The recurrent operators ignore `clip`",
+        "RNN|GRU|LSTM",
+        lambda s: s.option("clip"),
+        signature=ignores("clip"),
+    ),
+    Entry(
+        "opencv-reduction-of-nothing-copies",
+        "opencv",
+        "With `noop_with_empty_axes`, a reduction copies its operand, and skips the square or the like too",
+        "Reduce(L1|L2|SumSquare|LogSum)",
+        reduces_nothing,
+        signature=lambda s: s.gives(s.values[0]),
+    ),
+    Entry(
+        "opencv-rotary-embedding-of-constants",
+        "opencv",
+        "RotaryEmbedding does not count its constant operands, and so finds too few",
+        "RotaryEmbedding",
+        lambda s: any(item.constant for item in s.operands),
+        Shows.FAILURE,
+        lambda s: s.says("at least three inputs are required"),
+    ),
+    Entry(
+        "opencv-scatter-elements-negative-axis",
+        "opencv",
+        "ScatterElements fails on an axis that counts from the end",
+        "ScatterElements",
+        lambda s: s.option("axis", 0) < 0,
+        Shows.FAILURE,
+        lambda s: s.says(r"idx < \(size_t\)\(dims > 0"),
+    ),
+    Entry(
+        "opencv-short-dft-damages-memory",
+        "opencv",
+        "A DFT that is shorter than its axis damages the heap",
+        "DFT",
+        lambda s: s.has(1) and s.values[0].size > s.results[0].size,
+        Shows.VALUES | Shows.FAILURE,
+        lambda s: s.says(DAMAGED_MEMORY) if s.fails else None,
+    ),
+    Entry(
+        "opencv-softplus-overflows",
+        "opencv",
+        "Softplus is computed as log(exp(x) + 1)",
+        "Softplus",
+        lambda s: s.where_wrong() > 80,
+        signature=exponential_leaves_range,
+    ),
+    Entry(
+        "opencv-sum-of-many-broadcasts-wrongly",
+        "opencv",
+        "With more than two operands that broadcast, Sum gives what stray memory holds",
+        "Sum|Mean|Max|Min",
+        lambda s: len(s.values) > 2 and broadcasts(s),
+        Shows.VALUES | Shows.FAILURE,
+    ),
+)

@@ -1,0 +1,168 @@
+"""Known causes in tract. It cannot unwind through its binding, so a panic is SIGABRT."""
+
+import numpy as np
+
+from .entry import Entry, Shows
+from .signatures import exponential_leaves_range, has_negative_index, ignores, ignores_bias, norms
+from .symptom import Symptom
+
+
+def _divides_by_count(s: Symptom) -> bool | None:
+    count = s.values[0][0, 0].size
+    return s.gives_real(s.results[0].astype(np.float64) / count ** (1 / s.option("p", 2)))
+
+
+def _leaves_factor_out(s: Symptom) -> bool | None:
+    x, alpha = s.real(), s.option("alpha")
+    return s.gives_real(x.clip(0) + np.expm1(x / alpha).clip(max=0))
+
+
+def _rounds_coordinates(s: Symptom) -> bool | None:
+    x = s.values[0]
+    for axis, (scale, size) in enumerate(zip(s.values[1], s.results[0].shape, strict=True)):
+        x = x.take(np.ceil(np.arange(size) / scale - 0.5).astype(int), axis, mode="clip")
+    return s.gives(x)
+
+
+def _starts_before_axis(s: Symptom) -> bool:
+    axes = s.values[3] if s.has(3) else np.arange(s.values[1].size)
+    return bool((s.values[1] < -np.array(s.values[0].shape)[axes]).any())
+
+
+ENTRIES: tuple[Entry, ...] = (
+    Entry(
+        "tract-attention-mask-panics",
+        "tract",
+        "com.microsoft's Attention with a `mask_index` panics in the reader",
+        "Attention",
+        lambda s: s.operator.name.startswith("com.microsoft") and s.has(3),
+        Shows.FAILURE,
+        lambda s: s.says(r"panicked at onnx/src/ops/nn/attention\.rs"),
+    ),
+    Entry(
+        "tract-celu-lacks-factor",
+        "tract",
+        "Celu is computed as exp(x / alpha) - 1, without the factor alpha",
+        "Celu",
+        lambda s: s.option("alpha", 1) != 1,
+        signature=_leaves_factor_out,
+    ),
+    Entry(
+        "tract-fractional-range-panics",
+        "tract",
+        "Range panics on a step between -1 and 1, probably since it cuts the step to a whole number",
+        "Range",
+        lambda s: abs(s.values[2]) < 1,
+        Shows.FAILURE,
+        lambda s: s.says(r"panicked at data/src/dim/tree\.rs"),
+    ),
+    Entry(
+        "tract-gather-nd-negative-index",
+        "tract",
+        "GatherND panics on an index that counts from the end",
+        "GatherND",
+        has_negative_index,
+        Shows.FAILURE,
+        lambda s: s.says(r"panicked at \S+gather_nd\.rs|out of bounds"),
+    ),
+    Entry(
+        "tract-global-lp-pool-averages",
+        "tract",
+        "GlobalLpPool takes the root of the mean, and not of the sum",
+        "GlobalLpPool",
+        lambda s: s.values[0][0, 0].size > 1,
+        signature=_divides_by_count,
+    ),
+    Entry(
+        "tract-int64-product-panics",
+        "tract",
+        "A product of int64 matrices panics, where other types that it lacks get an error",
+        "Einsum|MatMul|Gemm",
+        lambda s: s.dtype in ("int64", "uint64", "uint32"),
+        Shows.FAILURE,
+        lambda s: s.says(r"panicked at linalg/src/frame/weights\.rs"),
+    ),
+    Entry(
+        "tract-log-softmax-underflows",
+        "tract",
+        "LogSoftmax takes the logarithm of a softmax that has underflowed",
+        "LogSoftmax",
+        lambda s: s.wanted < -9,
+        signature=exponential_leaves_range,
+    ),
+    Entry(
+        "tract-log-sum-exp-overflows",
+        "tract",
+        "ReduceLogSumExp does not subtract the maximum first",
+        "ReduceLogSumExp",
+        lambda s: abs(s.wanted) > 9,
+        signature=exponential_leaves_range,
+    ),
+    Entry(
+        "tract-lp-normalization-of-tiny-norm",
+        "tract",
+        "LpNormalization multiplies by the reciprocal of the norm, which is infinite for 0 and near it",
+        "LpNormalization",
+        lambda s: (norms(s) ** s.option("p", 2) < np.finfo(s.dtype).tiny).any(),
+        signature=lambda s: np.where(s.where_wrong() == 0, np.isnan(s.got), np.isinf(s.got)).all() or None,
+    ),
+    Entry(
+        "tract-nearest-resize-shifts",
+        "tract",
+        "In opset 10, a nearest Resize rounds its coordinates, where ONNX's own tests take the floor",
+        "Resize",
+        lambda s: s.operator.version < 11 and s.option("mode", "nearest") == "nearest",
+        signature=_rounds_coordinates,
+    ),
+    Entry(
+        "tract-scatter-nd-negative-index",
+        "tract",
+        "ScatterND fails on an index that counts from the end",
+        "ScatterND",
+        has_negative_index,
+        Shows.FAILURE,
+        lambda s: s.says(r"panicked at \S+scatter_nd\.rs|ScatterND index -\d+ out of bounds"),
+    ),
+    Entry(
+        "tract-skip-normalization-drops-bias",
+        "tract",
+        "SkipSimplifiedLayerNormalization leaves out its bias",
+        "SkipSimplifiedLayerNormalization",
+        lambda s: s.has(3),
+        signature=ignores_bias(3),
+    ),
+    Entry(
+        "tract-slice-start-is-not-clamped",
+        "tract",
+        "A Slice that starts far before its axis gives nothing, where the start should be clamped",
+        "Slice",
+        _starts_before_axis,
+        Shows.SHAPE,
+        lambda s: not s.actual().size and s.actual().ndim == s.values[0].ndim and s.results[0].size > 0,
+    ),
+    Entry(
+        "tract-softplus-overflows",
+        "tract",
+        "Softplus is computed as log(exp(x) + 1)",
+        "Softplus",
+        lambda s: s.where_wrong() > 9,
+        signature=exponential_leaves_range,
+    ),
+    Entry(
+        "tract-squeeze-negative-axes",
+        "tract",
+        "Squeeze panics on several axes if one counts from the end, probably since it sorts them as given",
+        "Squeeze",
+        lambda s: s.values[1].size > 1 and has_negative_index(s),
+        Shows.FAILURE,
+        lambda s: s.says(r"panicked at \S+smallvec"),
+    ),
+    Entry(
+        "tract-swish-ignores-alpha",
+        "tract",
+        "Swish ignores `alpha`",
+        "Swish",
+        lambda s: s.option("alpha", 1) != 1,
+        signature=ignores("alpha"),
+    ),
+)

@@ -1,0 +1,135 @@
+"""OpenCV's DNN module."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from difftest.build import OnnxBuilder
+
+from . import Example, example
+from ._onnx import floats, of_inputs, recurrent, single
+
+
+@example("opencv", "Clip", case="Clip of 0 to [2, 1]", expected="1", got="An assertion")
+def clip_rejects_crossed_limits() -> Example:
+    return of_inputs("Clip", floats([0]), floats(2), floats(1))
+
+
+@example(
+    "opencv",
+    "com.microsoft.RotaryEmbedding",
+    case="One token of 16 channels",
+    expected="It runs",
+    got="An error",
+)
+def contrib_rotary_embedding() -> Example:
+    cache = np.ones((2, 8), np.float32)
+    return single("com.microsoft.RotaryEmbedding", np.ones((1, 1, 1, 16)), [[0]], cache, cache, num_heads=1)
+
+
+@example("opencv", "Einsum", case="Einsum `ij,jk` of [[3]] and [[2]]", expected="[[6]]", got="An error")
+def einsum_without_output() -> Example:
+    return single("Einsum", [[3]], floats([[2]]), equation="ij,jk")
+
+
+@example(
+    "opencv", "RNN", case="RNN with `sequence_lens` [0] and `initial_h` 1", expected="Y_h 0", got="Y_h 1"
+)
+def empty_sequence_keeps_state() -> Example:
+    model, one = OnnxBuilder(), floats([[[1]]])
+    x, lengths = model.input([1, 1, 1]), model.input([1], "int32")
+    outputs = [model.tensor([1, 1, 1, 1]), model.tensor([1, 1, 1])]
+    model.operator("RNN", [x, one, one, floats([[0, 0]]), lengths, one], outputs, hidden_size=1)
+    model.output(*outputs)
+    return model, [one, [0]]
+
+
+@example(
+    "opencv",
+    "GatherElements",
+    case="GatherElements of [[1, 2], [3, 4]] at [[1]]",
+    expected="[[3]]",
+    got="An error",
+)
+def gather_elements_needs_full_indices() -> Example:
+    return single("GatherElements", [[1, 2], [3, 4]], [[1]])
+
+
+@example("opencv", "GatherND", case="GatherND of [1, 2] at [[-1]]", expected="[2]", got="Stray memory")
+def gather_nd_negative_index() -> Example:
+    return single("GatherND", [1, 2], [[-1]])
+
+
+@example("opencv", "GatherND", case="GatherND of [1, 2] at [0]", expected="1", got="An error")
+def gather_nd_of_scalar() -> Example:
+    return single("GatherND", [1, 2], [0])
+
+
+@example("opencv", "LogSoftmax", case="LogSoftmax of [500, 0]", expected="[0, -500]", got="[0, -inf]")
+def log_softmax_underflows() -> Example:
+    return single("LogSoftmax", [500, 0])
+
+
+@example("opencv", "LpNormalization", case="LpNormalization of [1e-6]", expected="1", got="0.0995")
+def lp_normalization_adds_epsilon() -> Example:
+    return single("LpNormalization", [1e-6], axis=0)
+
+
+@example(
+    "opencv", "NonMaxSuppression", case="One box, score threshold -1", expected="That box", got="An assertion"
+)
+def nms_rejects_negative_threshold() -> Example:
+    limits = [1], floats([0.5]), floats([-1])
+    return single("NonMaxSuppression", [[[0, 0, 1, 1]]], floats([[[1]]]), *limits, results=["int64"])
+
+
+@example("opencv", "LSTM", case="LSTM of one cell on 5, `clip` 0.5", expected="0.174", got="0.754")
+def recurrent_ignores_clip() -> Example:
+    return recurrent("LSTM", 5, clip=0.5)
+
+
+@example(
+    "opencv", "ReduceL1", case="ReduceL1 of [-1] with `noop_with_empty_axes`", expected="[1]", got="[-1]"
+)
+def reduction_of_nothing_copies() -> Example:
+    return single("ReduceL1", [-1], noop_with_empty_axes=1)
+
+
+@example(
+    "opencv", "RotaryEmbedding", case="Constant caches and positions", expected="It runs", got="An error"
+)
+def rotary_embedding_of_constants() -> Example:
+    cache = np.ones((2, 8), np.float32)
+    return single("RotaryEmbedding", np.ones((1, 1, 1, 16)), cache, cache, [[0]], opset=23, num_heads=1)
+
+
+@example("opencv", "ScatterElements", case="5 into [1] at [0], axis -1", expected="[5]", got="An assertion")
+def scatter_elements_negative_axis() -> Example:
+    return single("ScatterElements", [1], [0], floats([5]), axis=-1)
+
+
+@example(
+    "opencv",
+    "DFT",
+    case="Inverse DFT of length 3 on an axis of 64",
+    expected="It runs",
+    got="SIGABRT or SIGSEGV",
+)
+def short_dft_damages_memory() -> Example:
+    return single("DFT", np.ones((1, 17, 64, 2)), 3, 2, inverse=1)
+
+
+@example("opencv", "Softplus", case="Softplus of 100", expected="100", got="inf")
+def softplus_overflows() -> Example:
+    return single("Softplus", [100])
+
+
+@example(
+    "opencv",
+    "Sum",
+    case="Sum of ones of shapes [], [2], [64, 2] and [64, 1]",
+    expected="4",
+    got="Stray memory",
+)
+def sum_of_many_broadcasts_wrongly() -> Example:
+    return of_inputs("Sum", *(np.ones(shape, np.float32) for shape in ((), (2,), (64, 2), (64, 1))))

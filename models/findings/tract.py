@@ -1,0 +1,116 @@
+"""tract."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from . import Example, example
+from ._onnx import floats, of_constants, single
+
+
+@example(
+    "tract",
+    "com.microsoft.Attention",
+    case="Attention of one token with a mask",
+    expected="[1]",
+    got="A panic",
+)
+def attention_mask_panics() -> Example:
+    operands = np.ones((1, 3), np.float32), floats([0, 0, 0]), np.ones((1, 1), np.int32)
+    return single("com.microsoft.Attention", [[[1]]], *operands, num_heads=1)
+
+
+@example("tract", "Celu", case="Celu of -8, alpha 0.5", expected="-0.5", got="-1")
+def celu_lacks_factor() -> Example:
+    return single("Celu", [-8], alpha=0.5)
+
+
+@example("tract", "Range", case="Range from 0 to 1 by 0.25", expected="[0, 0.25, 0.5, 0.75]", got="A panic")
+def fractional_range_panics() -> Example:
+    return of_constants("Range", floats(0), floats(1), floats(0.25))
+
+
+@example("tract", "GatherND", case="GatherND of [1, 2] at [[-1], [0]]", expected="[2, 1]", got="A panic")
+def gather_nd_negative_index() -> Example:
+    return single("GatherND", [1, 2], [[-1], [0]])
+
+
+@example("tract", "GlobalLpPool", case="GlobalLpPool of [3, 4]", expected="5", got="3.54")
+def global_lp_pool_averages() -> Example:
+    return single("GlobalLpPool", [[[3, 4]]])
+
+
+@example(
+    "tract", "Einsum", case="Einsum `ij,jk->ik` of int64 [[3]] and [[2]]", expected="[[6]]", got="A panic"
+)
+def int64_product_panics() -> Example:
+    return single("Einsum", [[3]], [[2]], dtype="int64", equation="ij,jk->ik")
+
+
+@example("tract", "LogSoftmax", case="LogSoftmax of [500, 0]", expected="[0, -500]", got="[0, -inf]")
+def log_softmax_underflows() -> Example:
+    return single("LogSoftmax", [500, 0])
+
+
+@example("tract", "ReduceLogSumExp", case="ReduceLogSumExp of [100]", expected="100", got="inf")
+def log_sum_exp_overflows() -> Example:
+    return single("ReduceLogSumExp", [100], [0])
+
+
+@example(
+    "tract",
+    "LpNormalization",
+    case="LpNormalization of float16 [6e-8, 0], p 1",
+    expected="[1, 0]",
+    got="[inf, NaN]",
+)
+def lp_normalization_of_tiny_norm() -> Example:
+    return single("LpNormalization", [6e-8, 0], dtype="float16", p=1)
+
+
+@example(
+    "tract",
+    "Resize",
+    case="Nearest Resize of [1, 2] by 3",
+    expected="[1, 1, 1, 2, 2, 2]",
+    got="[1, 1, 2, 2, 2, 2]",
+)
+def nearest_resize_shifts() -> Example:
+    return single("Resize", [[[[1, 2]]]], floats([1, 1, 1, 3]), opset=10, mode="nearest")
+
+
+@example("tract", "ScatterND", case="ScatterND of 5 into [1, 2] at [[-1]]", expected="[1, 5]", got="An error")
+def scatter_nd_negative_index() -> Example:
+    return single("ScatterND", [[1], [2]], [[-1]], floats([[5]]))
+
+
+@example(
+    "tract",
+    "com.microsoft.SkipSimplifiedLayerNormalization",
+    case="Input -1, skip 0, gamma 1, bias 2",
+    expected="1",
+    got="-1",
+)
+def skip_normalization_drops_bias() -> Example:
+    operands = floats([[[0]]]), floats([1]), floats([2])
+    return single("com.microsoft.SkipSimplifiedLayerNormalization", [[[-1]]], *operands, epsilon=1e-5)
+
+
+@example("tract", "Slice", case="Slice of [1, 2] from 1 - 2^63 to 1", expected="[1]", got="[]")
+def slice_start_is_not_clamped() -> Example:
+    return single("Slice", [1, 2], [1 - 2**63], [1], [0], [1])
+
+
+@example("tract", "Softplus", case="Softplus of 100", expected="100", got="inf")
+def softplus_overflows() -> Example:
+    return single("Softplus", [100])
+
+
+@example("tract", "Squeeze", case="Squeeze of [[1]] on axes [-1, -2]", expected="1", got="A panic")
+def squeeze_negative_axes() -> Example:
+    return single("Squeeze", [[1]], [-1, -2])
+
+
+@example("tract", "Swish", case="Swish of -1, alpha 2", expected="-0.119", got="-0.269")
+def swish_ignores_alpha() -> Example:
+    return single("Swish", [-1], opset=24, alpha=2.0)
