@@ -300,7 +300,7 @@ class Finding:
 
 
 def by_likely_cause(findings: Iterable[Finding]) -> list[list[Finding]]:
-    """Groups findings that may be one entry of the catalogue, or that differ only in their operator's types."""
+    """Groups findings that may be one entry of the catalogue, or differ only in their operator's types."""
     groups: dict[object, list[Finding]] = {}
     for item in findings:
         place = (item.operator.name, item.kind) if item.operator else item.fingerprint

@@ -19,7 +19,8 @@ _TRACT_TYPES = ["bool", "float16", "float32", "float64"] + [
 ]
 # It looks at some types only when an operator first runs, and has none for a size as an output.
 _TRACT_REFUSAL = re.compile(
-    r"(not |un)(support|implement)|\bTDim\b|not a valid DatumType|expected F32|is not a number", re.I
+    r"(not |un)(support|implement)|\bTDim\b|not a valid DatumType|expected F32|is not a number|not defined",
+    re.I,
 )
 
 

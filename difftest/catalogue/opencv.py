@@ -24,6 +24,16 @@ def _keeps_first_state(s: Symptom) -> bool | None:
     return s.acts_as(s.giving(s.results[0], *states))
 
 
+def _in_float64(s: Symptom) -> Symptom:
+    wide = s.with_operands({0: s.values[0].astype(np.float64)})
+    return wide.with_tensor(s.operator.outputs[0], dtype="float64")
+
+
+def _runs_every_step(s: Symptom) -> bool | None:
+    steps = np.full_like(s.values[_LENGTHS], s.values[0].shape[s.option("layout", 0)])
+    return s.acts_as(s.with_operands({_LENGTHS: steps})) or None
+
+
 def _adds_under_root(s: Symptom) -> bool | None:
     power = s.option("p", 2)
     return s.gives_real(s.real() / (norms(s) ** power + 1e-10) ** (1 / power))
@@ -92,6 +102,14 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: s.says("changed during forward"),
     ),
     Entry(
+        "opencv-integer-mean-rounds",
+        "opencv",
+        "An integer ReduceMean rounds to nearest, where ONNX Runtime and ONNX's reference truncate",
+        "ReduceMean",
+        lambda s: s.is_integer,
+        signature=lambda s: s.gives(np.rint(_in_float64(s).results[0])),
+    ),
+    Entry(
         "opencv-log-softmax-underflows",
         "opencv",
         "LogSoftmax takes the logarithm of a softmax that has underflowed",
@@ -108,6 +126,14 @@ ENTRIES: tuple[Entry, ...] = (
         signature=_adds_under_root,
     ),
     Entry(
+        "opencv-lstm-ignores-lengths",
+        "opencv",
+        "LSTM ignores `sequence_lens`",
+        "LSTM",
+        lambda s: s.values[_LENGTHS].min() < s.values[0].shape[s.option("layout", 0)],
+        signature=_runs_every_step,
+    ),
+    Entry(
         "opencv-nms-rejects-negative-threshold",
         "opencv",
         "NonMaxSuppression asserts that the score threshold is not negative, though scores may be",
@@ -119,10 +145,10 @@ ENTRIES: tuple[Entry, ...] = (
     Entry(
         "opencv-recurrent-ignores-clip",
         "opencv",
-        "The recurrent operators ignore `clip`",
+        "The recurrent operators ignore `clip` and `input_forget`",
         "RNN|GRU|LSTM",
-        lambda s: s.option("clip"),
-        signature=ignores("clip"),
+        lambda s: s.option("clip") or s.option("input_forget"),
+        signature=lambda s: ignores("clip", "input_forget")(s) or None,
     ),
     Entry(
         "opencv-reduction-of-nothing-copies",
@@ -131,6 +157,15 @@ ENTRIES: tuple[Entry, ...] = (
         "Reduce(L1|L2|SumSquare|LogSum)",
         reduces_nothing,
         signature=lambda s: s.gives(s.values[0]),
+    ),
+    Entry(
+        "opencv-resize-of-three-operands",
+        "opencv",
+        "A Resize with scales and no operand after them fails on some ranks",
+        "Resize",
+        lambda s: len(s.operator.inputs) == 3,
+        Shows.FAILURE,
+        lambda s: s.says(r"ninputs == 1 \|\| ninputs == 2"),
     ),
     Entry(
         "opencv-rotary-embedding-of-constants",
@@ -170,9 +205,18 @@ ENTRIES: tuple[Entry, ...] = (
     Entry(
         "opencv-sum-of-many-broadcasts-wrongly",
         "opencv",
-        "With more than two operands that broadcast, Sum gives what stray memory holds",
+        "With more than two operands that broadcast, Sum and its like assert, or give stray memory",
         "Sum|Mean|Max|Min",
         lambda s: len(s.values) > 2 and broadcasts(s),
         Shows.VALUES | Shows.FAILURE,
+        lambda s: s.says(r"\(s0x\|s1x\) == 1u") or None,
+    ),
+    Entry(
+        "opencv-trilu-of-bytes",
+        "opencv",
+        "Trilu of 8-bit integers leaves its operand as it is",
+        "Trilu",
+        lambda s: s.dtype in ("int8", "uint8"),
+        signature=lambda s: s.gives(s.values[0]),
     ),
 )

@@ -6,6 +6,8 @@ from .entry import Entry, Shows
 from .signatures import exponential_leaves_range, has_negative_index, ignores, ignores_bias, norms
 from .symptom import Symptom
 
+_LARGEST = 2**63 - 1
+
 
 def _divides_by_count(s: Symptom) -> bool | None:
     count = s.values[0][0, 0].size
@@ -24,9 +26,9 @@ def _rounds_coordinates(s: Symptom) -> bool | None:
     return s.gives(x)
 
 
-def _starts_before_axis(s: Symptom) -> bool:
-    axes = s.values[3] if s.has(3) else np.arange(s.values[1].size)
-    return bool((s.values[1] < -np.array(s.values[0].shape)[axes]).any())
+def _has_flat_floor(s: Symptom) -> bool:
+    """Its vector kernel clamps the exponential near the least normal number."""
+    return exponential_leaves_range(s) or bool(np.all((s.wanted < s.got) & (abs(s.got + 92) < 5)))
 
 
 ENTRIES: tuple[Entry, ...] = (
@@ -66,6 +68,16 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: s.says(r"panicked at \S+gather_nd\.rs|out of bounds"),
     ),
     Entry(
+        "tract-gather-rounds-block-scales",
+        "tract",
+        "GatherBlockQuantized keeps its scales in float16",
+        "GatherBlockQuantized",
+        lambda s: s.result.dtype == "float32",
+        signature=lambda s: s.acts_as(
+            s.with_operands({2: s.values[2].astype(np.float16).astype(np.float32)})
+        ),
+    ),
+    Entry(
         "tract-global-lp-pool-averages",
         "tract",
         "GlobalLpPool takes the root of the mean, and not of the sum",
@@ -88,7 +100,7 @@ ENTRIES: tuple[Entry, ...] = (
         "LogSoftmax takes the logarithm of a softmax that has underflowed",
         "LogSoftmax",
         lambda s: s.wanted < -9,
-        signature=exponential_leaves_range,
+        signature=_has_flat_floor,
     ),
     Entry(
         "tract-log-sum-exp-overflows",
@@ -115,6 +127,14 @@ ENTRIES: tuple[Entry, ...] = (
         signature=_rounds_coordinates,
     ),
     Entry(
+        "tract-recurrent-ignores-clip",
+        "tract",
+        "The recurrent operators ignore `clip` and `input_forget`",
+        "RNN|GRU|LSTM",
+        lambda s: s.option("clip") or s.option("input_forget"),
+        signature=lambda s: ignores("clip", "input_forget")(s) or None,
+    ),
+    Entry(
         "tract-scatter-nd-negative-index",
         "tract",
         "ScatterND fails on an index that counts from the end",
@@ -132,13 +152,24 @@ ENTRIES: tuple[Entry, ...] = (
         signature=ignores_bias(3),
     ),
     Entry(
-        "tract-slice-start-is-not-clamped",
+        "tract-slice-backwards-to-largest-end",
         "tract",
-        "A Slice that starts far before its axis gives nothing, where the start should be clamped",
+        "A Slice with a negative step takes an end of 2^63 - 1 for the start of the axis, and gives it all",
         "Slice",
-        _starts_before_axis,
+        lambda s: ((s.values[2] == _LARGEST) & (s.values[4] < 0)).any(),
         Shows.SHAPE,
-        lambda s: not s.actual().size and s.actual().ndim == s.values[0].ndim and s.results[0].size > 0,
+        lambda s: (
+            s.acts_as(s.with_operands({2: np.where(s.values[4] < 0, ~s.values[2], s.values[2])})) or None
+        ),
+    ),
+    Entry(
+        "tract-slice-start-wraps",
+        "tract",
+        "A Slice takes a start of 1 - 2^63 for 1",
+        "Slice",
+        lambda s: (s.values[1] == -_LARGEST).any(),
+        Shows.VALUES | Shows.SHAPE,
+        lambda s: s.acts_as(s.with_operands({1: np.where(s.values[1] == -_LARGEST, 1, s.values[1])})) or None,
     ),
     Entry(
         "tract-softplus-overflows",

@@ -130,6 +130,37 @@ def softplus_overflows() -> Example:
     case="Sum of ones of shapes [], [2], [64, 2] and [64, 1]",
     expected="4",
     got="Stray memory",
+    is_predicted=False,
 )
 def sum_of_many_broadcasts_wrongly() -> Example:
     return of_inputs("Sum", *(np.ones(shape, np.float32) for shape in ((), (2,), (64, 2), (64, 1))))
+
+
+@example("opencv", "ReduceMean", case="ReduceMean of int32 [7, 0]", expected="3", got="4")
+def integer_mean_rounds() -> Example:
+    return single("ReduceMean", [7, 0], [0], dtype="int32")
+
+
+@example(
+    "opencv", "LSTM", case="LSTM on two steps, `sequence_lens` [1]", expected="Y[1] is 0", got="It is not"
+)
+def lstm_ignores_lengths() -> Example:
+    weights = np.ones((1, 4, 1), np.float32)
+    operands = weights, weights, np.zeros((1, 8), np.float32), np.ones(1, np.int32)
+    return single("LSTM", [[[1]], [[1]]], *operands, hidden_size=1)
+
+
+@example(
+    "opencv",
+    "Resize",
+    case="Nearest Resize of [[[1]]] by [1, 1, 2]",
+    expected="[[[1, 1]]]",
+    got="An assertion",
+)
+def resize_of_three_operands() -> Example:
+    return single("Resize", [[[1]]], None, floats([1, 1, 2]), mode="nearest")
+
+
+@example("opencv", "Trilu", case="Trilu of uint8 [[1], [2]]", expected="[[1], [0]]", got="[[1], [2]]")
+def trilu_of_bytes() -> Example:
+    return single("Trilu", [[1], [2]], dtype="uint8")

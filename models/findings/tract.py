@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from difftest.build import OnnxBuilder
+
 from . import Example, example
-from ._onnx import floats, of_constants, single
+from ._onnx import floats, of_constants, recurrent, single
 
 
 @example(
@@ -97,7 +99,7 @@ def skip_normalization_drops_bias() -> Example:
 
 
 @example("tract", "Slice", case="Slice of [1, 2] from 1 - 2^63 to 1", expected="[1]", got="[]")
-def slice_start_is_not_clamped() -> Example:
+def slice_start_wraps() -> Example:
     return single("Slice", [1, 2], [1 - 2**63], [1], [0], [1])
 
 
@@ -114,3 +116,28 @@ def squeeze_negative_axes() -> Example:
 @example("tract", "Swish", case="Swish of -1, alpha 2", expected="-0.119", got="-0.269")
 def swish_ignores_alpha() -> Example:
     return single("Swish", [-1], opset=24, alpha=2.0)
+
+
+@example("tract", "Slice", case="Slice of [1, 2] from 1 to 2^63 - 1, step -1", expected="[]", got="[2, 1]")
+def slice_backwards_to_largest_end() -> Example:
+    return single("Slice", [1, 2], [1], [2**63 - 1], [0], [-1])
+
+
+@example("tract", "LSTM", case="LSTM of one cell on 5, `clip` 0.5", expected="0.174", got="0.754")
+def recurrent_ignores_clip() -> Example:
+    return recurrent("LSTM", 5, clip=0.5)
+
+
+@example(
+    "tract",
+    "com.microsoft.GatherBlockQuantized",
+    case="A level of 1, scale 0.1",
+    expected="0.1",
+    got="0.099976",
+)
+def gather_rounds_block_scales() -> Example:
+    model = OnnxBuilder()
+    levels, index = np.full((1, 16), 0x99, np.uint8), model.input([1], "int64")
+    name, options = "com.microsoft.GatherBlockQuantized", {"bits": 4, "block_size": 32}
+    model.output(model.op(name, [levels, index, floats([[0.1]])], [1, 32], "float32", **options))
+    return model, [[0]]
