@@ -23,10 +23,14 @@ MODELS = ("resnet-50.onnx", "whisper-tiny-encoder.onnx")
 ROUNDS = 3
 
 
+def full_size_model(name: str) -> Path:
+    if not (model := Path(os.environ.get(VARIABLE, ""), name).absolute()).is_file():
+        raise NotRunError(f"set {VARIABLE} to a folder that has {name}")
+    return model
+
+
 def measure() -> Iterator[Ratio]:
-    models = [Path(os.environ.get(VARIABLE, ""), name).absolute() for name in MODELS]
-    if not all(model.is_file() for model in models):
-        raise NotRunError(f"set {VARIABLE} to a folder that has {' and '.join(MODELS)}")
+    models = list(map(full_size_model, MODELS))
     if not (polygraphy := shutil.which("polygraphy")):
         raise NotRunError("it needs the command `polygraphy`")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"

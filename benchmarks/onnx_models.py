@@ -1,4 +1,4 @@
-"""MiniLM and ResNet-18 on ONNX Runtime: they pass with every operator judged, and a fault is blamed"""
+"""MiniLM and ResNet-50 on ONNX Runtime: every operator is judged, and a fault is blamed, and how soon"""
 
 from __future__ import annotations
 
@@ -8,14 +8,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 import difftest
 from difftest.formats.files import read_model
-from difftest.formats.onnx.builder import OnnxBuilder
 from difftest.results import ModelResult, Verdict
 
 from . import NotRunError, Ratio
+from .full_size import full_size_model
 
 MINILM_VARIABLE = "DIFFTEST_MINILM"
 
@@ -52,36 +50,12 @@ def measure() -> Iterator[Ratio]:
         raise NotRunError("it needs onnx and onnxruntime")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        resnet = resnet18().save(folder / "resnet18.onnx")
+        resnet = full_size_model("resnet-50.onnx")
         yield from _healthy(resnet, folder)
-        yield from _planted(resnet, folder, "Conv", (256, 128, 3, 3), _LAST_TERM_DROPPED)
+        yield from _planted(resnet, folder, "Conv", (128, 256, 1, 1), _LAST_TERM_DROPPED)
         minilm = _minilm()
         yield from _healthy(minilm, folder)
         yield from _planted(minilm, folder, "MatMul", (1536, 384), _HALF_PRECISION)
-
-
-def resnet18() -> OnnxBuilder:
-    net, random = OnnxBuilder(17), np.random.default_rng(18)
-
-    def normal(deviation: float, *shape: int) -> np.ndarray:
-        return random.normal(0, deviation, shape).astype(np.float32)
-
-    def layer(x: int, inputs: int, outputs: int, size: int, stride: int) -> int:
-        filters = normal((size * size * inputs) ** -0.5, outputs, inputs, size, size)
-        x = net.op("Conv", [x, filters], strides=[stride] * 2, pads=[size // 2] * 4)
-        gamma, beta, mean, variance = normal(0.1, 4, outputs)
-        return net.op("BatchNormalization", [x, 1 + gamma, beta, mean, np.exp(variance)])
-
-    x = net.op("Relu", [layer(net.input(("batch", 3, 224, 224), name="image"), 3, 64, 7, 2)])
-    x, width = net.op("MaxPool", [x], kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4), 64
-    for channels in (64, 64, 128, 128, 256, 256, 512, 512):
-        stride = channels // width
-        branch = layer(net.op("Relu", [layer(x, width, channels, 3, stride)]), channels, channels, 3, 1)
-        shortcut = x if stride == 1 else layer(x, width, channels, 1, stride)
-        x, width = net.op("Relu", [net.op("Add", [branch, shortcut])]), channels
-    x = net.op("Flatten", [net.op("GlobalAveragePool", [x])])
-    net.output(net.op("Gemm", [x, normal(0.05, 1000, 512), normal(0.1, 1000)], ("batch", 1000), transB=1))
-    return net
 
 
 def _minilm() -> Path:
@@ -125,17 +99,20 @@ def _healthy(model: Path, folder: Path) -> Iterator[Ratio]:
 def _planted(model: Path, folder: Path, name: str, shape: tuple[int, ...], fault: str) -> Iterator[Ratio]:
     backend = folder / f"faulty_{name.lower()}.py"
     backend.write_text(_FAULTY_BACKEND.format(name=name, shape=shape, fault=fault))
+    control = folder / "healthy.py"
+    control.write_text(_FAULTY_BACKEND.format(name=name, shape=shape, fault="pass"))
     body = read_model(model).subgraphs[0]
     guilty = {
         (operator.number, name)
         for operator in body.operators
         if operator.name == name and body.tensors[operator.inputs[1]].shape == shape
     }
-    findings = _check(model, backend, folder).findings
+    healthy, faulty = (_check(model, item, folder) for item in (control, backend))
     blamed = [
         finding.lane.startswith(backend.stem)
         and finding.operator is not None
         and (finding.operator.index, finding.operator.name) in guilty
-        for finding in findings
+        for finding in faulty.findings
     ]
     yield Ratio("  rightly blamed", bool(blamed) and all(blamed), at_least=1)
+    yield Ratio("  time with the fault over without", faulty.seconds / healthy.seconds, under=2)

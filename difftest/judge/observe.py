@@ -18,7 +18,7 @@ from ..lanes.outcome import NOT_RUN, Failure, FailureKind, Outcome
 from ..lanes.pool import Pool
 from ..ops.unwritten import blanked
 from ..options import Options
-from ..processes import spill
+from ..processes import spill, wire
 from ..results import CheckStatus, MethodCheck
 from .bytediff import identical
 from .checks.methods import Isolation, method_plans, run_method_checks, shares_state
@@ -171,7 +171,7 @@ class _Observer:
         batch, size = Batch(), 0
         for sequence in self._schedule:
             inputs = sum(value.nbytes for case in sequence for value in case.inputs)
-            batch.append(tuple(map(self._spilled, sequence)) if inputs >= spill.LARGE_BYTES else sequence)
+            batch.append(tuple(map(self._spilled, sequence)) if inputs >= wire.LARGE_BYTES else sequence)
             size += inputs + self._output_bytes
             if len(batch) >= self._batch_size or size >= _BATCH_BYTES:
                 yield batch

@@ -46,7 +46,7 @@ from .violation import Counterexample, Violation
 
 _TOO_LONG = "reading the tensors near it changes the outputs, and too many operators lie between the others"
 _LEAST_TRIALS, _TRIALS_FOR_COVERAGE = 4, 16  # generated ones; the second while something is unjudged
-_WORK_FOR_COVERAGE, _LANE_CALL_COST = 30.0, 6e-4  # rough seconds
+_WORK_FOR_COVERAGE, _WORK_WHEN_WRONG, _LANE_CALL_COST = 30.0, 0.05, 6e-4  # rough seconds
 
 
 class RunJudge:
@@ -175,9 +175,16 @@ class RunJudge:
             self._tally.open |= {site: _TOO_LONG for stretch in left for site in stretch.sites}
 
         def is_wanted(stretch: Stretch) -> bool:
-            return self._tally.wanted(stretch) and stretch not in left and not self._is_given_up(stretch)
+            is_done = stretch in left or self._is_given_up(stretch) or self._is_clearly_wrong(stretch)
+            return self._tally.wanted(stretch) and not is_done
 
         yield from run.judge(cases, values, is_wanted)
+
+    def _is_clearly_wrong(self, stretch: Stretch) -> bool:
+        """Further cases could only give a clearer example, which is not worth much work."""
+        tally = self._tally
+        is_certain = stretch in tally.violations and tally.violations[stretch][0][0]
+        return bool(self._pool and is_certain) and tally.work.get(stretch, 0.0) > _WORK_WHEN_WRONG
 
     def _is_given_up(self, stretch: Stretch) -> bool:
         """A long stretch in 16 bits that stays unjudged gets only the cases that differ most."""

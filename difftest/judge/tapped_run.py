@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass
 from functools import partial
@@ -22,6 +22,7 @@ from ..results import Kind
 from .error_propagation import Spread, Watch
 from .fusions import Neighbours, recast_sites
 from .measured import Measured
+from .naming import operator_family
 from .stretches import Measurement, Stretch, Stretches
 from .taps import Outputs, Values
 from .tolerance import Tolerance
@@ -70,6 +71,7 @@ class TappedRun:
             graph.operator(site).outputs[0] for site in recast_sites(graph) if site.subgraph == entry
         }
         self._misleading: set[int] = set()  # taps that hold something else than their readers got
+        self._wrong_kinds: set[Hashable] = set()  # of stretches that no fusion has explained
 
     def judge(
         self,
@@ -95,9 +97,10 @@ class TappedRun:
                         or self._misleads(stretch, violation, known, cases, values)
                     )
                     is_certain = bool(violation) and not misleads
-                    if is_certain and self._unsure(stretch, values[0]):
+                    if is_certain and self._unsure(stretch, values[0]) and not self._is_like_wrong(stretch):
                         hidden = self._explaining(stretch, known, cases, values)
-                        is_certain = hidden is None
+                        if is_certain := hidden is None:
+                            self._wrong_kinds.add(self._kind_of(stretch))
                         # A single-precision tap is no rounded copy, so the runtime has computed it apart.
                         misleads = {at for at in hidden or () if values[0][at].itemsize > 2} - self._ends
                     is_certain = is_certain and not self._may_come_of_ties(stretch, violation)
@@ -109,6 +112,15 @@ class TappedRun:
                         return  # later operators got what they were not made for
                 else:
                     return
+
+    def _kind_of(self, stretch: Stretch) -> Hashable:
+        """Returns its operators' names and types, and the shapes of its constants."""
+        names = (operator_family(self.graph, site) for site in stretch.sites)
+        return *names, *(tensor.shape for tensor in stretch.graph.tensors() if tensor.constant is not None)
+
+    def _is_like_wrong(self, stretch: Stretch) -> bool:
+        """In a whole model, trying the fusions of each layer on each case would only repeat the answer."""
+        return self._pool is not None and self._kind_of(stretch) in self._wrong_kinds
 
     def _measurements(
         self, stretches: Mapping[Stretch, tuple[Sequence[Case], Outputs]], values: Values

@@ -329,22 +329,25 @@ class Loaded:
             for case in cases
         ]
         spill.release()
+        key = self._files[subgraph].key
         try:
-            answers, buffer.end = self._call("run", self._files[subgraph].key, requests, buffer.end)
+            answers, buffer.end = self._call("run", key, requests, buffer.end, str(self.lane.scratch))
         except Death as death:
             return [NOT_RUN] * min(death.case, len(cases) - 1) + [Outcome(failure=_failure(death))]
 
         def taken(places: Any, case: Case) -> tuple[Array, ...]:
-            return blanked(self.model.graph, case.subgraph, spill.taken(buffer, places, self.lane.scratch))
+            path, refs = places
+            outputs = spill.taken(path, refs) if path else tuple(map(buffer.get, refs))
+            return blanked(self.model.graph, case.subgraph, outputs)
 
         outcomes = [
             Outcome(taken(details[0], case), None, details[1], tuple(details[2]), details[3])
             if kind is None
             else Outcome(failure=Failure(kind, details[0], child.log()))
-            for case, (kind, *details) in reversed(list(zip(cases, answers, strict=False)))
+            for case, (kind, *details) in zip(cases, answers, strict=False)
         ]
         buffer.clear()
-        return outcomes[::-1]
+        return outcomes
 
     def execute(self, function: Callable[..., T], cases: Sequence[Case], *arguments: Any) -> T | Failure:
         """Calls `function(load, tick, calls, *arguments)` in the worker, where its module must import.

@@ -267,11 +267,11 @@ class _Worker:
         return _checksum(self._models[key].session) != self._models[key].checksum
 
     def run(
-        self, key: int, cases: list[tuple[list[wire.TensorRef], int, bool]], end: int
+        self, key: int, cases: list[tuple[list[wire.TensorRef], int, bool]], end: int, folder: str
     ) -> tuple[list[tuple[Any, ...]], int]:
-        """Returns each case's answer, and where the buffer now ends."""
-        self._buffer.end = end
-        answers = [self._run_case(self._models[key], place, *case) for place, case in enumerate(cases)]
+        """Returns each case's answer, and where the buffer now ends. Large outputs go to files in `folder`."""
+        self._buffer.end, model = end, self._models[key]
+        answers = [self._run_case(model, folder, place, *case) for place, case in enumerate(cases)]
         return answers, self._buffer.end
 
     def execute(
@@ -296,7 +296,7 @@ class _Worker:
             return function(load, lambda: self._tick(0), arrays, *arguments)
 
     def _run_case(
-        self, model: _Loaded, place: int, refs: list[wire.TensorRef], subgraph: int, fresh: bool
+        self, model: _Loaded, folder: str, place: int, refs: list[wire.TensorRef], subgraph: int, fresh: bool
     ) -> tuple[Any, ...]:
         try:
             contents = [self._buffer.read(*ref[2:]) for ref in refs]
@@ -332,8 +332,10 @@ class _Worker:
         changed = [at for at, ref in enumerate(refs) if not self._buffer.holds(ref, contents[at])]
         model.watch.keep(outputs, inputs)
         del inputs
-        outputs.reverse()  # a large one is freed as soon as it is in the buffer
-        places = [self._buffer.put(outputs.pop()) for _ in range(len(outputs))]
+        if sum(value.nbytes for value in outputs) >= wire.LARGE_BYTES:
+            places = wire.into_file(outputs, folder)
+        else:
+            places = "", list(map(self._buffer.put, outputs))
         return None, places, seconds, changed, change or model.watch.change(LATER_RUN)
 
     def _tick(self, place: int) -> None:

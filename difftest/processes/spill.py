@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import mmap
+import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,7 +17,6 @@ from . import wire
 
 Array = NDArray[Any]
 
-LARGE_BYTES = 2**23  # of the tensors of one case together
 _SEGMENT_BYTES = 2**26  # each mapping holds a file descriptor, so small tensors share one
 
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
@@ -42,7 +42,7 @@ class Store:
 
     def keep(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
         self._total += sum(array.nbytes for array in arrays)
-        return tuple(arrays if self._total < LARGE_BYTES else map(self._written, arrays))
+        return tuple(arrays if self._total < wire.LARGE_BYTES else map(self._written, arrays))
 
     def _written(self, array: Array) -> Array:
         if self._file is None or wire.ref_to(array, self._end)[3] > len(self._segment):
@@ -70,29 +70,12 @@ def _registered(mapping: mmap.mmap) -> memoryview:
 
 
 def spilled(arrays: Sequence[Array], folder: Path) -> tuple[Array, ...]:
-    refs, end = [], 0
-    for array in arrays:
-        refs.append(wire.ref_to(array, end))
-        end = refs[-1][3]
-    pieces = ((ref[2], wire.raw_bytes(array).data) for ref, array in zip(refs, arrays, strict=True))
-    return _mapped(refs, pieces, folder)
+    return taken(*wire.into_file(list(arrays), str(folder)))
 
 
-def taken(buffer: wire.SharedBuffer, refs: Sequence[wire.TensorRef], folder: Path) -> tuple[Array, ...]:
-    """Moves the last tensors out of a shared buffer."""
-    if not refs or refs[-1][3] - refs[0][2] < LARGE_BYTES:
-        return tuple(map(buffer.get, refs))
-    return _mapped(refs, buffer.drain(refs[0][2], refs[-1][3]), folder)
-
-
-def _mapped(
-    refs: Sequence[wire.TensorRef], pieces: Iterable[tuple[int, bytes | memoryview]], folder: Path
-) -> tuple[Array, ...]:
-    first = refs[0][2]
-    with tempfile.TemporaryFile(dir=folder) as file:
-        for offset, piece in pieces:
-            file.seek(offset - first)
-            file.write(piece)
-        file.flush()
+def taken(path: str, refs: Sequence[wire.TensorRef]) -> tuple[Array, ...]:
+    """Maps a file of `wire.into_file`, and takes its name away."""
+    with open(path, "r+b") as file:
+        os.unlink(path)
         content = _registered(mmap.mmap(file.fileno(), 0))
-    return tuple(wire.as_array(ref, content[ref[2] - first : ref[3] - first]) for ref in refs)
+    return tuple(wire.as_array(ref, content[ref[2] : ref[3]]) for ref in refs)

@@ -8,8 +8,9 @@ import pickle
 import signal
 import struct
 import sys
+import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any, NamedTuple, NoReturn
 
@@ -24,6 +25,7 @@ _MAPPED_BYTES = 2**24
 _BLOCK_BYTES = 2**20
 _ALIGNMENT = 64
 _PROTOCOL = 4  # the other end may be another Python
+LARGE_BYTES = 2**23  # of the tensors of one case together, which then get a file of their own
 HEADER_BYTES = 64  # the start of a shared buffer holds the worker's progress
 
 TensorRef = tuple[str, tuple[int, ...], int, int]  # a tensor in a shared buffer: dtype, shape, start and end
@@ -66,6 +68,21 @@ def write_at(descriptor: int, content: memoryview, start: int) -> None:
     end = start + len(content)
     while content:
         content = content[os.pwrite(descriptor, content[: 2**30], end - len(content)) :]
+
+
+def into_file(arrays: list[NDArray[Any]], folder: str) -> tuple[str, list[TensorRef]]:
+    """Moves the arrays to a new file, and returns its path. Each is dropped as soon as it is written."""
+    descriptor, path = tempfile.mkstemp(dir=folder)
+    refs, end = [], 0
+    try:
+        arrays.reverse()
+        while arrays:
+            refs.append(ref_to(array := arrays.pop(), end))
+            write_at(descriptor, raw_bytes(array).data, refs[-1][2])
+            end = refs[-1][3]
+    finally:
+        os.close(descriptor)
+    return path, refs
 
 
 def raw_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
@@ -134,12 +151,6 @@ class SharedBuffer:
             == os.pread(self.descriptor, min(_BLOCK_BYTES, end - at), at)
             for at in range(start, end, _BLOCK_BYTES)
         )
-
-    def drain(self, start: int, end: int) -> Iterator[tuple[int, bytes]]:
-        """Yields blocks with their offsets, the last first, and frees each with all that follows it."""
-        for at in reversed(range(start, end, _BLOCK_BYTES)):
-            yield at, os.pread(self.descriptor, min(_BLOCK_BYTES, end - at), at)
-            self._cut(at)
 
     def set_progress(self, ticks: int, case: int) -> None:
         _PROGRESS.pack_into(self._memory, 0, ticks, case)

@@ -31,7 +31,10 @@ def test_a_finding_is_absent_new_persisting_fixed_and_new_again_in_a_folder_that
     assert (run.nightly(), statuses()) == (0, []) and run.out.endswith("\n[TEST PASSED]\n")
     assert all(Path("out", name).stat().st_size for name in ("index.html", "summary.md", "junit.xml"))
     write_backend("True")
-    assert (run.nightly(), statuses()) == (1, ["new"]) and "\nnew: models/add.tflite: mine:no-copy" in run.out
+    assert (run.nightly(), statuses()) == (
+        1,
+        ["new"],
+    ) and "\nnew: models/add.tflite: path-mismatch" in run.out
     history = report()["history"]
     [new], [finding] = history["findings"], report()["models"][0]["findings"]
     assert (new["last_good"], finding["status"]) == (history["runs"][0]["started"], "new")
