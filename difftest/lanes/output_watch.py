@@ -18,6 +18,7 @@ SESSION_ENDED = "when its session ends"
 Change = tuple[int, str]  # an output's position, and when it changed
 
 _KEPT_RUNS = 8
+_CLOSELY_WATCHED = 128  # runs. A ring of buffers shows by then, so later only the last run's outputs are kept.
 _KEPT_BYTES = 2**20  # in all. The last run's outputs may have more.
 _LARGEST_KEPT = 2**24  # bytes of one output
 
@@ -65,10 +66,10 @@ class OutputWatch:
     def change(self, when: str) -> Change | None:
         """Returns an output that has changed since the last call. The caller no longer holds any input."""
         found = next(filter(None, (_change(item, when) for item in self._kept)), None)
-        kept, size = [], 0
+        kept, size, runs = [], 0, _KEPT_RUNS if self._runs <= _CLOSELY_WATCHED else 1
         for item in () if found else reversed(self._kept):
             size += item.value.nbytes
-            is_recent = item.run > self._runs - (_KEPT_RUNS if size <= _KEPT_BYTES else 1)
+            is_recent = item.run > self._runs - (runs if size <= _KEPT_BYTES else 1)
             if item.is_lasting and is_recent:
                 kept.append(item)
         self._kept = kept[::-1]
@@ -84,7 +85,7 @@ def _holders(values: list[NDArray[Any]], position: int) -> int:
 
 
 def _change(kept: _Kept, when: str) -> Change | None:
-    if any(reference() is not None for reference, _ in kept.inputs):
+    if kept.inputs and any(reference() is not None for reference, _ in kept.inputs):
         gc.collect()
     for reference, content in kept.inputs:
         if reference() is None:  # its memory would be free now, and another owner may write anything there
@@ -95,4 +96,4 @@ def _change(kept: _Kept, when: str) -> Change | None:
 
 
 def _checksum(value: NDArray[Any]) -> int:
-    return zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+    return zlib.crc32(value.tobytes())

@@ -108,6 +108,7 @@ class SharedBuffer:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self.end = HEADER_BYTES
+        self._written = 0  # up to here, the file has its room on the disk
         if not os.fstat(descriptor).st_size:
             self._cut(0)
             os.pwrite(descriptor, bytes(HEADER_BYTES), 0)  # takes the room that the progress needs
@@ -125,8 +126,11 @@ class SharedBuffer:
     def put(self, array: NDArray[Any]) -> TensorRef:
         ref = ref_to(array, self.end)
         start, self.end = ref[2:]
-        # Through the mapping, a full disk would be a SIGBUS and not an OSError.
-        write_at(self.descriptor, raw_bytes(array).data, start)
+        if self.end <= self._written:
+            self._memory[start : self.end] = raw_bytes(array).data
+        else:  # through the mapping, a full disk would be a SIGBUS and not an OSError
+            write_at(self.descriptor, raw_bytes(array).data, start)
+            self._written = min(self.end, _MAPPED_BYTES)
         return ref
 
     def get(self, ref: TensorRef) -> NDArray[Any]:
@@ -162,7 +166,7 @@ class SharedBuffer:
 
     def close(self) -> None:
         """Drops the mapping, which holds a descriptor of its own. The progress stays readable."""
-        self._memory = memoryview(bytearray(self._memory[:HEADER_BYTES]))
+        self._memory, self._written = memoryview(bytearray(self._memory[:HEADER_BYTES])), 0
 
 
 class Channel:
