@@ -30,6 +30,7 @@ _FRESH_PASSES = 4
 _PASSES_PER_EXAMPLE = 32
 _OUTLINES_AT_ONCE = 4
 _OUTLINED_INPUTS = 4  # further inputs take the same outlines in turn, with other noise
+_SMALL_MODEL = 12  # operators
 
 
 @dataclass(frozen=True)
@@ -215,3 +216,12 @@ def _simplified(calls: Sequence[_Call], numbers: Sequence[int]) -> dict[int, _Ca
 
 def _digest(cases: Sequence[Case]) -> tuple[tuple[int, bytes], ...]:
     return tuple((case.subgraph, fingerprint(case.inputs)) for case in cases)
+
+
+def cases_of_small(graph: Graph, number: int) -> list[Case]:
+    """Returns ordinary cases for a reduced model, the same each time. A large or stateful one gets none."""
+    with contextlib.suppress(UnsupportedError):
+        if not graph.is_stateful and sum(1 for _ in graph.operators()) <= _SMALL_MODEL:
+            source = case_source(graph, seed=0, values="ordinary", ranges={}, shapes={}, has_large=False)
+            return list(islice(source, number))
+    return []

@@ -8,13 +8,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..cases.case import Case
-from ..cases.generation import case_source
+from ..cases.generation import cases_of_small
 from ..deadline import OutOfTime
 from ..errors import InternalError, UndefinedError, UnsupportedError
 from ..formats.graph import Graph
@@ -155,19 +153,10 @@ def _mends(fault: Fault, workaround: Workaround) -> bool | None:
 
 def _other_violations(fault: Fault) -> Iterator[Violation]:
     """A known fault must not hide another one in the same kernel, so the part runs on more cases."""
-    graph, cases = fault.example.model.graph, list[Case]()
     if fault.unshrunk:
         yield fault.unshrunk
-    with contextlib.suppress(UnsupportedError):
-        if _is_small(graph) and not graph.is_stateful:
-            cases = list(
-                islice(
-                    case_source(graph, seed=0, values="ordinary", ranges={}, shapes={}, has_large=False),
-                    OTHER_CASES,
-                )
-            )
     with fault.check.on(fault.example.model) as test:
-        for case in cases:
+        for case in cases_of_small(fault.example.model.graph, OTHER_CASES):
             if (violation := test([case])) and violation.kind is Kind.WRONG_VALUE and not violation.tensor:
                 yield violation
 

@@ -6,16 +6,12 @@ the same operator.
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
-from ..cases.case import Case
-from ..cases.generation import case_source
-from ..errors import UnsupportedError
+from ..cases.generation import cases_of_small
 from ..formats.model import Model
 from ..lanes.lane import Lane
 from ..lanes.lane_id import LaneId
@@ -25,7 +21,7 @@ from .naming import may_be_one_failure
 from .observations import Observations
 from .violation import Violation
 
-_OTHER_CASES, _MOST_OPERATORS = 16, 12
+_OTHER_CASES = 16
 _WORSE = 4  # times the baseline's error
 
 
@@ -90,19 +86,10 @@ def _compared(fault: Fault, baseline: Check, twins: Sequence[Fault]) -> Fault:
         is_elusive = ours.kind is Kind.UNSTABLE or fault.check.violation(model, ours.cases) is None
         return replace(shared, baseline=None) if twins and is_elusive else new
     with fault.check.on(model) as test:
-        for case in _other_cases(model) if ours.kind is Kind.WRONG_VALUE else ():
+        for case in cases_of_small(model.graph, _OTHER_CASES) if ours.kind is Kind.WRONG_VALUE else ():
             if (other := test([case])) and not other.tensor and not is_shared(baseline, model, other):
                 return new.showing(other)
     return shared
-
-
-def _other_cases(model: Model) -> list[Case]:
-    graph = model.graph
-    with contextlib.suppress(UnsupportedError):
-        if not graph.is_stateful and sum(1 for _ in graph.operators()) <= _MOST_OPERATORS:
-            source = case_source(graph, seed=0, values="ordinary", ranges={}, shapes={}, has_large=False)
-            return list(islice(source, _OTHER_CASES))
-    return []
 
 
 def is_shared(baseline: Check, model: Model, ours: Violation) -> bool:

@@ -51,4 +51,4 @@ def test_it_names_the_release_of_onnx_runtime_that_mended_a_resize(corpus, tmp_p
     result = difftest.check(model, backends=[installed("onnxruntime@1.26.0")], cases=5, seed=1, out=tmp_path)
     folder = result.models[0].findings[0].repro
     assert main(["bisect", folder, "--backend", "onnxruntime", "--bad", "1.26.0", "--good", "1.32.0"]) == 0
-    assert capsys.readouterr().out.splitlines()[-1].startswith("first mended in onnxruntime MENDED;")
+    assert capsys.readouterr().out.splitlines()[-1].startswith("first mended in onnxruntime 1.27.0;")

@@ -18,6 +18,7 @@ from difftest.lanes.discovery import registered_backend
 from difftest.ops.choices import replaying, steering
 from difftest.results import Defect, Finding, Kind, Result, Verdict
 from tests.nightly.nights import rename_findings
+from tests.runtimes import installed
 from tests.scripts import write_script
 
 FAULTY_MUL = """
@@ -226,3 +227,25 @@ def test_a_dtype_stands_for_its_quantized_form_too():
 def test_a_selection_of_nothing_is_an_error(tmp_path, capsys, flags, message):
     assert main(["hunt", "--backend", str(write_script(tmp_path, "npu", STATED)), *flags]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_findings_that_differ_only_in_type_are_listed_as_one_cause(tmp_path, capsys):
+    script = write_script(
+        tmp_path, "npu", FAULTY_MUL.replace("np.float32(1)", "1").replace('== "f4"', '!= "?"')
+    )
+    _, result = hunt(script, "--ops", "mul", "--dtypes", "float32,int32", "--time", "8")
+    first, second = (finding for model in result.models for finding in model.findings)
+    closing = " ".join(capsys.readouterr().out.rpartition("new causes: ")[2].split())
+    assert (
+        closing.startswith(f"1 {first.fingerprint}") and f"probably the same: {second.fingerprint}" in closing
+    )
+
+
+@pytest.mark.slow
+def test_one_model_is_kept_for_a_cause_in_the_catalogue():
+    flags = ["--ops", "ScatterElements", "--paths", "copy", "--time", "8", "--known", "opencv-*"]
+    _, result = hunt(installed("opencv"), *flags)
+    causes = [finding.listed_cause for model in result.models for finding in model.findings]
+    assert causes.count("opencv-scatter-elements-negative-axis") == 1
+    assert sum(bool(cell.findings) for cell in result.hunt.coverage) > 1

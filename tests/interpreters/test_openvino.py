@@ -6,12 +6,14 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import difftest
 from difftest.cases.case import Case
 from difftest.formats.tflite.builder import ModelBuilder, quantized
 from difftest.lanes.discovery import registered_backend
 from difftest.lanes.outcome import FailureKind
 from difftest.lanes.pool import Pool
 from difftest.lanes.staging import Model
+from tests.runtimes import installed
 
 X = np.array([1, -2, 3, 0], np.float32)
 
@@ -101,3 +103,20 @@ def test_options_are_taken(run):
 )
 def test_a_bad_option_is_named(run, name, value):
     assert value in refusal(run(negation(), X, **{name: value}))
+
+
+@pytest.mark.slow
+def test_taps_keep_a_run_in_bfloat16_as_it_is(tmp_path):
+    """Only a CPU that has bfloat16 computes in it. There, float32 taps left no operator to be judged."""
+    model, random = ModelBuilder(), np.random.default_rng(0)
+    x = model.input([1, 8, 8, 16])
+    for _ in range(6):
+        for name, shape in (("CONV_2D", (16, 1, 1, 16)), ("DEPTHWISE_CONV_2D", (1, 3, 3, 16))):
+            operands = [x, random.normal(0, 0.3, shape).astype(np.float32), np.ones(16, np.float32)]
+            options = {"depth_multiplier": 1} if name.startswith("DEPTH") else {}
+            x = model.op(name, operands, padding="SAME", stride_w=1, stride_h=1, **options)
+    model.output(x)
+    path, backends = model.save(tmp_path / "net.tflite"), [installed("openvino")]
+    (result,) = difftest.check(path, backends=backends, cases=4, seed=1, out=tmp_path / "out").models
+    (lane,) = (lane for lane in result.lanes if lane.name == "openvino:default")
+    assert not result.findings and sum(item.share is not None for item in lane.margins) == 12

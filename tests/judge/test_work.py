@@ -6,6 +6,7 @@ import pytest
 from difftest.formats.tflite.builder import ModelBuilder
 from difftest.judge.bytediff import agree_to
 from difftest.judge.stretches import Stretch
+from difftest.judge.tapped_run import TappedRun
 from tests.judge.graphs import chain
 
 WRONG_TANH = "y = [value + 1 if maker == 'TANH' else value for value, maker in zip(y, made_by)]"
@@ -47,3 +48,18 @@ def test_a_fault_in_one_element_of_a_wide_tensor_is_shrunk_to_that_place(judged,
     model.output(model.op("TANH", [model.input([50_000])]))
     (finding,) = judged(model, tampering("y[0][31_000] *= 2"), cases=3).findings
     assert np.flatnonzero(np.load(f"{finding.repro}/inputs.npz")["input_0"]).tolist() == [31_000]
+
+
+def test_the_fusions_of_like_wrong_layers_are_tried_once(judged, tampering, monkeypatch):
+    explaining, calls = TappedRun._explaining, []
+
+    def counted(run, *given):
+        calls.extend([given] if run._pool else [])
+        return explaining(run, *given)
+
+    monkeypatch.setattr(TappedRun, "_explaining", counted)
+    model = ModelBuilder()
+    x = model.op("ABS", [model.input([8])])
+    model.output(*(model.op("TANH", [x]) for _ in range(3)))
+    (finding,) = judged(model, tampering(WRONG_TANH)).findings
+    assert (finding.operator.name, len(finding.also_at), len(calls)) == ("TANH", 2, 1)

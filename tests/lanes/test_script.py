@@ -80,6 +80,11 @@ def test_an_excerpt_keeps_the_cause_without_colours():
     assert excerpt(lines, 2) == ["FATAL: no arena", "...", "frame", "frame"]
 
 
+def test_an_excerpt_keeps_the_message_after_a_panics_place():
+    lines = ["thread panicked at a.rs:3:1:", "index out of bounds", *["frame"] * 50]
+    assert excerpt(lines, 1) == [*lines[:2], "...", "frame"]
+
+
 def test_a_script_lists_the_modules_that_it_imports_from_its_own_folder(tmp_path):
     body = """
     import first

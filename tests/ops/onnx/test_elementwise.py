@@ -190,3 +190,32 @@ def test_the_bound_admits_onnx_runtime_and_rejects_a_small_fault(node):
     with np.errstate(all="ignore"):
         spoilt = actual * actual.dtype.type(1.05 if actual.dtype == np.float16 else 1.0001)
     assert replace(expected, undefined=expected.undefined | ~np.isfinite(spoilt)).violations(spoilt).any()
+
+
+def erf_by_power(x):
+    """Abramowitz and Stegun 7.1.28."""
+    terms = f32(4.30638e-5, 2.765672e-4, 1.520143e-4, 9.2705272e-3, 4.22820123e-2, 7.05230784e-2, 1)
+    power = np.polyval(terms, np.abs(x))
+    for _ in range(4):
+        power = power * power
+    return np.copysign(1 - 1 / power, x)
+
+
+def turned_sine(x):
+    """Errs by 4 units of 1, as a sine does whose argument is first moved into another quadrant."""
+    return np.sin(x) + np.float32(2**-22)
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "algorithm"),
+    [
+        ("Erf", np.linspace(-4, 4, 20001), erf_by_power),
+        ("Atanh", np.linspace(-0.9999, 0.9999, 20001), lambda x: np.log1p(2 * x / (1 - x)) / 2),
+        ("Tan", np.linspace(-1.5, 1.5, 20001), lambda x: turned_sine(x) / np.cos(x)),
+        ("Exp", np.linspace(-120, 10, 20001), lambda x: np.exp(x.clip(-87))),
+    ],
+)
+def test_a_common_algorithm_is_within_the_bound_and_a_small_gain_is_not(name, x, algorithm):
+    expected, given = Node(name, x := x.astype(np.float32)).expected(), algorithm(x)
+    assert given.dtype == np.float32 and not expected.violations(given).any()
+    assert expected.violations(given * np.float32(1.00005)).mean() > 0.5

@@ -1,0 +1,68 @@
+"""What the conformance suite leaves open about the runtimes that have environments of their own."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import difftest
+from difftest.build import OnnxBuilder
+from difftest.cases.case import Case
+from difftest.formats.model import Model
+from difftest.lanes.discovery import registered_backend
+from difftest.lanes.outcome import FailureKind
+from difftest.lanes.pool import Pool
+from tests.runtimes import installed
+
+pytest.importorskip("onnx")
+WEIGHTS = np.arange(4096, dtype=np.float32).reshape(64, 64) / 4096
+
+
+def dense():
+    model = OnnxBuilder(17)
+    model.output(model.op("MatMul", [model.input([1, 64]), WEIGHTS], [1, 64]))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "is_mapped"),
+    [
+        ("iree", "copy", False),
+        ("iree", "no-copy", True),
+        ("opencv", "copy", False),
+        ("opencv", "mapped", True),
+        ("tract", "copy", False),
+        ("mnn", "copy", False),
+    ],
+)
+def test_a_file_stays_mapped_only_on_a_path_that_says_so(tmp_path, name, path, is_mapped):
+    with Pool(tmp_path, 1) as pool:
+        lane = pool.lane(registered_backend(installed(name)), path)
+        with lane.open(Model(dense().graph())) as loaded:
+            (outcome,) = loaded.run([Case((np.ones((1, 64), np.float32),))])
+            lines = Path(f"/proc/{lane.spawn().pid}/maps").read_text().splitlines()
+    np.testing.assert_allclose(outcome.outputs[0][0], WEIGHTS.sum(0), rtol=1e-5)
+    assert any(str(tmp_path) in line and "(deleted)" not in line for line in lines) is is_mapped
+
+
+@pytest.mark.parametrize(
+    ("name", "operator", "dtype"), [("opencv", "Relu", "int16"), ("tract", "ReduceMax", "bool")]
+)
+def test_a_type_that_is_noticed_only_in_a_run_is_a_refusal(tmp_path, name, operator, dtype):
+    model = OnnxBuilder()
+    model.output(model.op(operator, [model.input([1], dtype)]))
+    with Pool(tmp_path, 1) as pool:
+        lane = pool.lane(registered_backend(installed(name)), "copy")
+        with lane.open(Model(model.graph())) as loaded:
+            (outcome,) = loaded.run([Case((np.ones(1, dtype),))])
+    assert outcome.failure.kind is FailureKind.REFUSED
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["iree", "mnn", "onnxruntime-web", "opencv", "tract"])
+def test_a_healthy_layer_passes_on_every_path(tmp_path, name):
+    path = dense().save(tmp_path / "dense.onnx")
+    result = difftest.check(
+        path, backends=[installed(name)], paths="all", cases=4, seed=1, out=tmp_path / "out"
+    )
+    assert result.passed and not result.models[0].findings
