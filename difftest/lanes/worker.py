@@ -270,7 +270,8 @@ class _Worker:
         self, key: int, cases: list[tuple[list[wire.TensorRef], int, bool]], end: int, folder: str
     ) -> tuple[list[tuple[Any, ...]], int]:
         """Returns each case's answer, and where the buffer now ends. Large outputs go to `folder`."""
-        self._buffer.end, model = end, self._models[key]
+        self._buffer.end = end
+        model = self._models[key]
         answers = [self._run_case(model, folder, place, *case) for place, case in enumerate(cases)]
         return answers, self._buffer.end
 
