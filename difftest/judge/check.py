@@ -63,9 +63,7 @@ class Fault:
     unshrunk: Violation | None = None  # if its inputs have been simplified since
     wrong: Wrong | None = None  # if the judge of values found it
     novelty: Novelty | None = None
-    baseline: Check | None = (
-        None  # of a new fault: the baseline's check, which must not share it once reduced
-    )
+    baseline: Check | None = None  # of a new fault: the baseline's check, which must not share it
 
     @property
     def violation(self) -> Violation:

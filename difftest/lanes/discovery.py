@@ -383,10 +383,5 @@ def _from_file(spec: Spec, scratch: Path) -> BackendSpec:
         raise UsageError(f"{spec}: not a usable script backend: {facts}")
     # Unless a script states a version, the file's content stands for one.
     version = facts["version"] or hashlib.sha256(path.read_bytes()).hexdigest()[:8]
-    if facts["runtime"] and facts["runtime"] not in registered():
-        guess = did_you_mean(facts["runtime"], registered())
-        raise UsageError(
-            f"{spec}: RUNTIME must name one of difftest's backends, not {facts['runtime']}{guess}"
-        )
     facts |= {"version": version, "file": str(path), "python": python}
     return _spec(path.stem, target, facts | {"modules": own_modules(path) if kind == "script" else {}})

@@ -18,9 +18,7 @@ SESSION_ENDED = "when its session ends"
 Change = tuple[int, str]  # an output's position, and when it changed
 
 _KEPT_RUNS = 8
-_CLOSELY_WATCHED = (
-    128  # runs. A ring of buffers shows by then, so later only the last run's outputs are kept.
-)
+_CLOSELY_WATCHED = 128  # runs. A ring of buffers shows by then, so later ones keep only the last outputs.
 _KEPT_BYTES = 2**20  # in all. The last run's outputs may have more.
 _LARGEST_KEPT = 2**24  # bytes of one output
 

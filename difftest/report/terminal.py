@@ -53,16 +53,14 @@ def _causes(findings: Sequence[Finding], said: Collection[str]) -> Iterator[str]
     groups = by_likely_cause(new)
     yield f"new causes: {len(groups) or 'none'}"
     for first, *others in groups:
-        also = ", ".join(f"{item.fingerprint} {_operator_and_type(item)}".strip() for item in others)
-        yield f"  {first.fingerprint} {finding_label(first, said)}" + (
-            also and f"; probably the same: {also}"
-        )
+        line = f"  {first.fingerprint} {finding_label(first, said)}"
+        yield f"{line}; probably the same: {', '.join(map(_short_label, others))}" if others else line
 
 
-def _operator_and_type(finding: Finding) -> str:
-    return (
-        f"({finding.operator.name}, {finding.operator.output.partition('[')[0]})" if finding.operator else ""
-    )
+def _short_label(finding: Finding) -> str:
+    if finding.operator is None:
+        return finding.fingerprint
+    return f"{finding.fingerprint} ({finding.operator.name}, {finding.operator.output.partition('[')[0]})"
 
 
 def cases_cell(comparison: Comparison) -> str:

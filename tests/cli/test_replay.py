@@ -86,6 +86,7 @@ def test_a_reproducer_that_cannot_be_tested_is_no_pass_and_stops_no_other(regres
     assert "no folder in it has one" in replay(str(regressions / "open" / "remembered")).stderr
 
 
+@pytest.mark.slow
 def test_pytest_collects_a_folder_of_reproducers(regressions):
     run = run_pytest(regressions.parent, "--difftest-replay=regressions")
     assert {name.split("/")[1]: ending for name, ending in run.tests.items()} == {

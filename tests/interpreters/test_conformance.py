@@ -92,6 +92,7 @@ def test_a_faulty_script_fails_just_the_checks_for_its_fault(fault, tmp_path):
         ("FALSE_FORMAT", ("npu:copy", "circle", "basic")),
     ],
 )
+@pytest.mark.slow
 def test_a_false_claim_fails(attribute, expected, tmp_path, monkeypatch):
     (tmp_path / "faulty_package.py").write_text(FAULTY_PACKAGE)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))

@@ -81,6 +81,7 @@ def test_a_baseline_needs_another_runtime(tmp_path, builds):
         check(tmp_path, old, old, "TANH")
 
 
+@pytest.mark.slow
 def test_a_hunt_fails_for_the_new_defect_alone_and_passes_once_that_is_mended(tmp_path, builds):
     def hunt(new):
         old, new = builds(wrong("TANH"), new)

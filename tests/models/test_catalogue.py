@@ -87,27 +87,36 @@ def test_a_listed_cause_fails_the_run_unless_it_is_known_by_name(tmp_path):
     assert cosine(tmp_path, known={COS: "ours"}).passed and cosine(tmp_path, known={"litert-*": "all"}).passed
 
 
+OFF_FOR_SMALL = """
+def load(path):
+    from ai_edge_litert.interpreter import Interpreter
+
+    runtime = Interpreter(path)
+    runtime.allocate_tensors()
+
+    def run(inputs):
+        runtime.set_tensor(runtime.get_input_details()[0]["index"], inputs[0])
+        runtime.invoke()
+        small = (np.abs(inputs[0]) < 1e4) & (inputs[0] != 0)
+        return [runtime.get_tensor(runtime.get_output_details()[0]["index"]) + np.float32(ERROR) * small]
+
+    return run
+"""
+
+
 def test_another_fault_in_the_same_kernel_is_new(tmp_path):
-    body = """
-    def load(path):
-        from ai_edge_litert.interpreter import Interpreter
-
-        runtime = Interpreter(path)
-        runtime.allocate_tensors()
-
-        def run(inputs):
-            runtime.set_tensor(runtime.get_input_details()[0]["index"], inputs[0])
-            runtime.invoke()
-            small = (np.abs(inputs[0]) < 1e4) & (inputs[0] != 0)
-            return [runtime.get_tensor(runtime.get_output_details()[0]["index"]) + np.float32(ERROR) * small]
-
-        return run
-    """
     for error, name in (("0", COS), ("0.01", None)):  # the user's case shows only the listed fault
-        script = write_script(tmp_path, "litert", body.replace("ERROR", error))
+        script = write_script(tmp_path, "litert", OFF_FOR_SMALL.replace("ERROR", error))
         result = cosine(tmp_path / error, str(script), known={COS: "ours"})
         (finding,) = result.models[0].findings
         assert (finding.defect and finding.defect.name, result.passed) == (name, bool(name))
+
+
+@pytest.mark.parametrize(("runtime", "name"), [("litert", COS), ("/opt/npu/run", None)])
+def test_a_script_shares_the_catalogue_of_the_runtime_that_it_names(tmp_path, runtime, name):
+    body = f"RUNTIME, ERROR = {runtime!r}, 0\n{OFF_FOR_SMALL}"
+    (finding,) = cosine(tmp_path, str(write_script(tmp_path, "npu", body))).models[0].findings
+    assert (finding.defect and finding.defect.name) == name
 
 
 @pytest.mark.slow

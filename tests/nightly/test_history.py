@@ -59,6 +59,7 @@ def test_a_finding_is_absent_new_persisting_fixed_and_new_again_in_a_folder_that
     assert (run.nightly(out="moved"), statuses("moved")) == (1, ["new"])
 
 
+@pytest.mark.slow
 def test_what_was_not_rerun_is_never_fixed(run, faulty):
     def note():
         assert statuses() == ["unconfirmed"]

@@ -102,6 +102,7 @@ def test_k_selects_and_lanes_outlive_a_test(folder):
     assert len(notes_of(script)) >= 2 and len({pid for (pid,) in notes_of(script)}) == 1
 
 
+@pytest.mark.slow
 def test_a_known_finding_is_a_strict_xfail(folder):
     write_script(folder, "own", FAULTY)
     fingerprint = re.search(r"fingerprint: (\w+)", check(folder, "--difftest-backend=own.py").output)[1]
