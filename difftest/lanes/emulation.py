@@ -18,9 +18,11 @@ _PYTHON = "3.11"
 _PLATFORMS = {"aarch64": "linux-aarch64", "x86_64": "linux-64"}
 _GLIBC = 34  # LiteRT does not load with the sysroot of 2.28
 # `-0` makes this file `sys.executable`, so that the Python's own children are emulated too.
+# The variables that it unsets choose NumPy's kernels for the host, whose instructions this CPU may lack.
 _LAUNCHER = """\
 #!/bin/sh
 here=$(cd "$(dirname "$0")/.." && pwd)
+unset OPENBLAS_CORETYPE NPY_ENABLE_CPU_FEATURES
 export PYTHONHOME={python} PYTHONPATH="$here/packages" PYTHONNOUSERSITE=1 DIFFTEST_CPU={name}
 exec {qemu} -cpu {model} -L {root} -0 "$0" \\
     "$PYTHONHOME/bin/python{version}" "$@"

@@ -85,6 +85,13 @@ def test_each_cpu_has_its_features(tmp_path, cpu, has, lacks):
     assert not model.failed and has in model.lanes[-1].processor and lacks not in model.lanes[-1].processor
 
 
+def test_kernels_that_are_chosen_for_the_host_do_not_reach_an_emulated_cpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
+    monkeypatch.setenv("NPY_ENABLE_CPU_FEATURES", "X86_V3")
+    model = check(MODELS / "float_cnn.tflite", tmp_path, "litert@nehalem", paths="copy")
+    assert model.verdict == "rounding" and "emulated nehalem" in model.lanes[-1].processor
+
+
 def test_an_install_without_its_emulator_leaves_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("DIFFTEST_ENVIRONMENTS", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path))
