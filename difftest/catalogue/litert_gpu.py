@@ -40,6 +40,11 @@ def _ignores_strides(s: Symptom) -> bool | None:
     return s.acts_as(corner.with_options(stride_w=1, stride_h=1)) or None
 
 
+def _reads_first_element(s: Symptom) -> bool | None:
+    x = s.values[0]
+    return s.acts_as(s.with_operands({0: np.where(np.arange(x.size) == 0, x, np.zeros_like(x))})) or None
+
+
 def _gives_operand_of_full_rank(s: Symptom) -> bool | None:
     return s.gives_real(*(s.real(at) for at in (0, 1) if s.values[at].ndim == s.rank)) or None
 
@@ -77,12 +82,31 @@ ENTRIES: tuple[Entry, ...] = (
         workaround=Workaround(backend="litert"),
     ),
     Entry(
+        "litert-gpu-cumsum-negative-axis",
+        "litert-gpu",
+        "Loading dies on a CUMSUM whose axis counts from the end",
+        "CUMSUM",
+        lambda s: s.values[1] < 0,
+        Shows.FAILURE,
+        signature=lambda s: dies_while_loading(s, "SIGILL"),
+        workaround=Workaround(backend="litert"),
+    ),
+    Entry(
         "litert-gpu-dense-drops-bias",
         "litert-gpu",
         "With weights that are no constant, FULLY_CONNECTED leaves out its bias",
         "FULLY_CONNECTED",
         lambda s: s.tensor(1).constant is None and s.has(2) and s.values[2].any(),
         signature=lambda s: s.acts_as(s.with_operands({2: np.zeros_like(s.values[2])})),
+        workaround=Workaround(backend="litert"),
+    ),
+    Entry(
+        "litert-gpu-dense-of-a-vector",
+        "litert-gpu",
+        "FULLY_CONNECTED reads only the first element of an operand of rank 1",
+        "FULLY_CONNECTED",
+        lambda s: len(s.tensor(0).shape) == 1,
+        signature=_reads_first_element,
         workaround=Workaround(backend="litert"),
     ),
     Entry(
@@ -162,6 +186,15 @@ ENTRIES: tuple[Entry, ...] = (
             and max(s.option("stride_w"), s.option("stride_h")) > 1
         ),
         signature=_ignores_strides,
+        workaround=Workaround(backend="litert"),
+    ),
+    Entry(
+        "litert-gpu-power-of-negative-base",
+        "litert-gpu",
+        "POW of a negative base is NaN, even for a whole exponent",
+        "POW",
+        lambda s: s.where_wrong() < 0,
+        signature=lambda s: np.isnan(s.got),
         workaround=Workaround(backend="litert"),
     ),
     Entry(

@@ -5,7 +5,18 @@ import numpy as np
 from .entry import Entry, Shows, Standing, Workaround
 from .signatures import exponential_leaves_range
 
+_POSITIONS = 9  # among the operands of GroupQueryAttention
+
 ENTRIES: tuple[Entry, ...] = (
+    Entry(
+        "onnxruntime-webgpu-attention-ignores-positions",
+        "onnxruntime-webgpu",
+        "GroupQueryAttention ignores `position_ids`, and rotates by the place in the cache",
+        "GroupQueryAttention",
+        lambda s: s.option("do_rotary") and s.has(_POSITIONS),
+        signature=lambda s: s.acts_as(s.with_operator(inputs=s.operator.inputs[:_POSITIONS])) or None,
+        workaround=Workaround(backend="onnxruntime"),
+    ),
     Entry(
         "onnxruntime-webgpu-float16-cubic-resize",
         "onnxruntime-webgpu",
@@ -25,11 +36,21 @@ ENTRIES: tuple[Entry, ...] = (
         signature=lambda s: s.says('Invalid ShaderModule "ThresholdedRelu'),
     ),
     Entry(
+        "onnxruntime-webgpu-gemm-fused-with-any-transpose",
+        "onnxruntime-webgpu",
+        "The optimiser fuses a Gemm with a Transpose that keeps the axes' order, as if it swapped them",
+        "Transpose",
+        lambda s: s.beside("Gemm") and tuple(s.option("perm")) == (0, 1),
+        Shows.VALUES | Shows.SHAPE | Shows.FAILURE,
+        signature=lambda s: s.acts_as(s.with_options(perm=(1, 0))) or None,
+        workaround=Workaround(backend="onnxruntime"),
+    ),
+    Entry(
         "onnxruntime-webgpu-integer-gemm-aborts",
         "onnxruntime-webgpu",
-        "An integer Gemm is accepted, and aborts",
-        "Gemm|MatMul",
-        lambda s: s.is_integer,
+        "A Gemm whose addend is a scalar aborts, in floats too",
+        "Gemm",
+        lambda s: not s.tensor(2).shape,
         Shows.FAILURE,
         signature=lambda s: s.says("terminate called without an active exception"),
     ),

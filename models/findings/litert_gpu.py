@@ -218,3 +218,24 @@ def fused_output_is_not_written() -> Example:
     window = {"filter_width": 1, "filter_height": 2, "stride_w": 1, "stride_h": 1, "padding": "SAME"}
     model.output(model.op("AVERAGE_POOL_2D", [padded], **window), padded)
     return model, [np.ones((1, 2, 2, 1))]
+
+
+@example(
+    GPU,
+    "CUMSUM",
+    case="CUMSUM of float32[1,5,1,31] along axis -1",
+    expected="A result or a refusal",
+    got="SIGILL while loading",
+)
+def cumsum_negative_axis() -> Example:
+    return single("CUMSUM", [Fed(np.zeros((1, 5, 1, 31))), ints(-1)])
+
+
+@example(GPU, "FULLY_CONNECTED", case="float32 [1, 2] times the weights [[1, 1]]", expected="3", got="1")
+def dense_of_a_vector() -> Example:
+    return single("FULLY_CONNECTED", [Fed([1, 2]), _floats([1, 1]), _floats(0)], [1, 1])
+
+
+@example(GPU, "POW", case="float32 -2 to the power of 1", expected="-2", got="NaN")
+def power_of_negative_base() -> Example:
+    return single("POW", [Fed([-2]), np.array(1, np.float32)])

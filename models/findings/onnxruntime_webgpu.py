@@ -69,7 +69,7 @@ def where_of_booleans() -> Example:
 @example(
     GPU,
     "Gemm",
-    case="Gemm of int32[4,31] and int32[2,4], both transposed",
+    case="Gemm of int32[4,31] and int32[2,4], both transposed, plus a scalar",
     expected="A result or a refusal",
     got="SIGABRT",
 )
@@ -83,3 +83,46 @@ def integer_gemm_aborts() -> Example:
         transA=1,
         transB=1,
     )
+
+
+@example(
+    GPU,
+    "Transpose",
+    case="Gemm gives float32[2,1], and a Transpose has `perm` [0, 1]",
+    expected="The shape [2, 1]",
+    got="[1, 2]",
+)
+def gemm_fused_with_any_transpose() -> Example:
+    model = OnnxBuilder()
+    product = model.op("Gemm", [model.input([2, 1]), np.ones((1, 1), np.float32)], [2, 1])
+    model.output(model.op("Transpose", [product], [2, 1], perm=[0, 1]))
+    return model, [[[1], [2]]]
+
+
+@example(
+    GPU,
+    "com.microsoft.GroupQueryAttention",
+    case="One key of ones, at position 1, whose cosine is 0",
+    expected="A rotated key",
+    got="The key of position 0",
+)
+def attention_ignores_positions() -> Example:
+    model, cosines = OnnxBuilder(), np.array([[1] * 8, [0] * 8], np.float32)
+    lengths = [np.zeros(1, np.int32), np.array(1, np.int32)]
+    operands = [
+        model.input([1, 1, 48]),
+        None,
+        None,
+        None,
+        None,
+        *lengths,
+        cosines,
+        1 - cosines,
+        np.ones((1, 1), np.int64),
+    ]
+    results = [model.tensor(shape) for shape in ([1, 1, 16], [1, 1, 1, 16], [1, 1, 1, 16])]
+    model.operator(
+        "com.microsoft.GroupQueryAttention", operands, results, num_heads=1, kv_num_heads=1, do_rotary=1
+    )
+    model.output(*results)
+    return model, [np.ones((1, 1, 48))]

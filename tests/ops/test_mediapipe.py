@@ -5,11 +5,13 @@ import struct
 import numpy as np
 import pytest
 
+import difftest
 from difftest.errors import UndefinedError
 from difftest.formats.tflite.builder import ModelBuilder
 from difftest.ops.interpreter import Interpreter
 from tests.ops.harness import as_read, assert_litert_within_bounds, load_litert, run_reference
 from tests.ops.single import noise
+from tests.runtimes import installed
 
 SAME, VALID = 1, 2
 IMAGE = np.array([[1, 2, 9, 0], [7, 3, 4, 5]], np.float32).reshape(1, 2, 4, 1)
@@ -28,7 +30,7 @@ def transposed(extents, *options):
 
 
 def pool(shape, pooled, padding=VALID, height=2, width=2, unpools=False):
-    model, options = ModelBuilder(), packed(padding, width, height, width, height)
+    model, options = ModelBuilder(), packed(padding, width, height, width, height, 0)
     results = [model.tensor(pooled), model.tensor(pooled)]
     model.operator("MaxPoolingWithArgmax2D", [model.input(shape)], results, custom_options=options)
     model.output(
@@ -75,3 +77,34 @@ def test_an_index_beyond_the_window_is_undefined():
     model.output(model.op("MaxUnpooling2D", operands, [1, 2, 2, 1], custom_options=packed(VALID, 2, 2, 2, 2)))
     with pytest.raises(UndefinedError, match="indices"):
         run_reference(model, [noise(1, 1, 1, 1)])
+
+
+@pytest.mark.parametrize(
+    "index", [np.int32(2).view(np.float32), 1.0, 1.1], ids=["xnnpack", "gpu", "mediapipe"]
+)
+def test_each_runtimes_form_of_an_index_is_read(index):
+    model = ModelBuilder()
+    operands = [model.input([1, 1, 1, 1]), np.full((1, 1, 1, 1), index, np.float32)]
+    model.output(model.op("MaxUnpooling2D", operands, [1, 2, 3, 1], custom_options=packed(VALID, 3, 2, 3, 2)))
+    (result,) = run_reference(model, [np.full((1, 1, 1, 1), 5, np.float32)])
+    assert result[0, ..., 0].tolist() == [[0, 5, 0], [0, 0, 0]]
+
+
+@pytest.mark.parametrize("unpools", [False, True])
+def test_the_gpus_form_of_the_indices_is_no_fault(tmp_path, unpools):
+    path = pool([1, 4, 6, 3], [1, 2, 2, 3], width=3, unpools=unpools).save(tmp_path / "pool.tflite")
+    backends = ["reference", installed("litert-gpu")]
+    (model,) = difftest.check(path, backends=backends, paths="copy", cases=5, seed=1, out=tmp_path).models
+    assert model.verdict.compared and not model.findings
+
+
+def test_a_wrong_index_in_the_gpus_form_is_found(tmp_path):
+    script = tmp_path / "last.py"
+    script.write_text(
+        "import numpy as np\n"
+        "def load(path):\n"
+        "    return lambda xs: [xs[0].max((1, 2), keepdims=True), np.full((1, 1, 1, 1), 3, np.float32)]\n"
+    )
+    path = pool([1, 2, 2, 1], [1, 1, 1, 1]).save(tmp_path / "pool.tflite")
+    (model,) = difftest.check(path, backends=[str(script)], cases=5, seed=1, out=tmp_path / "out").models
+    assert [finding.operator.name for finding in model.findings] == ["MaxPoolingWithArgmax2D"]

@@ -31,7 +31,6 @@ _FIELDS = {
     _TRANSPOSED: (*_STRIDED, "activation"),
     **dict.fromkeys((_POOL, _UNPOOL), (*_STRIDED, "filter_width", "filter_height", "activation")),
 }
-_INDEX_PATTERNS = 8  # to choose from, where the indices are an input
 
 
 def _options(operator: Operator) -> dict[str, int]:
@@ -104,9 +103,22 @@ def _generate_transposed_convolution(graph: GraphBuilder, name: str) -> None:
     graph.op(name, [x, *factors], custom_options=_packed(padding, stride_w, stride_h))
 
 
+def _places(indices: Array, size: tuple[int, int]) -> Array:
+    """Returns each index's place within its window, counted column by column, or -1 if it is outside.
+
+    XNNPACK stores that count as an integer's bits. MediaPipe's own kernel and LiteRT's GPU store a float,
+    whose whole part counts row by row.
+    """
+    (height, width), bits = size, indices.view(np.int32)
+    is_float = (indices >= np.finfo(np.float32).tiny) & (indices < height * width)
+    rows, columns = np.divmod(np.where(is_float, indices, 0).astype(np.int32), width)
+    places = np.where(is_float, columns * height + rows, bits)
+    return np.where((places >= 0) & (places < height * width), places, -1)
+
+
 @OPERATORS.define(_POOL, traits=Trait.CUSTOM | Trait.CHOOSES)
 def _pool_with_indices(call: Call) -> list[Moved]:
-    """An index counts within its window, column by column, and is an integer's bits in a float tensor.
+    """The indices are in XNNPACK's form, unless the lane has given right ones in another.
 
     Padding repeats the nearest element. Of equal elements, any may be taken.
     """
@@ -118,27 +130,25 @@ def _pool_with_indices(call: Call) -> list[Moved]:
     padded = np.pad(x, [(0, 0), *sliding.padding, (0, 0)], "edge")
     patches = np.moveaxis(replace(sliding, padding=((0, 0), (0, 0))).slide(padded), (3, 4), (-1, -2))
     patches = patches.reshape(*patches.shape[:4], -1)
-    largest, places = patches.max(axis=-1), patches.argmax(axis=-1)
-    if (seen := call.seen(1, places.shape)) is not None:
-        chosen = seen.view(np.int32).clip(0, patches.shape[-1] - 1)
-        places = np.where(
-            np.take_along_axis(patches, chosen[..., None], -1)[..., 0] == largest, chosen, places
-        )
-    return [Moved(item, np.isnan(largest)) for item in (largest, places.astype(np.int32).view(np.float32))]
+    largest, indices = patches.max(axis=-1), patches.argmax(axis=-1).astype(np.int32).view(np.float32)
+    if (seen := call.seen(1, indices.shape)) is not None:
+        chosen = _places(seen, _pool_size(call.operator))
+        is_right = (chosen >= 0) & (np.take_along_axis(patches, chosen[..., None], -1)[..., 0] == largest)
+        indices = np.where(is_right, seen, indices)
+    return [Moved(item, np.isnan(largest)) for item in (largest, indices)]
 
 
 @sizes.rule(1, indices=True)
 def _valid_indices(use: Use) -> dict[int, Domain]:
-    height, width = _pool_size(use.operator)
-    shape = (_INDEX_PATTERNS, int(np.prod(use.shape(1))))
-    patterns = np.random.default_rng(0).integers(0, height * width, shape, np.int32)
-    return {1: Domain(options=tuple(patterns.view(np.float32)), structural=True)}
+    """Where the indices are an input, they are 0, which alone means the same to every runtime."""
+    return {1: Domain(options=(np.zeros(int(np.prod(use.shape(1))), np.float32),), structural=True)}
 
 
 @OPERATORS.define(_UNPOOL, traits=Trait.CUSTOM, inputs=_valid_indices)
 def _unpool(call: Call) -> Moved:
-    x, places, (height, width) = _image(call), call.stored(1).view(np.int32), _pool_size(call.operator)
-    if places.shape != x.shape or places.min() < 0 or places.max() >= height * width:
+    x, (height, width) = _image(call), _pool_size(call.operator)
+    places = _places(call.stored(1), (height, width))
+    if places.shape != x.shape or places.min() < 0:
         raise UndefinedError("its indices do not fit its values and its window")
     shape = (len(x), x.shape[1] * height, x.shape[2] * width, x.shape[3])
     check_size(shape)
