@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from ..results import CheckStatus, Comparison, LaneResult, ModelResult, Verdict, backend_of
 from .conversion import conversion_lines, output_lines
 from .overview import row_of
-from .runtimes import operators_clause, refusal_clause, runtime_lines, tested_backends
+from .runtimes import operators_clause, refusal_clause, runtime_lines
 from .text import (
     baseline_line,
     branch_lines,
@@ -18,6 +18,7 @@ from .text import (
     listed,
     precision_remark,
     printable,
+    tested_backends,
 )
 
 _PASSES = (Verdict.IDENTICAL, Verdict.ROUNDING)

@@ -6,17 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from ..results import SOURCE, Comparison, Kind, LaneResult, ModelResult, Verdict, backend_of
 from .overview import Cell, Standing, row_of
-from .text import count, covered, listed, precision_remark, resolution_cell
+from .text import count, covered, listed, precision_remark, resolution_cell, tested_backends
 
 _REFERENCE = "reference"
 _OWN_PATHS = "its other import paths"
 _BASELINES = {_REFERENCE: "the reference", "expected": "the recorded outputs", SOURCE: "its source"}
-
-
-def tested_backends(model: ModelResult) -> list[str]:
-    """Returns the runtimes that ran a case, or the reference if it alone did."""
-    names = list(dict.fromkeys(lane.backend for lane in model.lanes if lane.cases))
-    return [name for name in names if name != _REFERENCE] or names
 
 
 def runtime_lines(model: ModelResult, said: str) -> list[str]:

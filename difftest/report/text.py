@@ -46,11 +46,16 @@ def size_text(size: float) -> str:
     return f"{size:.2f} GiB"
 
 
+def tested_backends(model: ModelResult) -> list[str]:
+    """Returns the runtimes that ran a case, or the reference if it alone did."""
+    names = list(dict.fromkeys(lane.backend for lane in model.lanes if lane.cases))
+    return [name for name in names if name != "reference"] or names
+
+
 def coverage_lines(model: ModelResult) -> list[str]:
     """Says what each runtime ran, and which branches no case took. Runtimes that agree share a line."""
     backends: dict[str, list[str]] = {}
-    names = list(dict.fromkeys(lane.backend for lane in model.lanes if lane.cases))
-    for name in [name for name in names if name != "reference"] or names:
+    for name in tested_backends(model):
         backends.setdefault(covered([lane for lane in model.lanes if lane.backend == name]), []).append(name)
     lines = [f"{', '.join(names)} ran {text}" for text, names in backends.items()]
     return lines + branch_lines(model.branches_not_taken)
