@@ -1,7 +1,10 @@
 """Known causes in OpenCV's DNN module."""
 
+import re
+
 import numpy as np
 
+from ..formats.storage import integer_range
 from .entry import Entry, Shows
 from .signatures import (
     DAMAGED_MEMORY,
@@ -9,8 +12,11 @@ from .signatures import (
     exponential_leaves_range,
     has_negative_index,
     ignores,
+    is_unwritten,
     norms,
+    pools_lowest_value,
     reduces_nothing,
+    rounds_to_float32,
 )
 from .symptom import Symptom
 
@@ -41,6 +47,14 @@ def _adds_under_root(s: Symptom) -> bool | None:
 
 ENTRIES: tuple[Entry, ...] = (
     Entry(
+        "opencv-cast-saturates",
+        "opencv",
+        "A cast to a narrower integer saturates, where ONNX drops the higher bits",
+        "Cast(Like)?",
+        lambda s: s.is_integer and "int" in s.result.dtype,
+        signature=lambda s: s.gives(s.values[0].astype(np.float64).clip(*integer_range(s.result.dtype))),
+    ),
+    Entry(
         "opencv-clip-rejects-crossed-limits",
         "opencv",
         "Clip asserts that min is at most max, where ONNX says that the result is then max",
@@ -57,6 +71,23 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: s.operator.name.startswith("com.microsoft"),
         Shows.FAILURE,
         lambda s: s.says("RotaryEmbeddingLayer: "),
+    ),
+    Entry(
+        "opencv-det-of-small-pivots",
+        "opencv",
+        "Det takes a matrix with small pivots for singular",
+        "Det",
+        lambda s: s.values[0].shape[-1] > 3 and s.largest < 1e-3,
+        signature=lambda s: s.got == 0,
+    ),
+    Entry(
+        "opencv-einsum-trace-damages-memory",
+        "opencv",
+        "An Einsum that takes a trace damages the heap",
+        "Einsum",
+        lambda s: re.match(r"(\w)\1(->)?$", s.option("equation")),
+        Shows.FAILURE,
+        signature=lambda s: s.says(DAMAGED_MEMORY) or None,
     ),
     Entry(
         "opencv-einsum-without-output",
@@ -102,12 +133,29 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: s.says("changed during forward"),
     ),
     Entry(
+        "opencv-gru-first-state-has-one-row",
+        "opencv",
+        "Without a first state, GRU fails on a batch of more than 1",
+        "GRU",
+        lambda s: not s.has(_FIRST_STATE),
+        Shows.FAILURE,
+        signature=lambda s: s.says("Initial hidden state blob has incorrect dimensions"),
+    ),
+    Entry(
         "opencv-integer-mean-rounds",
         "opencv",
         "An integer ReduceMean rounds to nearest, where ONNX Runtime and ONNX's reference truncate",
         "ReduceMean",
         lambda s: s.is_integer,
         signature=lambda s: s.gives(np.rint(_in_float64(s).results[0])),
+    ),
+    Entry(
+        "opencv-integer-power-through-float32",
+        "opencv",
+        "An integer Pow is computed in float32",
+        "Pow",
+        lambda s: s.is_integer and (abs(s.wanted) > 2**24).all(),
+        signature=rounds_to_float32,
     ),
     Entry(
         "opencv-log-softmax-underflows",
@@ -134,6 +182,14 @@ ENTRIES: tuple[Entry, ...] = (
         signature=_runs_every_step,
     ),
     Entry(
+        "opencv-max-pool-loses-lowest",
+        "opencv",
+        "MaxPool with indices writes nothing for a window that holds only its type's least value",
+        "MaxPool",
+        lambda s: len(s.results) > 1 and pools_lowest_value(s),
+        signature=is_unwritten,
+    ),
+    Entry(
         "opencv-nms-rejects-negative-threshold",
         "opencv",
         "NonMaxSuppression asserts that the score threshold is not negative, though scores may be",
@@ -141,6 +197,14 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: s.values[4] < 0,
         Shows.FAILURE,
         lambda s: s.says("score_threshold >= 0"),
+    ),
+    Entry(
+        "opencv-quantized-leaky-relu-is-relu",
+        "opencv",
+        "A quantised LeakyRelu gives 0 for negative values",
+        "(QLinear)?LeakyRelu",
+        lambda s: s.name != "LeakyRelu" or s.beside("QuantizeLinear"),
+        signature=lambda s: s.acts_as(s.with_options(alpha=0.0)),
     ),
     Entry(
         "opencv-recurrent-ignores-clip",
@@ -195,6 +259,14 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: s.says(DAMAGED_MEMORY) if s.fails else None,
     ),
     Entry(
+        "opencv-smooth-softmax-is-ignored",
+        "opencv",
+        "GroupQueryAttention ignores `smooth_softmax`",
+        "GroupQueryAttention",
+        lambda s: s.option("smooth_softmax"),
+        signature=lambda s: ignores("smooth_softmax")(s) or None,
+    ),
+    Entry(
         "opencv-softplus-overflows",
         "opencv",
         "Softplus is computed as log(exp(x) + 1)",
@@ -218,5 +290,13 @@ ENTRIES: tuple[Entry, ...] = (
         "Trilu",
         lambda s: s.dtype in ("int8", "uint8"),
         signature=lambda s: s.gives(s.values[0]),
+    ),
+    Entry(
+        "opencv-trilu-of-tall-matrix",
+        "opencv",
+        "Trilu leaves the last rows of a matrix that has more rows than columns as they are",
+        "Trilu",
+        lambda s: s.values[0].shape[-2] > s.values[0].shape[-1],
+        signature=lambda s: s.got == s.where_wrong(),
     ),
 )

@@ -182,3 +182,12 @@ def read_as(values: Array, dtype: str) -> Array:
 
 def _rounded_away(values: Array) -> Any:
     return np.copysign(np.floor(np.abs(values) + 0.5), values)
+
+
+def pools_lowest_value(s: Symptom) -> bool:
+    """Whether a window of an integer MaxPool holds only its type's least value."""
+    return s.is_integer and bool((s.results[0] == integer_range(s.dtype)[0]).any())
+
+
+def rounds_to_float32(s: Symptom) -> bool | None:
+    return s.gives(s.results[0].astype(np.float32).astype(np.float64))

@@ -1,9 +1,19 @@
 """Known causes in tract. It cannot unwind through its binding, so a panic is SIGABRT."""
 
+from functools import partial
+
 import numpy as np
 
 from .entry import Entry, Shows
-from .signatures import exponential_leaves_range, has_negative_index, ignores, ignores_bias, norms
+from .signatures import (
+    exponential_leaves_range,
+    has_negative_index,
+    ignores,
+    ignores_bias,
+    norms,
+    pools_lowest_value,
+    rounds_to_float32,
+)
 from .symptom import Symptom
 
 _LARGEST = 2**63 - 1
@@ -31,7 +41,29 @@ def _has_flat_floor(s: Symptom) -> bool:
     return exponential_leaves_range(s) or bool(np.all((s.wanted < s.got) & (abs(s.got + 92) < 5)))
 
 
+def _aligns_fractional_corners(s: Symptom) -> bool | None:
+    x = s.real()
+    for axis, (scale, count) in enumerate(zip(s.values[2], s.results[0].shape, strict=True)):
+        extent = x.shape[axis]
+        places = np.arange(count) * (extent - 1) / max(extent * float(scale) - 1, 1e-9)
+        x = np.apply_along_axis(partial(np.interp, places, np.arange(extent)), axis, x)
+    return s.gives(np.rint(x) if s.is_integer else x) or None
+
+
+def _squeezes_from_the_end(s: Symptom) -> bool:
+    axes = s.values[1] if s.has(1) else s.option("axes")
+    return len(axes) > 1 and bool(min(axes) < 0)
+
+
 ENTRIES: tuple[Entry, ...] = (
+    Entry(
+        "tract-align-corners-of-fractional-length",
+        "tract",
+        "Resize aligns its corners to the length before it is rounded, as older releases of ONNX's tests did",
+        "Resize",
+        lambda s: s.option("coordinate_transformation_mode") == "align_corners" and s.values[2].size,
+        signature=_aligns_fractional_corners,
+    ),
     Entry(
         "tract-attention-mask-panics",
         "tract",
@@ -48,6 +80,17 @@ ENTRIES: tuple[Entry, ...] = (
         "Celu",
         lambda s: s.option("alpha", 1) != 1,
         signature=_leaves_factor_out,
+    ),
+    Entry(
+        "tract-constant-of-another-type",
+        "tract",
+        "It expands some operators with float32 constants, and then fails on operands of another type",
+        "Attention|Gemm|RNN|GRU|LSTM",
+        lambda s: s.dtype in ("float16", "float64"),
+        Shows.FAILURE,
+        signature=lambda s: s.says(
+            r"tensor is F(16|64), accessed as F32|F32 .*expected to match fact .*F(16|64)"
+        ),
     ),
     Entry(
         "tract-fractional-range-panics",
@@ -95,6 +138,14 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: s.says(r"panicked at linalg/src/frame/weights\.rs"),
     ),
     Entry(
+        "tract-integer-square-through-float32",
+        "tract",
+        "An integer that is multiplied by itself is squared in float32",
+        "Mul|ReduceSumSquare",
+        lambda s: s.is_integer and len(set(s.operator.inputs[: 2 if s.name == "Mul" else 1])) == 1,
+        signature=lambda s: rounds_to_float32(s) or None,
+    ),
+    Entry(
         "tract-log-softmax-underflows",
         "tract",
         "LogSoftmax takes the logarithm of a softmax that has underflowed",
@@ -119,12 +170,38 @@ ENTRIES: tuple[Entry, ...] = (
         signature=lambda s: np.where(s.where_wrong() == 0, np.isnan(s.got), np.isinf(s.got)).all() or None,
     ),
     Entry(
+        "tract-max-pool-index-of-lowest",
+        "tract",
+        "MaxPool gives the index 0 for a window that holds only its type's least value",
+        "MaxPool",
+        lambda s: s.wrong_outputs == [1] and pools_lowest_value(s),
+        signature=lambda s: s.got == 0,
+    ),
+    Entry(
         "tract-nearest-resize-shifts",
         "tract",
         "In opset 10, a nearest Resize rounds its coordinates, where ONNX's own tests take the floor",
         "Resize",
         lambda s: s.operator.version < 11 and s.option("mode", "nearest") == "nearest",
         signature=_rounds_coordinates,
+    ),
+    Entry(
+        "tract-negative-pad-panics",
+        "tract",
+        "Pad panics on a negative amount",
+        "Pad",
+        has_negative_index,
+        Shows.FAILURE,
+        signature=lambda s: s.says("panicked at"),
+    ),
+    Entry(
+        "tract-recurrent-first-state-has-one-row",
+        "tract",
+        "Without a first state, a recurrent operator fails on a batch of more than 1",
+        "RNN|GRU|LSTM",
+        lambda s: not s.has(5) and s.values[0].shape[1 - s.option("layout", 0)] > 1,
+        Shows.FAILURE,
+        signature=lambda s: s.says("Clashing resolution for expression"),
     ),
     Entry(
         "tract-recurrent-ignores-clip",
@@ -135,6 +212,14 @@ ENTRIES: tuple[Entry, ...] = (
         signature=lambda s: ignores("clip", "input_forget")(s) or None,
     ),
     Entry(
+        "tract-recurrent-ignores-reverse",
+        "tract",
+        "The recurrent operators run forwards when their direction is `reverse`",
+        "RNN|GRU|LSTM",
+        lambda s: s.option("direction") == "reverse",
+        signature=lambda s: ignores("direction", "clip", "input_forget")(s) or None,
+    ),
+    Entry(
         "tract-scatter-nd-negative-index",
         "tract",
         "ScatterND fails on an index that counts from the end",
@@ -142,6 +227,19 @@ ENTRIES: tuple[Entry, ...] = (
         has_negative_index,
         Shows.FAILURE,
         lambda s: s.says(r"panicked at \S+scatter_nd\.rs|ScatterND index -\d+ out of bounds"),
+    ),
+    Entry(
+        "tract-selu-has-short-constants",
+        "tract",
+        "Selu's default constants are 1.67326 and 1.0507, which are too short",
+        "Selu",
+        lambda s: None in (s.option("alpha"), s.option("gamma")),
+        signature=lambda s: s.acts_as(
+            s.with_options(
+                alpha=s.option("alpha", float(np.float32(1.67326))),
+                gamma=s.option("gamma", float(np.float32(1.0507))),
+            )
+        ),
     ),
     Entry(
         "tract-skip-normalization-drops-bias",
@@ -184,7 +282,7 @@ ENTRIES: tuple[Entry, ...] = (
         "tract",
         "Squeeze panics on several axes if one counts from the end, probably since it sorts them as given",
         "Squeeze",
-        lambda s: s.values[1].size > 1 and has_negative_index(s),
+        _squeezes_from_the_end,
         Shows.FAILURE,
         lambda s: s.says(r"panicked at \S+smallvec"),
     ),

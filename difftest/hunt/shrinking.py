@@ -16,7 +16,7 @@ from random import Random
 
 from ..cases import search
 from ..cases.generation import CaseSource
-from ..errors import DifftestError
+from ..errors import DifftestError, InternalError
 from ..formats.graph import Graph
 from ..formats.model import Model
 from ..judge.checks.bounds import Bounds
@@ -55,7 +55,8 @@ def smaller_model(
         nonlocal calls
         if (calls := calls - 1) < 0 or time.monotonic() > until:
             raise search.Exhausted
-        with contextlib.suppress(DifftestError):
+        # A runtime that damages its worker's memory may make difftest's own code there fail.
+        with contextlib.suppress(DifftestError, InternalError):
             source = CaseSource(generated.graph, seed=seed, values=values)
             cases = [replace(case, extreme=values == "extreme") for case in islice(source, _CASES)]
             violation = check.violation(Model(generated.graph), cases)

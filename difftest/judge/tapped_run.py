@@ -11,10 +11,12 @@ from functools import partial
 from ..cases.case import Case
 from ..deadline import Deadline
 from ..errors import UndefinedError, UnsupportedError
-from ..formats.graph import Graph
+from ..formats.graph import Array, Graph
 from ..formats.storage import holds_floats
 from ..lanes.pool import Pool
+from ..ops.interpreter import Interpreter
 from ..ops.rounding import is_quantized
+from ..ops.step import Step
 from ..ops.table import traits_of
 from ..ops.traits import Trait
 from ..processes import spill
@@ -23,6 +25,7 @@ from .error_propagation import Spread, Watch
 from .fusions import Neighbours, recast_sites
 from .measured import Measured
 from .naming import operator_family
+from .pushes import is_half, unrounded
 from .stretches import Measurement, Stretch, Stretches
 from .taps import Outputs, Values
 from .tolerance import Tolerance
@@ -234,7 +237,31 @@ class TappedRun:
                 spread = Spread(longer.graph, own, self._tolerance, rounded_inputs=True)
                 if not spread.unexplained(actual, is_final=longer is next(reversed(choices))):
                     return hidden
-        return None
+        return set() if self._fits_unrounded(stretch, cases, values) else None
+
+    def _fits_unrounded(self, stretch: Stretch, cases: Sequence[Case], values: Sequence[Values]) -> bool:
+        """Whether it is right for a lane that has kept every half-precision result before it in float32.
+
+        Sampled errors may miss those operands where the result jumps, as a remainder or a ranking does.
+        """
+        halves = {index for index in self._unsure(stretch, values[0]) if is_half(values[0][index])}
+        if not halves:
+            return False
+        wide = {case: dict(known) for case, known in zip(cases, values, strict=True)}
+
+        def execute(step: Step, case: Case) -> list[Array]:
+            self._deadline.check()
+            outputs = [unrounded(step, item) for item in self._tolerance.expect(step, case.extreme)]
+            if step.site.subgraph == stretch.end.subgraph:
+                results = zip(step.operator.outputs, outputs, strict=True)
+                wide[case].update((index, value) for index, value in results if index in halves)
+            return outputs
+
+        try:
+            list(Interpreter(self.graph).run_each(cases, execute))
+        except (UndefinedError, UnsupportedError):
+            return False
+        return self._passes(stretch, cases, [wide[case] for case in cases])
 
     def _fusions(self, stretch: Stretch, known: set[int], values: Values) -> dict[Stretch, set[int]]:
         """Returns ever longer stretches that a runtime may run as one, with the taps that they pass over."""

@@ -68,3 +68,24 @@ def slight_resize() -> Example:
     return single(
         "Resize", [[[0, 1, 2]]], None, scales, mode="linear", coordinate_transformation_mode="asymmetric"
     )
+
+
+def between_quantizers(name: str, level: int, scale: float, **attributes: Any) -> Example:
+    """The operator gets one int8 `level` in steps of 1/8, and its result is quantised by `scale`."""
+    model = OnnxBuilder()
+    x = model.op(
+        "DequantizeLinear", [model.input([1, 1], "int8"), floats(0.125), np.int8(0)], [1, 1], "float32"
+    )
+    model.output(
+        model.op(
+            "QuantizeLinear", [model.op(name, [x], **attributes), floats(scale), np.int8(0)], [1, 1], "int8"
+        )
+    )
+    return model, [[[level]]]
+
+
+def fed_recurrent(name: str, shape: Sequence[int], dtype: str = "float32", **attributes: Any) -> Example:
+    """One cell with weights of 1, no bias and no first state. Its input counts up from 1."""
+    weights = np.ones((1, {"RNN": 1, "GRU": 3, "LSTM": 4}[name], 1), dtype)
+    x = np.arange(1, 1 + np.prod(shape)).reshape(shape)
+    return single(name, x, weights, weights, None, None, None, dtype=dtype, hidden_size=1, **attributes)

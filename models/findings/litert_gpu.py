@@ -231,9 +231,9 @@ def cumsum_negative_axis() -> Example:
     return single("CUMSUM", [Fed(np.zeros((1, 5, 1, 31))), ints(-1)])
 
 
-@example(GPU, "FULLY_CONNECTED", case="float32 [1, 2] times the weights [[1, 1]]", expected="3", got="1")
+@example(GPU, "FULLY_CONNECTED", case="float32 [1, 4] times the weights [[1, 1]]", expected="5", got="1")
 def dense_of_a_vector() -> Example:
-    return single("FULLY_CONNECTED", [Fed([1, 2]), _floats([1, 1]), _floats(0)], [1, 1])
+    return single("FULLY_CONNECTED", [Fed([1, 4]), _floats([1, 1]), _floats(0)], [1, 1])
 
 
 @example(GPU, "POW", case="float32 -2 to the power of 1", expected="-2", got="NaN")

@@ -7,7 +7,7 @@ import numpy as np
 from difftest.build import OnnxBuilder
 
 from . import Example, example
-from ._onnx import floats, of_inputs, recurrent, single
+from ._onnx import between_quantizers, fed_recurrent, floats, of_inputs, recurrent, single
 
 
 @example("opencv", "Clip", case="Clip of 0 to [2, 1]", expected="1", got="An assertion")
@@ -164,3 +164,75 @@ def resize_of_three_operands() -> Example:
 @example("opencv", "Trilu", case="Trilu of uint8 [[1], [2]]", expected="[[1], [0]]", got="[[1], [2]]")
 def trilu_of_bytes() -> Example:
     return single("Trilu", [[1], [2]], dtype="uint8")
+
+
+@example("opencv", "Cast", case="int32 545 to int8", expected="33", got="127")
+def cast_saturates() -> Example:
+    return single("Cast", [545], dtype="int32", results=["int8"], to=3)
+
+
+@example("opencv", "Det", case="Det of 1e-7 times the identity of size 4", expected="1e-28", got="0")
+def det_of_small_pivots() -> Example:
+    return single("Det", 1e-7 * np.eye(4))
+
+
+@example("opencv", "Einsum", case="`ii` of float32[16,16]", expected="A sum", got="SIGABRT or SIGSEGV")
+def einsum_trace_damages_memory() -> Example:
+    return single("Einsum", np.ones((16, 16)), equation="ii")
+
+
+@example(
+    "opencv", "GRU", case="A GRU on a batch of 2, without a first state", expected="It runs", got="An error"
+)
+def gru_first_state_has_one_row() -> Example:
+    return fed_recurrent("GRU", [1, 2, 1])
+
+
+@example("opencv", "Pow", case="int32 11 to the power of 7", expected="19487171", got="19487172")
+def integer_power_through_float32() -> Example:
+    return single("Pow", [11], np.array([7]), dtype="int32")
+
+
+@example("opencv", "MaxPool", case="MaxPool of int8 [-128], with indices", expected="-128", got="0")
+def max_pool_loses_lowest() -> Example:
+    return single("MaxPool", [[[[-128]]]], dtype="int8", results=["int8", "int64"], kernel_shape=[1, 1])
+
+
+@example(
+    "opencv",
+    "LeakyRelu",
+    case="LeakyRelu of -8 between int8 quantisers, alpha 0.5, to steps of 1/8",
+    expected="-32",
+    got="0",
+)
+def quantized_leaky_relu_is_relu() -> Example:
+    return between_quantizers("LeakyRelu", -64, 0.125, alpha=0.5)
+
+
+@example(
+    "opencv",
+    "com.microsoft.GroupQueryAttention",
+    case="One token with a score of 0 and values of 1",
+    expected="0.5",
+    got="1",
+)
+def smooth_softmax_is_ignored() -> Example:
+    model, lengths = OnnxBuilder(), [np.zeros(1, np.int32), np.array(1, np.int32)]
+    operands = [*(model.input([1, 1, 16]) for _ in range(3)), None, None, *lengths]
+    results = [model.tensor(shape) for shape in ([1, 1, 16], [1, 1, 1, 16], [1, 1, 1, 16])]
+    model.operator(
+        "com.microsoft.GroupQueryAttention", operands, results, num_heads=1, kv_num_heads=1, smooth_softmax=1
+    )
+    model.output(*results)
+    return model, [np.full((1, 1, 16), value) for value in (0, 0, 1)]
+
+
+@example(
+    "opencv",
+    "Trilu",
+    case="The upper triangle of [[1], [2], [3]]",
+    expected="[[1], [0], [0]]",
+    got="[[1], [2], [3]]",
+)
+def trilu_of_tall_matrix() -> Example:
+    return single("Trilu", [[1], [2], [3]])

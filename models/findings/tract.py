@@ -7,7 +7,13 @@ import numpy as np
 from difftest.build import OnnxBuilder
 
 from . import Example, example
-from ._onnx import floats, of_constants, recurrent, single
+from ._onnx import (
+    fed_recurrent,
+    floats,
+    of_constants,
+    recurrent,
+    single,
+)
 
 
 @example(
@@ -141,3 +147,66 @@ def gather_rounds_block_scales() -> Example:
     name, options = "com.microsoft.GatherBlockQuantized", {"bits": 4, "block_size": 32}
     model.output(model.op(name, [levels, index, floats([[0.1]])], [1, 32], "float32", **options))
     return model, [[0]]
+
+
+@example("tract", "Resize", case="[0, 3, 6, 9] times 0.625, linear", expected="[0, 9]", got="[0, 6]")
+def align_corners_of_fractional_length() -> Example:
+    return single(
+        "Resize",
+        [[[[0, 3, 6, 9]]]],
+        None,
+        floats([1, 1, 1, 0.625]),
+        mode="linear",
+        coordinate_transformation_mode="align_corners",
+    )
+
+
+@example(
+    "tract",
+    "GRU",
+    case="A float16 GRU of two steps, without a first state",
+    expected="It runs",
+    got="An error",
+)
+def constant_of_another_type() -> Example:
+    return fed_recurrent("GRU", [2, 1, 1], "float16")
+
+
+@example(
+    "tract", "ReduceSumSquare", case="ReduceSumSquare of int32 [4815]", expected="23184225", got="23184224"
+)
+def integer_square_through_float32() -> Example:
+    return single("ReduceSumSquare", [4815], dtype="int32")
+
+
+@example(
+    "tract",
+    "MaxPool",
+    case="MaxPool of uint8 [0, 0], with a window of 1",
+    expected="The indices [0, 1]",
+    got="[0, 0]",
+)
+def max_pool_index_of_lowest() -> Example:
+    return single("MaxPool", [[[0, 0]]], dtype="uint8", results=["uint8", "int64"], kernel_shape=[1])
+
+
+@example("tract", "Pad", case="Pad of five elements by [2, -1]", expected="Six elements", got="A panic")
+def negative_pad_panics() -> Example:
+    return single("Pad", [1, 2, 3, 4, 5], np.array([2, -1]))
+
+
+@example(
+    "tract", "LSTM", case="An LSTM on a batch of 2, without a first state", expected="It runs", got="An error"
+)
+def recurrent_first_state_has_one_row() -> Example:
+    return fed_recurrent("LSTM", [2, 2, 1], results=["float32"] * 3)
+
+
+@example("tract", "RNN", case="A reversed RNN on [1, 2]", expected="[0.961, 0.964]", got="[0.762, 0.992]")
+def recurrent_ignores_reverse() -> Example:
+    return fed_recurrent("RNN", [2, 1, 1], direction="reverse")
+
+
+@example("tract", "Selu", case="Selu of 2", expected="2.101402", got="2.1014")
+def selu_has_short_constants() -> Example:
+    return single("Selu", [2])

@@ -9,6 +9,7 @@ from difftest.formats.tflite.builder import ModelBuilder, quantized
 from difftest.ops.interpreter import Interpreter
 from difftest.ops.onnx.unsigned import with_unsigned_activations
 from tests.judge.test_pte_layers import BACKEND
+from tests.runtimes import installed
 
 pytest.importorskip("onnx")
 pytestmark = pytest.mark.slow
@@ -166,3 +167,31 @@ def test_an_integer_product_may_be_summed_in_floats_whose_terms_cancel(checked):
     operands = [net.input([50, 40], "uint8"), weights, *scales, np.uint8(128), np.uint8([8] * 64)]
     net.output(net.op("com.microsoft.MatMulIntegerToFloat", operands, [50, 64], "float32"))
     assert_decided(checked(net, "openvino"))
+
+
+def test_a_ranking_may_see_halves_that_were_never_rounded(checked):
+    net, weights = OnnxBuilder(13), RANDOM.normal(size=(8, 5)).astype("f2")
+    tiny = net.op("MatMul", [net.input([31, 5], "float16"), net.input([5, 8], "float16")])
+    scores = net.op("MatMul", [tiny, weights])
+    net.output(tiny, scores, net.op("Hardmax", [scores], axis=0))
+    assert not checked(net, installed("opencv"), ranges={"0": (-2e-4, 2e-4), "1": (-1e-6, 1e-6)}).findings
+
+
+def test_a_narrow_window_of_squares_may_slide(checked):
+    net = OnnxBuilder(13)
+    net.output(net.op("LRN", [net.input([1, 3, 1, 1])], size=1, beta=0.5, bias=2.0))
+    x = np.float32([-162.72954, 972.61316, -56.522915]).reshape(1, 3, 1, 1)
+    assert_decided(checked(net, installed("opencv"), data=[x]))
+
+
+@pytest.mark.parametrize("order", [0, 1])
+@pytest.mark.parametrize(("index", "passes"), [(0, True), (3, True), (1, False), (4, False)])
+def test_a_pool_may_name_any_of_its_equal_maxima(checked, tmp_path, order, index, passes):
+    net, script = OnnxBuilder(), tmp_path / "npu.py"
+    results = [net.tensor(None, dtype) for dtype in ("float32", "int64")]
+    net.operator("MaxPool", [net.input([1, 1, 2, 2])], results, kernel_shape=[2, 2], storage_order=order)
+    net.output(*results)
+    outputs = f"[xs[0].max(keepdims=True), np.full((1, 1, 1, 1), {index})]"
+    script.write_text(f"import numpy as np\ndef load(path):\n    return lambda xs: {outputs}\n")
+    model = checked(net, script, cases=0, data=[np.float32([[[[5, 1], [2, 5]]]])])
+    assert model.verdict in (("identical", "rounding") if passes else ("mismatch",))

@@ -74,7 +74,9 @@ def local_response_normalize(
         error += counts * arithmetic.tiny
         error += (counts + 1) * arithmetic.unit * abs(bias)
         # The window may slide as a running sum, which keeps the roundings of all the windows before it.
-        error += 2 * arithmetic.unit * abs(alpha) * np.cumsum(squares, axis=-1)
+        # A step may add (new + old) * (new - old), which rounds three times as a square enters and leaves.
+        roundings = max(2, 1 + 6 / (sum(reach) + 1))
+        error += roundings * arithmetic.unit * abs(alpha) * np.cumsum(squares, axis=-1)
         # A power made of exp and log scales the logarithm's rounding by its size.
         power = 3 * arithmetic.unit * np.abs(beta * np.log(base) * value)
         return np.asarray(_scaled_error(x, base, error, beta, arithmetic) + power)

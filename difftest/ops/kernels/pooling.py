@@ -22,8 +22,11 @@ def max_pool(x: Array, window: Window) -> Exact:
     return Exact(value, undefined=np.isnan(value))
 
 
-def max_pool_indices(x: Array, window: Window) -> Exact:
-    """Where each window's first maximum lies among the spatial positions. NaN wins, but any of several."""
+def max_pool_indices(x: Array, window: Window, chosen: Array | None = None) -> Exact:
+    """Where each window's first maximum lies among the spatial positions. NaN wins, but any of several.
+
+    A position in `chosen` is taken instead if it holds its window's maximum too.
+    """
     extents = x.shape[1:-1]
 
     def flat(values: Array, fill: float) -> Array:
@@ -35,6 +38,8 @@ def max_pool_indices(x: Array, window: Window) -> Exact:
     nans = np.isnan(patches)
     wins = ((patches == patches.max(-2, keepdims=True)) | nans) & (places >= 0)
     first = np.take_along_axis(places, wins.argmax(-2, keepdims=True), -2)[..., 0, :]
+    if chosen is not None:
+        first = np.where((wins & (places == chosen[..., None, :])).any(-2), chosen, first)
     return Exact(first, undefined=(nans.sum(-2) > 1) | ~wins.any(-2))
 
 

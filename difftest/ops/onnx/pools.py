@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from ...errors import UndefinedError, UnsupportedError
+from ...formats.graph import Array
 from ..call import Call
 from ..exact import Exact, require_elements
 from ..graph_builder import GraphBuilder, Value
@@ -17,7 +18,7 @@ from ..kernels import norms, pooling, reductions
 from ..kernels.conversion import either
 from ..kernels.integers import is_integer
 from ..kernels.windows import Window
-from ..traits import Sums
+from ..traits import Sums, Trait
 from . import OPERATORS
 from .generating import BYTES, FLOATS, image, stated, window
 from .sliding import auto_pad, channels_first, channels_last, check_fit, window_over
@@ -45,7 +46,7 @@ def _windows(call: Call) -> tuple[Window, Window]:
     return padded, window
 
 
-@OPERATORS.define("MaxPool", inputs=flows.RANKS)
+@OPERATORS.define("MaxPool", traits=Trait.CHOOSES, inputs=flows.RANKS)
 def _max_pool(call: Call) -> list[Exact]:
     x, (_, window) = channels_last(call.stored(0).astype(np.float64)), _windows(call)
     extents = x.shape[1:-1]
@@ -54,12 +55,19 @@ def _max_pool(call: Call) -> list[Exact]:
     largest = np.where(undefined, 0, values.value) if is_integer(call.stored(0)) else values.value
     results = [Exact(largest, undefined=undefined)]
     if len(call.operator.outputs) > 1:
-        places = pooling.max_pool_indices(x, window).value.clip(0)
-        if call.option("storage_order"):
-            places = np.ravel_multi_index(np.unravel_index(places, extents), extents, order="F")
-        planes = np.arange(len(x) * x.shape[-1]).reshape(len(x), *[1] * len(extents), x.shape[-1])
-        results.append(Exact(planes * math.prod(extents) + places, undefined=undefined))
+        results.append(Exact(_maximum_indices(call, x, window, largest.shape), undefined=undefined))
     return list(map(channels_first, results))
+
+
+def _maximum_indices(call: Call, x: Array, window: Window, shape: tuple[int, ...]) -> Array:
+    """ONNX does not say which of equal elements is taken, so the lane's own choice counts if it is one."""
+    extents, size = x.shape[1:-1], math.prod(x.shape[1:-1])
+    starts = size * np.arange(len(x) * x.shape[-1]).reshape(len(x), *[1] * len(extents), x.shape[-1])
+    numbers = np.arange(size).reshape(extents, order="F" if call.option("storage_order") else "C").ravel()
+    chosen = None
+    if (seen := call.seen(1, (shape[0], shape[-1], *shape[1:-1]))) is not None:
+        chosen = np.argsort(numbers)[(channels_last(seen) - starts).clip(0, size - 1)]
+    return np.asarray(starts + numbers[pooling.max_pool_indices(x, window, chosen).value.clip(0)])
 
 
 @OPERATORS.define("AveragePool", sums=Sums())
