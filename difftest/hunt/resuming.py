@@ -9,7 +9,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from ..cases.store import remembered_folder
-from ..errors import DifftestError
+from ..errors import DifftestError, InternalError
 from ..lanes.discovery import BackendSpec
 from ..options import Options
 from ..reproducer.folder import LaneRef, load_manifest
@@ -43,7 +43,7 @@ def replayed(saved: ModelResult, backends: Sequence[BackendSpec], options: Optio
     try:
         manifest = with_current_settings(load_manifest(folder), folder, options, located, reported)
         return Replay.FAILS if replay(folder, manifest=manifest).now else Replay.PASSES
-    except (DifftestError, OSError):
+    except (DifftestError, InternalError, OSError):
         return Replay.IMPOSSIBLE
 
 

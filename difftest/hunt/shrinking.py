@@ -55,8 +55,7 @@ def smaller_model(
         nonlocal calls
         if (calls := calls - 1) < 0 or time.monotonic() > until:
             raise search.Exhausted
-        # A runtime that damages its worker's memory may make difftest's own code there fail.
-        with contextlib.suppress(DifftestError, InternalError):
+        try:
             source = CaseSource(generated.graph, seed=seed, values=values)
             cases = [replace(case, extreme=values == "extreme") for case in islice(source, _CASES)]
             violation = check.violation(Model(generated.graph), cases)
@@ -64,6 +63,10 @@ def smaller_model(
             return is_same and not (
                 violation and violation.failure and not is_valid(generated.graph, violation.cases)
             )
+        except InternalError:  # as when a runtime has damaged its worker's memory
+            pool.retire()
+        except DifftestError:
+            pass
         return False
 
     def remade(targets: Sequence[Target], numbers: Sequence[int]) -> Generated | None:

@@ -8,6 +8,7 @@ from random import Random
 import pytest
 
 from difftest.cli.main import main
+from difftest.errors import InternalError
 from difftest.formats.files import model_bytes, parse_model, read_model
 from difftest.hunt.emptying import with_empty_axis
 from difftest.hunt.generation import generate, targets_for
@@ -249,3 +250,12 @@ def test_one_model_is_kept_for_a_cause_in_the_catalogue():
     causes = [finding.listed_cause for model in result.models for finding in model.findings]
     assert causes.count("opencv-scatter-elements-negative-axis") == 1
     assert sum(bool(cell.findings) for cell in result.hunt.coverage) > 1
+
+
+def test_a_failure_of_difftest_while_a_model_is_shrunk_keeps_the_finding(tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise InternalError("difftest itself failed")
+
+    monkeypatch.setattr("difftest.hunt.shrinking.CaseSource", fail)
+    status, result = hunt(write_script(tmp_path, "npu", FAULTY_MUL), "--ops", "mul")
+    assert status == 1 and result.models[0].findings[0].operator.name == "MUL"

@@ -195,3 +195,13 @@ def test_a_pool_may_name_any_of_its_equal_maxima(checked, tmp_path, order, index
     script.write_text(f"import numpy as np\ndef load(path):\n    return lambda xs: {outputs}\n")
     model = checked(net, script, cases=0, data=[np.float32([[[[5, 1], [2, 5]]]])])
     assert model.verdict in (("identical", "rounding") if passes else ("mismatch",))
+
+
+@pytest.mark.parametrize(("query", "is_judged"), [(1, True), (300, False)])
+def test_an_attention_whose_score_overflows_float16_may_give_nan(checked, tmp_path, query, is_judged):
+    net, script = OnnxBuilder(23), tmp_path / "npu.py"
+    keys = np.float16([[[[0], [300]]]])
+    net.output(net.op("Attention", [net.input([1, 1, 1, 1], "float16"), keys, keys], [1, 1, 1, 1]))
+    script.write_text("def load(path):\n    return lambda xs: [xs[0] * float('nan')]\n")
+    model = checked(net, script, cases=0, data=[np.float16([[[[query]]]])])
+    assert bool(model.findings) == is_judged
