@@ -6,6 +6,7 @@ from .entry import Entry, Shows
 from .signatures import (
     broadcasts,
     dies_while_loading,
+    has_negative_index,
     ignores,
     ignores_activation,
     ignores_bias,
@@ -31,6 +32,10 @@ def _segfaults_on_load(s: Symptom) -> bool:
     return dies_while_loading(s, "SIGSEGV")
 
 
+def _orders_bits(s: Symptom) -> bool | None:
+    return s.acts_as(s.with_operands({at: value.view(np.int32) for at, value in enumerate(s.values)}))
+
+
 ENTRIES: tuple[Entry, ...] = (
     Entry(
         "mnn-arg-max-ignores-last-index",
@@ -39,6 +44,13 @@ ENTRIES: tuple[Entry, ...] = (
         "Arg(Max|Min)",
         lambda s: s.option("select_last_index"),
         signature=ignores("select_last_index"),
+    ),
+    Entry(
+        "mnn-arg-max-of-integers",
+        "mnn",
+        "ArgMax and ArgMin probably read integers as floats",
+        "Arg(Max|Min)",
+        lambda s: s.is_integer,
     ),
     Entry(
         "mnn-batch-normalization-of-inputs",
@@ -92,12 +104,42 @@ ENTRIES: tuple[Entry, ...] = (
         signature=lambda s: s.acts_as(s.with_options(approximate="tanh")) or None,
     ),
     Entry(
+        "mnn-gemm-transposes-result",
+        "mnn",
+        "A Gemm with `transA` and constant weights gives its result transposed",
+        "Gemm",
+        lambda s: s.option("transA") and s.tensor(1).constant,
+        signature=lambda s: s.gives(s.results[0].T.reshape(s.results[0].shape)) or None,
+    ),
+    Entry(
         "mnn-grid-sample-does-not-reflect",
         "mnn",
         "GridSample takes the padding `reflection` for `border`",
         "GridSample",
         lambda s: s.option("padding_mode") == "reflection",
         signature=lambda s: s.acts_as(s.with_options(padding_mode="border")),
+    ),
+    Entry(
+        "mnn-integer-activation-is-ignored",
+        "mnn",
+        "Arithmetic on plain integers ignores a fused RELU6",
+        "ADD|SUB|MUL|DIV",
+        lambda s: s.is_integer and s.activation != "NONE",
+    ),
+    Entry(
+        "mnn-integer-product-in-floats",
+        "mnn",
+        "A product of integer matrices probably takes their bits for floats",
+        "MatMul|Gemm",
+        lambda s: s.is_integer,
+    ),
+    Entry(
+        "mnn-less-compares-bits",
+        "mnn",
+        "Floats are ordered by their bits, which is wrong if both are negative",
+        "Less|LESS",
+        lambda s: s.dtype == "float32",
+        signature=_orders_bits,
     ),
     Entry(
         "mnn-lp-normalization-of-zeros",
@@ -131,6 +173,13 @@ ENTRIES: tuple[Entry, ...] = (
         "MIRROR_PAD",
         lambda s: s.option("mode") == "SYMMETRIC",
         signature=lambda s: s.gives(np.pad(s.values[0], s.values[1])),
+    ),
+    Entry(
+        "mnn-negative-index",
+        "mnn",
+        "GatherND, GatherElements and ScatterElements do not count a negative index from the end",
+        "GatherND|(Gather|Scatter)Elements",
+        has_negative_index,
     ),
     Entry(
         "mnn-pool-ignores-activation",
@@ -209,6 +258,22 @@ ENTRIES: tuple[Entry, ...] = (
         signature=lambda s: ignores("reduction")(s) or None,
     ),
     Entry(
+        "mnn-softmax-ignores-beta",
+        "mnn",
+        "SOFTMAX ignores `beta`",
+        "SOFTMAX",
+        lambda s: s.option("beta") != 1,
+        signature=lambda s: s.acts_as(s.with_options(beta=1.0)),
+    ),
+    Entry(
+        "mnn-softplus-stops-at-87",
+        "mnn",
+        "Softplus takes the logarithm of an exponential that is clamped",
+        "Softplus",
+        lambda s: s.where_wrong() > 87,
+        signature=lambda s: abs(s.got - 87) < 1e-3,
+    ),
+    Entry(
         "mnn-sum-of-many-does-not-broadcast",
         "mnn",
         "With more than two operands that broadcast, Sum gives what stray memory holds",
@@ -240,5 +305,21 @@ ENTRIES: tuple[Entry, ...] = (
         "TRANSPOSE_CONV",
         lambda s: s.has(3),
         signature=lambda s: bool((abs(s.got) < 1e-38).all()) or None,
+    ),
+    Entry(
+        "mnn-uint8-activation",
+        "mnn",
+        "The RELU family of uint8 gives values that do not follow from the scales",
+        "RELU6?|LEAKY_RELU",
+        lambda s: s.dtype == "uint8",
+    ),
+    Entry(
+        "mnn-uint8-arithmetic-dies",
+        "mnn",
+        "Element-wise arithmetic on uint8 is accepted, and dies",
+        "Abs|Sign|Neg|Add|Sub|Mul|Div|Mod|ADD|SUB|MUL|DIV",
+        lambda s: s.dtype == "uint8",
+        Shows.FAILURE,
+        signature=lambda s: s.says("SIGSEGV"),
     ),
 )

@@ -146,3 +146,61 @@ def transpose_conv_of_inputs() -> Example:
     return tflite.single(
         "TRANSPOSE_CONV", [ints([1, 1, 1, 1]), Fed(_PIXEL), Fed(_PIXEL)], None, None, **_WINDOW
     )
+
+
+@example("mnn", "ArgMax", case="ArgMax of int32 [-14, -7]", expected="1", got="0")
+def arg_max_of_integers() -> Example:
+    return single("ArgMax", [-14, -7], dtype="int32", results=["int64"])
+
+
+@example(
+    "mnn",
+    "Gemm",
+    case="[[1, 2]], transposed, times [[3, 4]]",
+    expected="[[3, 4], [6, 8]]",
+    got="[[3, 6], [4, 8]]",
+)
+def gemm_transposes_result() -> Example:
+    return single("Gemm", [[1, 2]], floats([[3, 4]]), transA=1)
+
+
+@example("mnn", "MUL", case="int32 30 times 2, with RELU6", expected="6", got="60")
+def integer_activation_is_ignored() -> Example:
+    return tflite.single("MUL", [Fed([30], tflite.INT32), ints([2])], fused_activation_function="RELU6")
+
+
+@example("mnn", "MatMul", case="int32 -1024 times 2", expected="-2048", got="2139095039")
+def integer_product_in_floats() -> Example:
+    return single("MatMul", [[-1024]], np.int32([[2]]), dtype="int32")
+
+
+@example("mnn", "Less", case="-8 < -1", expected="true", got="false")
+def less_compares_bits() -> Example:
+    return single("Less", [-8], floats([-1]), results=["bool"])
+
+
+@example("mnn", "GatherND", case="GatherND of [-2] at -1", expected="-2", got="Another value")
+def negative_index() -> Example:
+    return single("GatherND", [-2], np.array([[-1]]))
+
+
+@example("mnn", "SOFTMAX", case="SOFTMAX of [0, -2], beta 0.5", expected="[0.73, 0.27]", got="[0.88, 0.12]")
+def softmax_ignores_beta() -> Example:
+    return tflite.single("SOFTMAX", [Fed([[0, -2]])], beta=0.5)
+
+
+@example("mnn", "Softplus", case="Softplus of 700", expected="700", got="87")
+def softplus_stops_at_87() -> Example:
+    return single("Softplus", [700])
+
+
+@example(
+    "mnn", "RELU", case="RELU of uint8 200, in steps of 1/64 from 128", expected="200", got="Another value"
+)
+def uint8_activation() -> Example:
+    return tflite.single("RELU", [Fed([200], tflite.Type("uint8", 1 / 64, 128))])
+
+
+@example("mnn", "Add", case="uint8 1 + 2", expected="3", got="SIGSEGV")
+def uint8_arithmetic_dies() -> Example:
+    return single("Add", 1, np.uint8(2), dtype="uint8")
