@@ -72,15 +72,10 @@ def slight_resize() -> Example:
 
 def between_quantizers(name: str, level: int, scale: float, **attributes: Any) -> Example:
     """The operator gets one int8 `level` in steps of 1/8, and its result is quantised by `scale`."""
-    model = OnnxBuilder()
-    x = model.op(
-        "DequantizeLinear", [model.input([1, 1], "int8"), floats(0.125), np.int8(0)], [1, 1], "float32"
-    )
-    model.output(
-        model.op(
-            "QuantizeLinear", [model.op(name, [x], **attributes), floats(scale), np.int8(0)], [1, 1], "int8"
-        )
-    )
+    model, zero = OnnxBuilder(), np.array(0, np.int8)
+    x = model.op("DequantizeLinear", [model.input([1, 1], "int8"), floats(0.125), zero], [1, 1], "float32")
+    y = model.op(name, [x], **attributes)
+    model.output(model.op("QuantizeLinear", [y, floats(scale), zero], [1, 1], "int8"))
     return model, [[[level]]]
 
 

@@ -72,4 +72,4 @@ def softplus_has_a_threshold() -> Example:
 
 @example("iree", "Div", case="uint8 155 divided by 6", expected="25", got="240")
 def uint8_is_signed() -> Example:
-    return single("Div", [155], np.uint8([6]), dtype="uint8")
+    return single("Div", [155], np.array([6], np.uint8), dtype="uint8")

@@ -171,7 +171,7 @@ def integer_activation_is_ignored() -> Example:
 
 @example("mnn", "MatMul", case="int32 -1024 times 2", expected="-2048", got="2139095039")
 def integer_product_in_floats() -> Example:
-    return single("MatMul", [[-1024]], np.int32([[2]]), dtype="int32")
+    return single("MatMul", [[-1024]], np.array([[2]], np.int32), dtype="int32")
 
 
 @example("mnn", "Less", case="-8 < -1", expected="true", got="false")
