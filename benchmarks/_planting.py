@@ -120,10 +120,12 @@ def other_function(graph: Graph, position: int, random: Random) -> Subgraph | No
 def lost_activation(graph: Graph, position: int, random: Random) -> Subgraph | None:
     body = graph.subgraphs[0]
     operator = body.operators[position]
+    readers = {item.name for item in body.operators if operator.outputs[0] in item.operands}
+    if readers == {"QuantizeLinear"} or is_quantized(body.tensors[operator.outputs[0]]):
+        return None  # the quantised range would still clamp
     if Trait.CLAMPS in traits_of(graph.format, operator) and graph.format == "onnx":
         return _with_operator(body, position, replace(operator, name="Identity"))
-    is_fused = operator.options.get("fused_activation_function", "NONE") != "NONE"
-    if is_fused and not is_quantized(body.tensors[operator.outputs[0]]):  # or its range would still clamp
+    if operator.options.get("fused_activation_function", "NONE") != "NONE":
         options = {**operator.options, "fused_activation_function": "NONE"}
         return _with_operator(body, position, replace(operator, options=options))
     return None
