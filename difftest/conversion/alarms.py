@@ -50,7 +50,7 @@ def limit_of(total: Total, measured: Measurement, tolerance: Tolerance) -> Limit
         return Limit(min(least, most), loss.unclipped > most, is_under)
     margin = _MARGIN_IF_ALIKE if total.step and not is_lossy else _MARGIN
     is_beyond = loss.exceeds(margin) or (loss.unclipped > least and is_unexplained)
-    return Limit(min(least, max(margin * loss.explained, loss.floor)), is_beyond, is_under)
+    return Limit(min(least, loss.allowed(margin)), is_beyond, is_under)
 
 
 @dataclass(frozen=True, eq=False)

@@ -206,6 +206,21 @@ class GraphRun:
         real = (key for key in keys if is_real(self.values[key]) and plain[key].shape == moved[key].shape)
         return {key: np.float64(1) * self.real(key, moved[key]) - self.real(key, plain[key]) for key in real}
 
+    def unrounded(
+        self, key: int, known: Values, execute: Executor | None, chained: Collection[int]
+    ) -> Array | None:
+        """Computes a quantised node again, and returns its real values before they are rounded."""
+        site, found = Site(self._flow.subgraph, self._flow.writers[key]), []
+
+        def keep(step: Step) -> list[Array]:
+            outputs = (execute or self._plain)(step)
+            if step.site == site:
+                found.append(step.unclipped(step.operator.outputs.index(key)))
+            return outputs
+
+        self.rerun([key], known, keep, chained)
+        return next((value for value in found if value is not None and is_real(value)), None)
+
     def rerun(
         self, keys: Collection[int], known: Values, execute: Executor | None, chained: Collection[int] = ()
     ) -> Values:

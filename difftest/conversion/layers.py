@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
@@ -15,7 +16,7 @@ from ..errors import UndefinedError
 from ..formats.graph import Array
 from ..ops.kernels.tracking import Grid
 from .converted import FOUR_BITS, Result
-from .dither import Dither
+from .dither import POWER, Dither
 from .flow import Node, Values, ancestors, fitted, is_real
 from .losses import Loss, as_numbers, compared
 from .matching import ALIKE, ALIKE_IN_4_BITS, Match, Matcher, Matches
@@ -137,13 +138,13 @@ class Layers:
         grids = ((at, run.grid(at)) for layer in layers for at in layer.inside if at not in known)
         clipping = {at: grid for at, grid in grids if grid}
         errors: dict[int, list[Array]] = {layer.key: [] for layer in layers}
+        stored = {at: run.stored[at] for at in known}
         for seed in range(_DITHERS_OF_LABELS):
             if not (left := [layer for layer in layers if seed < _dithers_for(layer.result.value)]):
                 break
             # The chain of a matched result is computed again too, from the operands of its first operator.
             ends = [layer.result.indices[-1] for layer in left]
             inner = {at for layer in left for at in layer.result.indices[:-1] if at not in flow.inputs}
-            stored = {at: run.stored[at] for at in known}
             dither = Dither(flow.graph, seed, clipping, self.signature.is_lossy)
             try:
                 moved = run.rerun(ends, stored, dither, inner)
@@ -159,6 +160,25 @@ class Layers:
         for layer in layers:
             layer.loss.explain(errors[layer.key])
             layer.loss.explain([own[layer.key].reshape(-1)] if layer.key in own else [])
+            if self.signature.is_lossy and not self.signature.source_rounds and layer.loss.exceeds(2.0):
+                with contextlib.suppress(UndefinedError):
+                    layer.loss.last_rounding = self._last_rounding(layer, stored, clipping)
+
+    def _last_rounding(self, layer: Layer, stored: Values, clipping: Mapping[int, Grid]) -> float:
+        """Returns how much of a weighted sum's explained noise the quantiser at its end adds, or else 0."""
+        run, converted, result = self.converted, self.signature.converted, layer.result
+        has_weights = any(converted.nodes[at].has_weights for at in layer.inside)
+        if not (result.grid and has_weights) or result.value.size < _DITHERED_ELEMENTS:
+            return 0.0
+        place = [run.grid(at) for at in result.indices].index(result.grid)
+        plain, moved = (
+            run.unrounded(result.indices[place], stored, execute, result.indices[:place])
+            for execute in (None, Dither(converted.flow.graph, clipping=clipping))
+        )
+        if plain is None or moved is None or plain.shape != moved.shape:
+            return 0.0
+        before, after, _ = compared(result.grid.saturate(plain), result.grid.saturate(moved))
+        return max(layer.loss.explained - float(np.sum((after - before) ** 2)) / POWER, 0.0)
 
     def restored(
         self, values: Values, depth: float = math.inf, clips: bool = True

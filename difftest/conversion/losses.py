@@ -15,6 +15,7 @@ MASKED, _STILL_MASKED = -9e3, -1e3  # a converter may give an attention mask ano
 _NEVER = -1e9
 _FLOAT32_NOISE, _FLOAT32_PEAK = 1e-9, 1e-4  # of the signal, and of its largest element: 90 and 80 dB
 _PEAK_MARGIN = 20  # times the largest error that a dither makes
+_LAST_MARGIN = 4.0  # times a quantiser's typical noise. Half a step in every element is 3 times that.
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -87,6 +88,7 @@ class Loss:
     nans_apart: int = 0  # elements that are NaN in only one of the models
     unclipped: float = 0.0  # the noise, if the source's result is clipped to the quantiser's range too
     explained: float = 0.0  # the noise that the layer's own rounding makes
+    last_rounding: float = 0.0  # the part of that which the quantiser at its end adds, if that was measured
     floor: float = 0.0  # the noise that is never held against it
     peak: float = 0.0  # its largest error, and the largest that is allowed
     peak_limit: float = 0.0
@@ -121,10 +123,18 @@ class Loss:
 
     def merge(self, other: Loss) -> None:
         self.local.merge(other.local)
-        for name in ("elements", "clipped", "overflowed", "nans_apart", "unclipped", "explained", "floor"):
+        counts = ("elements", "clipped", "overflowed", "nans_apart")
+        for name in (*counts, "unclipped", "explained", "last_rounding", "floor"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.peak, self.peak_limit = max(self.peak, other.peak), max(self.peak_limit, other.peak_limit)
 
+    def allowed(self, margin: float) -> float:
+        """Returns so many times the noise that its own rounding explains.
+
+        The quantiser at its end gets no wide margin, or a coarse one would hide a fault of the weights.
+        """
+        earlier = self.explained - self.last_rounding
+        return max(margin * earlier + min(margin, _LAST_MARGIN) * self.last_rounding, self.floor)
+
     def exceeds(self, margin: float) -> bool:
-        """Whether it loses more than so many times what its own rounding explains."""
-        return self.unclipped > max(margin * self.explained, self.floor) or self.peak > self.peak_limit
+        return self.unclipped > self.allowed(margin) or self.peak > self.peak_limit

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from difftest.build import ModelBuilder, quantized
 from tests.conversion.nets import Net, mlp, normal
 
 
@@ -81,6 +82,52 @@ def test_a_bias_that_is_lost_in_the_rounding_may_be_fused_or_split_off(compare, 
         return net.ending(net.op("Tanh", [value]))
 
     assert compare(biased(fuses, 4), biased(not fuses, None))[0].verdict == "rounding"
+
+
+@pytest.mark.parametrize("size", [0.003, 0.01, 0.03, 0.1, 0.3])
+@pytest.mark.parametrize("fuses", [False, True])
+def test_a_bias_may_be_fused_or_split_off_before_a_quantiser(compare, size, fuses):
+    def biased(is_fused, bits):
+        net, bias = Net(), normal(32, seed=3) * np.float32(size)
+        rounded = (lambda value: net.requantized(value, 5)) if bits else (lambda value: value)
+        operands = [net.input([8, 32]), net.rounded(normal(32, 32) / 6, bits)]
+        if is_fused:
+            value = net.op("Gemm", [*operands, bias])
+        else:
+            value = net.op("Add", [rounded(net.op("MatMul", operands)), bias])
+        return net.ending(net.op("Tanh", [rounded(value)]))
+
+    assert compare(biased(fuses, 8), biased(not fuses, None))[0].verdict == "rounding"
+
+
+def coarse_onnx(weights, is_quantized):
+    net = Net()
+    value = net.dense("dense", net.input([16, 32]), weights.T.copy(), 8 if is_quantized else None)
+    return net.ending(net.requantized(value, 25) if is_quantized else value)
+
+
+def coarse_tflite(weights, is_quantized):
+    model = ModelBuilder()
+    value = model.input([16, 32])
+    if is_quantized:
+        step = float(np.abs(weights).max() / 127)
+        levels = model.constant(np.rint(weights / step).astype(np.int8), quantization=quantized(step))
+        value = model.op("QUANTIZE", [value], None, "int8", quantized(5 / 127))
+        value = model.op("FULLY_CONNECTED", [value, levels, None], None, "int8", quantized(25 / 127))
+        model.output(model.op("DEQUANTIZE", [value], None, "float32"))
+    else:
+        model.output(model.op("FULLY_CONNECTED", [value, weights, None]))
+    return model
+
+
+@pytest.mark.parametrize("build", [coarse_onnx, coarse_tflite])
+def test_a_coarse_quantiser_does_not_hide_wrong_weights(compare, build):
+    """The result's rounding gives 25 dB, and the lost weights 14 dB, which is over the minimum."""
+    weights, samples = normal(32, 32) / 6, [normal(16, 32, seed=4)]
+    source = build(weights, False)
+    assert compare(build(weights, True), source, samples)[0].verdict == "rounding"
+    comparison, _ = compare(build(weights * (np.arange(32) > 0), True), source, samples)
+    assert comparison.verdict == "mismatch" and "cause: other constants" in comparison.reason
 
 
 def test_a_difference_that_no_output_shows_is_only_noted(compare):
