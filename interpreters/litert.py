@@ -187,8 +187,8 @@ class _Subgraph:
             shape = _call(self._native.TensorSize, tensor, self._index)
             if shape.all():
                 raise
-            # The Python binding, not the runtime, balks at an empty tensor.
-            return np.empty(shape, _call(self._native.TensorType, tensor, self._index))
+            # The Python binding, not the runtime, balks at an empty tensor. Its other sizes may be garbage.
+            value = _call(np.empty, shape, _call(self._native.TensorType, tensor, self._index))
         return value
 
 
