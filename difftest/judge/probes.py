@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from ..cases.case import Case
+from ..cases.inference import infer
 from ..formats.graph import Array, Graph
 from ..formats.storage import holds_floats
 from ..ops.table import definition_of
@@ -30,9 +31,11 @@ def needs_probes(graph: Graph, resolution: Resolution | None) -> bool:
     return is_single and any(item and item.has_products for item in sums)
 
 
-def probes_for(case: Case) -> list[Case]:
-    """Returns cases of the same shapes with other floats, or nothing if it has none."""
+def probes_for(graph: Graph, case: Case) -> list[Case]:
+    """Returns cases of the same shapes with other floats, or nothing if it has none. Indices stay."""
     places = [at for at, value in enumerate(case.inputs) if holds_floats(value) and value.size and value.ndim]
+    needs = infer(graph, 0, {}).needs
+    places = [at for at in places if not needs[at].domain.options]
     # A short operand after the first may be a scale or a size, which has a meaning of its own.
     places = places[:1] + [at for at in places[1:] if case.inputs[at].size > _FEW_ELEMENTS]
     random = np.random.default_rng(0)

@@ -343,7 +343,7 @@ class RunJudge:
             if sites[-1] in wrong or not needs_probes(graph, tally.resolutions.get(sites[-1])):
                 continue
             if (kind := kind_of(graph, case)) not in kinds:
-                kinds[kind] = self._judge_alone(Model(graph), probes_for(case))
+                kinds[kind] = self._judge_alone(Model(graph), probes_for(graph, case))
                 for item in kinds[kind].wrong:
                     site = origin(item.site or Site(0, 0))
                     tally.confirmed.append(Wrong(item.example.within(origin), next(iter(tally.trials)), site))

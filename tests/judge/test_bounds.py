@@ -194,6 +194,21 @@ def test_a_hybrid_kernel_may_overflow_before_it_applies_the_weights_scale(judged
     assert not model.findings
 
 
+def test_a_hybrid_kernel_may_round_all_of_a_short_sum_to_zero(judged, tmp_path):
+    """One outlier sets the step. In some of 500 channels, both results then have the worst possible error."""
+    random, builder = np.random.default_rng(0), ModelBuilder()
+    levels = np.tile(np.int8([[50], [-100], [50]]), (1, 1, 1, 500))
+    operands = [builder.input([1, 1, 4, 500]), builder.constant(levels, quantized([1e-3] * 500, 0, 3))]
+    bias = random.normal(size=500).astype(np.float32)
+    builder.output(builder.op("DEPTHWISE_CONV_2D", [*operands, bias], [1, 1, 2, 500], padding="VALID"))
+    values = random.choice([-1, 1], (1, 1, 4, 500)) * random.uniform(0.03, 0.05, (1, 1, 4, 500))
+    values[0, 0, 0, 0] = 30
+    np.savez(tmp_path / "case.npz", input_0=values.astype(np.float32))
+    model = judged(builder, "litert-builtin", cases=0, data=[tmp_path / "case.npz"])
+    assert model.comparisons[0].differing_cases == 1
+    assert not model.findings
+
+
 def test_an_overflow_that_a_fused_kernel_avoids_in_a_wider_type_is_no_fault(judged, tampering, tmp_path):
     builder = ModelBuilder()
     builder.output(builder.op("SQRT", [builder.op("SQUARE", [builder.input([2])])]))

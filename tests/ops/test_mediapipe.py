@@ -108,3 +108,14 @@ def test_a_wrong_index_in_the_gpus_form_is_found(tmp_path):
     path = pool([1, 2, 2, 1], [1, 1, 1, 1]).save(tmp_path / "pool.tflite")
     (model,) = difftest.check(path, backends=[str(script)], cases=5, seed=1, out=tmp_path / "out").models
     assert [finding.operator.name for finding in model.findings] == ["MaxPoolingWithArgmax2D"]
+
+
+def test_an_unpool_that_no_case_resolves_keeps_its_indices_in_the_judges_own_cases(tmp_path):
+    builder, zeros = ModelBuilder(), np.zeros((1, 2, 2, 8), np.float32)
+    operands, window = [builder.input(zeros.shape), builder.input(zeros.shape)], packed(VALID, 2, 2, 2, 2, 0)
+    builder.output(builder.op("MaxUnpooling2D", operands, [1, 4, 4, 8], custom_options=window))
+    path = builder.save(tmp_path / "unpool.tflite")
+    np.savez(tmp_path / "zeros.npz", zeros, zeros)
+    options = {"backends": ["reference", "litert"], "cases": 0, "data": [tmp_path / "zeros.npz"]}
+    (model,) = difftest.check(path, paths="copy", out=tmp_path / "out", **options).models
+    assert not model.findings and model.comparisons[0].operators_judged == 1

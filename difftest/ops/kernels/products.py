@@ -152,7 +152,10 @@ def sum_of_products(
         rounded = carried_error(worst, root, against(slack, np.asarray), np.maximum(terms.lean, regular))
         # The product of the two scales may be subnormal and be flushed, with all that it multiplies.
         flushed = np.minimum(total, (terms.number + 5) * (_LARGEST_BYTE_PRODUCT * FP32.tiny))
-        return found.beside(Error(rounded.largest + flushed, rounded.noise))
+        # Beside an outlier, small elements round to zero, which is their worst error. A short sum of
+        # them often reaches its worst case, so little of its limit is expected to average out.
+        noise = np.fmin(rounded.noise, 1.5 * np.fmax(worst - 3 * root, 0))
+        return found.beside(Error(rounded.largest + flushed, noise))
 
     def overflows(arithmetic: Arithmetic) -> Array:
         """An infinity may become NaN if finite terms overflow, and NaN may vanish if a zero is skipped."""
