@@ -96,6 +96,7 @@ def _large_tflite(folder: Path) -> Path:
 
 def _check(model: Path, backend: str, cases: int) -> int:
     flags = ["--model", str(model), "--backend", backend, "--cases", str(cases), "--seed", "1", "--no-judge"]
+    flags += ["--paths", "copy,no-copy"]
     return cost_of([sys.executable, "-m", "difftest", *flags], model.parent).peak_bytes
 
 
