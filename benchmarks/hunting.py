@@ -109,5 +109,7 @@ def _hunt(names: Sequence[str]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(_AllFound):
         script = write_script("faulty", Path(folder), together=names)
         options = Options(backends=[str(script)], seed=1, jobs=1, timeout=TIMEOUT, out=Path(folder, "out"))
-        run_hunt(HuntConfig(seconds), options, scorer)
+        # A finding that is probably the same as an earlier one is not announced, but it is in the result.
+        for model in run_hunt(HuntConfig(seconds), options, scorer).models:
+            scorer.finished(model)
     return scorer.seconds
