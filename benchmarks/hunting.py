@@ -2,6 +2,8 @@
 
 # Faults in different kernels share a backend, and so a hunt. Each hunt has one core, and ends when it has
 # found them all or after DIFFTEST_HUNT_SECONDS (default 300). DIFFTEST_FAULTS chooses faults by pattern.
+# A hunt generates only the format that its faults are in. The backend takes the others too, but hands them
+# unchanged to other runtimes.
 
 from __future__ import annotations
 
@@ -106,10 +108,11 @@ class _Scorer(Observer):
 
 def _hunt(names: Sequence[str]) -> dict[str, float]:
     scorer, seconds = _Scorer(names), float(os.environ.get("DIFFTEST_HUNT_SECONDS") or 300)
+    formats = sorted({build(BASIC[name].model).graph().format for name in names})
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(_AllFound):
         script = write_script("faulty", Path(folder), together=names)
         options = Options(backends=[str(script)], seed=1, jobs=1, timeout=TIMEOUT, out=Path(folder, "out"))
         # A finding that is probably the same as an earlier one is not announced, but it is in the result.
-        for model in run_hunt(HuntConfig(seconds), options, scorer).models:
+        for model in run_hunt(HuntConfig(seconds, formats=formats), options, scorer).models:
             scorer.finished(model)
     return scorer.seconds
