@@ -21,7 +21,7 @@ from ..processes import spill
 from ..results import MethodCheck
 from .bytediff import blocks, distance, identical, nans_apart
 from .lane_pairs import Pair, Relation
-from .naming import error_pattern
+from .naming import may_be_one_failure
 from .tolerance import Tolerance
 
 _MOST_KEPT, _LEAST_KEPT, _KEPT_BYTES = 128, 4, 2**25
@@ -165,8 +165,9 @@ class LaneRecord:
             return replace(record, refused_cases=self.refused_cases + 1)
         if is_undefined or trial in self.failed or len(self.failed) >= _KEPT_ERRORS:
             return record
-        kept = [error_pattern(item.failure(self.name)[1], self.model.graph) for item in self.failed]
-        has_room = kept.count(error_pattern(failure, self.model.graph)) < _ERRORS_OF_A_KIND
+        kept = (item.failure(self.name)[1] for item in self.failed)
+        alike = sum(may_be_one_failure(failure, item, self.model.graph, is_same_model=True) for item in kept)
+        has_room = alike < _ERRORS_OF_A_KIND
         return replace(record, failed=(*self.failed, trial)) if has_room else record
 
 

@@ -21,7 +21,7 @@ from ...results import Kind, Reason
 from ..blame import fails_on_a_copy, on_any_model
 from ..check import Blame, Check, Fault, Rank, Record, Ruling, Script, Tester
 from ..error_propagation import is_valid
-from ..naming import error_pattern, error_words
+from ..naming import error_words, may_be_one_failure
 from ..observations import LaneRecord, Observations, Trial, is_resized
 from ..op_runner import OpRunner
 from ..per_operator import OperatorWalk
@@ -59,16 +59,16 @@ class Failures(Check):
 
         yield from (fault(item, item.failed[0]) for item in failing if item.death and item.name.is_runtime)
         for record in (item for item in failing if not item.death):
-            patterns, doubt = set(), ""
+            graph, reported, doubt = record.model.graph, list[Failure](), ""
             for trial in record.failed:
                 cases, failure = trial.failure(record.name)
-                if (pattern := error_pattern(failure, record.model.graph)) in patterns:
+                if any(may_be_one_failure(failure, item, graph, is_same_model=True) for item in reported):
                     continue
                 if trial is not record.failed[0]:  # the first is judged even without time
                     pool.deadline.check()
-                valid = validity(record.model.graph, cases)
+                valid = validity(graph, cases)
                 if valid or (valid is None and _is_taken_as_valid(record, trial, len(cases) - 1)):
-                    patterns.add(pattern)
+                    reported.append(failure)
                     yield fault(record, trial)
                 elif valid is None:
                     doubt = doubt or _doubt(record, cases[-1], failure)
