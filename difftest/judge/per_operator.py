@@ -21,6 +21,7 @@ from ..ops.cutting import Part
 from ..ops.interpreter import Interpreter
 from ..ops.rounding import Expectation
 from ..ops.step import Step
+from ..results import Kind
 from .bytediff import same_layouts
 from .direction import BiasTally
 from .error_propagation import OpenResult, Watch, open_result
@@ -85,6 +86,11 @@ class OperatorWalk:
                 chain.undefined_because = str(error)
                 break
         return chain
+
+    @property
+    def misshapen(self) -> set[Site]:
+        """The wrong operators that gave another shape or type."""
+        return {site for site, item in self.wrong.items() if item.violation.kind is not Kind.WRONG_VALUE}
 
     def biased(self) -> dict[Site, Counterexample]:
         return {
@@ -158,7 +164,7 @@ class OperatorWalk:
             is_final = known and known.is_final
             if np.isfinite(margin) and not is_final and is_telling(alone.history[-1], [step.traits]):
                 self.resolutions[step.site] = known = finest([known, resolution_of(expectations, actual)])
-            if needs_probes(alone.part.graph, known):
+            if fits and needs_probes(alone.part.graph, known):
                 self.unresolved.setdefault(step.site, (alone.part, alone.history[-1]))
         if margin > 1:
             violation = find_violation(expectations, actual, alone.history, pointwise_operands(step))

@@ -266,7 +266,10 @@ class RunJudge:
             if len(chain.outputs) < len(result.cases):
                 return replace(result, undefined_because=chain.undefined_because)
             # A wrong operator may be wrong in another way within the model, and is then the one cause.
-            has_cause = self._pool and (stretch in tally.violations or walk.wrong or walk.disputes)
+            is_wrong = stretch in tally.violations or tally.shapes_matter.get(stretch)
+            has_cause = self._pool and (is_wrong or walk.wrong.keys() - walk.misshapen or walk.disputes)
+            if walk.misshapen and not has_cause:
+                tally.shapes_matter.setdefault(stretch, False)
             differs = not has_cause and not all(map(equal_in_value, chain.outputs, result.actual))
             if differs and _is_near(stretch, chain.outputs, result.actual):
                 tally.nearly_chained.update(stretch.sites)
@@ -274,7 +277,9 @@ class RunJudge:
                 watch = self._watch(stretch)
                 spread = Spread(stretch.graph, result.cases, self._tolerance, walk.stand_in, watch)
                 if violation := spread.unexplained(result.actual, tolerant=bool(walk.unjudged)):
-                    self._keep(stretch, violation, trial, True)
+                    tally.shapes_matter[stretch] = True
+                    if not (self._pool and walk.misshapen):
+                        self._keep(stretch, violation, trial, True)
                 elif not is_short(stretch.graph):
                     tally.unjudged = dict.fromkeys(stretch.sites, _TOO_LONG) | tally.unjudged
         except UnsupportedError:

@@ -19,6 +19,7 @@ from .resolution import Resolution, finest
 from .stretches import Stretch
 
 _TOO_COARSE = "rounding may move its result so far that an error of 10% would not have been caught"
+_MISSHAPEN_ALONE = "its result has another shape or type only when it is an output of the model"
 NEAR = Resolution(3 / 256, 3)  # of a long stretch that gives its operators' own results to 2 steps
 
 
@@ -40,6 +41,8 @@ class Tally:
     confirmed: list[Wrong] = field(default_factory=list)
     directions: dict[Stretch, BiasTally] = field(default_factory=dict)
     walks: dict[Stretch, OperatorWalk] = field(default_factory=dict)
+    # Of a stretch with operators that give another shape or type alone: whether its own results show that.
+    shapes_matter: dict[Stretch, bool] = field(default_factory=dict)
     first_seen: dict[Site, Trial] = field(default_factory=dict)
     resolutions: dict[Site, Resolution] = field(default_factory=dict)
     # By the operators to which some case gave no fine resolution: their model, its origin, and that case.
@@ -74,9 +77,12 @@ class Tally:
                     if site in walk.shares
                     or (site.subgraph in ran and Trait.STRUCTURAL in traits_of(graph.format, operator))
                 }
-            for site, example in (walk.disputes | walk.biased() | walk.wrong).items():
-                site = stretch.origin(site)
-                wrong.append(Wrong(example.within(stretch.origin), self.first_seen[site], site))
+            excused = set() if self.shapes_matter.get(stretch, True) else walk.misshapen
+            unjudged |= dict.fromkeys(map(stretch.origin, excused), _MISSHAPEN_ALONE)
+            for own, example in (walk.disputes | walk.biased() | walk.wrong).items():
+                if own not in excused:
+                    site = stretch.origin(own)
+                    wrong.append(Wrong(example.within(stretch.origin), self.first_seen[site], site))
         wrong += [*self.confirmed, *(item for (rank, item) in self.violations.values() if rank[0])]
         blamed = {site for item in wrong for site in (item.stretch.sites if item.stretch else [item.site])}
         for site, resolution in self.resolutions.items() if self.demands_resolution else ():

@@ -95,9 +95,14 @@ class TappedRun:
                         yield StretchResult(stretch, *own[stretch], None, undefined_because=measured)
                         continue
                     violation = measured.violation if measured else None
+                    if violation and violation.kind is not Kind.WRONG_VALUE and self._readers(stretch, known):
+                        # A runtime may give an output another shape or type than it has within the model.
+                        # If it is wrong there too, the longer stretch that takes this one's place shows it.
+                        self._misleading.update(stretch.part.outputs)
+                        break
                     misleads = violation and (
                         self._quantized_early(stretch, known, cases, values)
-                        or self._misleads(stretch, violation, known, cases, values)
+                        or self._misleads(stretch, known, cases, values)
                     )
                     is_certain = bool(violation) and not misleads
                     if is_certain and self._unsure(stretch, values[0]) and not self._is_like_wrong(stretch):
@@ -165,20 +170,19 @@ class TappedRun:
         except (UndefinedError, UnsupportedError):
             return False
 
+    def _readers(self, stretch: Stretch, known: set[int]) -> list[Stretch]:
+        """Returns the stretches that read its taps, or none if it writes an output of the model."""
+        taps = set(stretch.part.outputs)
+        if taps & self._ends:
+            return []
+        return [item for item in self.stretches.between(known) if taps & set(item.part.inputs)]
+
     def _misleads(
-        self,
-        stretch: Stretch,
-        violation: Violation,
-        known: set[int],
-        cases: Sequence[Case],
-        values: Sequence[Values],
+        self, stretch: Stretch, known: set[int], cases: Sequence[Case], values: Sequence[Values]
     ) -> set[int]:
         """Returns its taps if only they are wrong: their readers' results fit the right values instead."""
-        taps = set(stretch.part.outputs)
-        readers = [item for item in self.stretches.between(known) if taps & set(item.part.inputs)]
-        if taps & self._ends or not readers:
-            return set()
-        if violation.kind is Kind.WRONG_VALUE and all(self._passes(item, cases, values) for item in readers):
+        taps, readers = set(stretch.part.outputs), self._readers(stretch, known)
+        if all(self._passes(item, cases, values) for item in readers):
             return set()
         longer = (self.stretches.ending_at(item.end.position, known - taps) for item in readers)
         return taps if all(self._passes(item, cases, values) for item in longer) else set()

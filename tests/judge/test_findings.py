@@ -16,6 +16,7 @@ from models.build import xnnpack_cos
 from tests.judge.graphs import chain
 
 RARE = "if ops[0] == 'NEG': y[0] = np.where(x[0] == 123.25, 0, y[0])"
+FROM_EXP = "'EXP' in ops and op != 'TANH'"  # the results of EXP and of what follows it
 
 
 @pytest.mark.slow
@@ -56,8 +57,8 @@ def test_a_fault_in_every_output_is_one_finding(judged, tampering):
         ("if 'EXP' in ops: os.abort()", "crash", "EXP"),
         ("os.abort()", "crash", None),
         ("if 'EXP' in ops: raise RuntimeError('no')", "error", "EXP"),
-        ("y = [v[None] if op == 'EXP' else v for v, op in zip(y, made_by)]", "wrong-shape", "EXP"),
-        ("y = [v.astype('f8') if op == 'EXP' else v for v, op in zip(y, made_by)]", "wrong-dtype", "EXP"),
+        (f"y = [v[None] if {FROM_EXP} else v for v, op in zip(y, made_by)]", "wrong-shape", "EXP"),
+        (f"y = [v.astype('f8') if {FROM_EXP} else v for v, op in zip(y, made_by)]", "wrong-dtype", "EXP"),
     ],
 )
 def test_each_kind_is_localised_and_reproduces(judged, tampering, standalone, code, kind, operator):
@@ -68,6 +69,32 @@ def test_each_kind_is_localised_and_reproduces(judged, tampering, standalone, co
     tampering("")
     assert replay(Path(finding.repro)).now is None
     assert standalone(finding.repro).returncode == 0
+
+
+@pytest.mark.parametrize("change", ["v[None]", "v.astype('f8')"])
+@pytest.mark.parametrize("has_taps", [True, False])
+def test_a_result_that_is_misshapen_only_as_an_output_is_no_fault_of_the_model(
+    judged, tampering, change, has_taps
+):
+    code = f"y = [{change} if op == 'EXP' else v for v, op in zip(y, made_by)]"
+    refusal = "" if has_taps else "if len(made_by) > 1: raise NotImplementedError"
+    rest = ["NEG"] if has_taps else ["SIN", "NEG"] * 40
+    model = judged(chain("TANH", "EXP", *rest), tampering(f"{refusal}\n{code}"))
+    assert not model.findings
+    assert ("EXP" in model.comparisons[-1].unjudged_operators) != has_taps
+
+
+def test_a_wrong_shape_that_reaches_the_outputs_is_blamed_without_taps(judged, tampering):
+    backend = tampering("if len(y) > 1: raise NotImplementedError\nif 'EXP' in ops: y = [y[0][None]]")
+    (finding,) = judged(chain("TANH", "EXP", *["SIN", "NEG"] * 40), backend).findings
+    assert (finding.kind, finding.operator.name) == ("wrong-shape", "EXP")
+
+
+def test_an_error_whose_message_grows_with_each_run_is_one_finding(judged, tampering):
+    code = "state['said'] = state.get('said', '') + 'It failed. '\n"
+    backend = tampering(code + "if 'EXP' in ops: raise RuntimeError(state['said'])")
+    (finding,) = judged(chain("TANH", "EXP"), backend).findings
+    assert (finding.kind, finding.operator.name) == ("error", "EXP")
 
 
 def test_a_clean_error_on_an_undefined_case_is_no_crash(judged, tampering):
