@@ -303,10 +303,9 @@ def by_likely_cause(findings: Iterable[Finding]) -> list[list[Finding]]:
     """Groups findings that may be one entry of the catalogue, or differ only in their operator's types."""
     groups: dict[object, list[Finding]] = {}
     for item in findings:
-        place = (item.operator.name, item.kind) if item.operator else item.fingerprint
-        groups.setdefault(
-            (item.first_lane, item.novelty, item.defect.name if item.defect else place), []
-        ).append(item)
+        place = (item.first_lane, item.operator.name, item.kind) if item.operator else item.fingerprint
+        cause = (backend_of(item.first_lane), item.defect.name) if item.defect else place
+        groups.setdefault((item.novelty, cause), []).append(item)
     return list(groups.values())
 
 

@@ -26,6 +26,7 @@ from .symptom import Symptom
 _MODULES = (
     *(name.replace("-", "_") for name in RUNTIMES),
     "litert_quantized",
+    "mnn_tflite",
     "openvino_onnx",
     "openvino_quantized",
 )

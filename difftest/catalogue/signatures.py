@@ -24,6 +24,10 @@ def dies_while_loading(s: Symptom, signal: str) -> bool:
     return failure is not None and failure.at_load and failure.signal == signal
 
 
+def segfaults_on_load(s: Symptom) -> bool:
+    return dies_while_loading(s, "SIGSEGV")
+
+
 def has_trailing_constants(s: Symptom) -> bool:
     """A reader fails on any of the model's constants, whichever operator is blamed."""
     constants = (item.constant for item in s.graph.tensors() if item.constant and item.size)
