@@ -144,8 +144,9 @@ class OperatorWalk:
             # A result that is wrong only now and then is no kernel's fault; the whole model will show it.
             again = self._runner.run(step, [value.shape for value in right], case.extreme)[1].outputs
             actual = list(again) if same_layouts(again, right) and not waits else actual
-        self._hold(step, alone, expectations, actual, fits)
-        return actual if fits else right
+        fitted = actual if fits else _reshaped(actual, right)
+        self._hold(step, alone, expectations, actual, fitted)
+        return fitted if fits or self.shares.get(step.site, 0.0) <= 1 else right
 
     def _expect(self, step: Step, case: Case, observed: list[Array] | None = None) -> list[Expectation]:
         expectations = self._tolerance.expect(step, case.extreme, observed)
@@ -155,18 +156,25 @@ class OperatorWalk:
         return expectations
 
     def _hold(
-        self, step: Step, alone: CutOperator, expectations: list[Expectation], actual: list[Array], fits: bool
+        self,
+        step: Step,
+        alone: CutOperator,
+        expectations: list[Expectation],
+        actual: list[Array],
+        fitted: list[Array],
     ) -> None:
-        margin = largest_share(expectations, actual) if fits else np.inf
+        """`fitted` is `actual` itself if that has the right shapes, and else a reshaped copy."""
+        fits = fitted is actual
+        margin = largest_share(expectations, fitted)
         if margin > 1 or not any(map(_is_open, expectations)) or any(map(has_bound, expectations)):
             self.shares[step.site] = max(margin, self.shares.get(step.site, 0.0))
             known = self.resolutions.get(step.site)
             is_final = known and known.is_final
             if np.isfinite(margin) and not is_final and is_telling(alone.history[-1], [step.traits]):
-                self.resolutions[step.site] = known = finest([known, resolution_of(expectations, actual)])
+                self.resolutions[step.site] = known = finest([known, resolution_of(expectations, fitted)])
             if fits and needs_probes(alone.part.graph, known):
                 self.unresolved.setdefault(step.site, (alone.part, alone.history[-1]))
-        if margin > 1:
+        if margin > 1 or not fits:
             violation = find_violation(expectations, actual, alone.history, pointwise_operands(step))
             earlier = self.wrong.get(step.site)
             if violation and (earlier is None or violation.clarity > earlier.violation.clarity):
@@ -197,6 +205,12 @@ class OperatorWalk:
             ):
                 self.disputes[step.site] = alone.counterexample(violation)
         return actual
+
+
+def _reshaped(actual: list[Array], right: list[Array]) -> list[Array]:
+    if [value.size for value in actual] != [value.size for value in right]:
+        return list(actual)
+    return [value.reshape(like.shape) for value, like in zip(actual, right, strict=True)]
 
 
 def _is_open(expected: Expectation) -> bool:

@@ -235,6 +235,7 @@ class RunJudge:
         (trial, place), tapper = places[-1], self._tappers.get(stretch.part.subgraph)
         example = Counterexample(Model(stretch.graph), violation, stretch.origin)
         graph, taps = (tapper.graph, tapper.taps) if tapper else (self._graph, ())
+        taps = tuple(index for index in taps if index not in self._runs[stretch.part.subgraph].misshapen)
         wrong = Wrong(example, trial, stretch.main_operator, stretch, cases, taps, graph)
         ports = self._graph.subgraphs[stretch.part.subgraph].outputs
         if not set(stretch.part.outputs) <= set(ports):

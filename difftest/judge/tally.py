@@ -78,7 +78,7 @@ class Tally:
                     or (site.subgraph in ran and Trait.STRUCTURAL in traits_of(graph.format, operator))
                 }
             excused = set() if self.shapes_matter.get(stretch, True) else walk.misshapen
-            unjudged |= dict.fromkeys(map(stretch.origin, excused), _MISSHAPEN_ALONE)
+            unjudged |= {stretch.origin(site): _MISSHAPEN_ALONE for site in excused if walk.shares[site] > 1}
             for own, example in (walk.disputes | walk.biased() | walk.wrong).items():
                 if own not in excused:
                     site = stretch.origin(own)

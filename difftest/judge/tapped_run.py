@@ -74,6 +74,7 @@ class TappedRun:
             graph.operator(site).outputs[0] for site in recast_sites(graph) if site.subgraph == entry
         }
         self._misleading: set[int] = set()  # taps that hold something else than their readers got
+        self.misshapen: set[int] = set()  # taps that were dropped for their shape or type
         self._wrong_kinds: set[Hashable] = set()  # of stretches that no fusion has explained
 
     def judge(
@@ -85,7 +86,7 @@ class TappedRun:
         """Yields the stretches in order."""
         done: set[Stretch] = set()
         while True:
-            known = values[0].keys() - self._misleading
+            known = values[0].keys() - self._misleading - self.misshapen
             pending = [item for item in self.stretches.between(known) if item not in done and wanted(item)]
             own = {stretch: stretch.select(cases, values) for stretch in pending}
             with contextlib.closing(self._measurements(own, values[0])) as measurements:
@@ -95,10 +96,11 @@ class TappedRun:
                         yield StretchResult(stretch, *own[stretch], None, undefined_because=measured)
                         continue
                     violation = measured.violation if measured else None
-                    if violation and violation.kind is not Kind.WRONG_VALUE and self._readers(stretch, known):
+                    taps = set(stretch.part.outputs) - self._ends
+                    if violation and violation.kind is not Kind.WRONG_VALUE and taps:
                         # A runtime may give an output another shape or type than it has within the model.
                         # If it is wrong there too, the longer stretch that takes this one's place shows it.
-                        self._misleading.update(stretch.part.outputs)
+                        self.misshapen |= taps
                         break
                     misleads = violation and (
                         self._quantized_early(stretch, known, cases, values)
@@ -170,19 +172,13 @@ class TappedRun:
         except (UndefinedError, UnsupportedError):
             return False
 
-    def _readers(self, stretch: Stretch, known: set[int]) -> list[Stretch]:
-        """Returns the stretches that read its taps, or none if it writes an output of the model."""
-        taps = set(stretch.part.outputs)
-        if taps & self._ends:
-            return []
-        return [item for item in self.stretches.between(known) if taps & set(item.part.inputs)]
-
     def _misleads(
         self, stretch: Stretch, known: set[int], cases: Sequence[Case], values: Sequence[Values]
     ) -> set[int]:
         """Returns its taps if only they are wrong: their readers' results fit the right values instead."""
-        taps, readers = set(stretch.part.outputs), self._readers(stretch, known)
-        if all(self._passes(item, cases, values) for item in readers):
+        taps = set(stretch.part.outputs)
+        readers = [item for item in self.stretches.between(known) if taps & set(item.part.inputs)]
+        if taps & self._ends or all(self._passes(item, cases, values) for item in readers):
             return set()
         longer = (self.stretches.ending_at(item.end.position, known - taps) for item in readers)
         return taps if all(self._passes(item, cases, values) for item in longer) else set()

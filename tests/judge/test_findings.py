@@ -81,7 +81,14 @@ def test_a_result_that_is_misshapen_only_as_an_output_is_no_fault_of_the_model(
     rest = ["NEG"] if has_taps else ["SIN", "NEG"] * 40
     model = judged(chain("TANH", "EXP", *rest), tampering(f"{refusal}\n{code}"))
     assert not model.findings
-    assert ("EXP" in model.comparisons[-1].unjudged_operators) != has_taps
+    is_judged = has_taps or change == "v[None]"  # whose values can be put in the right shape
+    assert ("EXP" not in model.comparisons[-1].unjudged_operators) == is_judged
+
+
+def test_a_fault_after_a_misshapen_tap_is_blamed(judged, tampering):
+    code = "y = [v[None] if op == 'EXP' else v + (op == 'NEG') * (len(ops) > 2) for v, op in zip(y, made_by)]"
+    (finding,) = judged(chain("EXP", "TANH", "NEG"), tampering(code)).findings
+    assert (finding.kind, finding.operator.name) == ("wrong-value", "NEG")
 
 
 def test_a_wrong_shape_that_reaches_the_outputs_is_blamed_without_taps(judged, tampering):
