@@ -47,6 +47,7 @@ class Ports(NamedTuple):
     output_names: list[str]
     inputs: list[tuple[str, tuple[int, ...]]]
     outputs: list[tuple[str, tuple[int, ...]]]
+    may_resize: bool = True  # whether a case may give an input another shape
 
     def require_types(self, dtypes: Collection[str]) -> None:
         ports = zip((*self.input_names, *self.output_names), (*self.inputs, *self.outputs))  # noqa: B905
@@ -69,7 +70,7 @@ def driver_path(driver: Callable[..., Driver], description: str, **settings: Any
         sides = source.interfaces[0].inputs, source.interfaces[0].outputs
         names = [[port.name for port in side] for side in sides]
         types = [[(port.dtype, port.shape) for port in side] for side in sides]
-        ports = Ports(names[0], names[1], types[0], types[1])
+        ports = Ports(names[0], names[1], types[0], types[1], any(port.is_dynamic for port in sides[0]))
         return DriverSession(driver(source.path, source.options, ports, **settings))
 
     keywords = "".join(f", {name}={value!r}" for name, value in settings.items())

@@ -34,6 +34,8 @@ class Tract:
         import tract
 
         ports.require_types(_TRACT_TYPES)
+        self._path: str | None = None  # set if the model has to be built anew for each set of input shapes
+        self._facts: list[str] = []
         self._error, cached = tract.TractError, os.path.join(path + ".cache", "model.nnef.tar")
         try:
             if caches:
@@ -46,10 +48,29 @@ class Tract:
                 model = tract.onnx().load(path).into_model()
             self._runnable = model.into_runnable()
         except self._error as error:
-            # NNEF has fewer operators than tract, and no other path tells which.
-            raise (NotImplementedError if caches else RuntimeError)(_tract_reason(error)) from None
+            if caches or not ports.may_resize:
+                # NNEF has fewer operators than tract, and no other path tells which.
+                raise (NotImplementedError if caches else RuntimeError)(_tract_reason(error)) from None
+            self._path = path
+
+    def _build_for(self, path: str, inputs: list[NDArray[Any]]) -> None:
+        """States the inputs' shapes, which tract needs if it cannot follow the model's dynamic sizes."""
+        import tract
+
+        kinds = ("bool" if item.dtype == bool else f"{item.dtype.kind}{8 * item.itemsize}" for item in inputs)
+        facts = [",".join([*map(str, item.shape), kind]) for item, kind in zip(inputs, kinds)]  # noqa: B905
+        if facts != self._facts:
+            try:
+                model = tract.onnx().load(path)
+                for place, fact in enumerate(facts):
+                    model.set_input_fact(place, fact)
+                self._runnable, self._facts = model.into_model().into_runnable(), facts
+            except self._error as error:
+                raise NotImplementedError(_tract_reason(error)) from None
 
     def run(self, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        if self._path:
+            self._build_for(self._path, inputs)
         try:
             return [value.to_numpy() for value in self._runnable.run(inputs)]
         except (self._error, ValueError) as error:
