@@ -21,7 +21,7 @@ from .errors import UsageError
 from .option_kinds import Form, Kind, Move, located
 
 VALUE_KINDS = ("ordinary", "extreme", "luci")
-PRECISIONS = ("fp32", "fp16", "bf16", "tf32", "shader-fp32", "shader-fp16")
+PRECISIONS = ("fp32", "fp16", "bf16", "tf32", "winograd-fp32", "shader-fp32", "shader-fp16")
 PIXEL_SCALINGS = ("unit", "signed", "raw", "imagenet")
 NUMBER_MEANINGS = ("real", "stored")
 TORCH = "torch"  # the backend that runs a PyTorch source
@@ -276,7 +276,7 @@ class Options:
         kinds.one_of(PRECISIONS, Form.TABLE),
         {},
         "--precision BACKEND=KIND",
-        "a lane computes in fp16, bf16, tf32, shader-fp32 or shader-fp16",
+        "a lane computes in fp16, bf16, tf32, winograd-fp32, shader-fp32 or shader-fp16",
     )
     bounds: Mapping[str, float] = _row(
         kinds.AMOUNTS, {}, "--bound OPERATOR=ERROR", "replace an operator's error bound"

@@ -17,14 +17,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from difftest.formats.onnx.wire import nodes
-from difftest.lanes.backend import Backend
-from difftest.lanes.thread_paths import HOLDS_GIL
+from difftest.lanes.backend import Backend, ImportPath, Session, Source
+from difftest.lanes.thread_paths import DEFAULT_THREADS, HOLDS_GIL
 
 from .driver import Ports, driver_path, thread_count, without_custom_operators
 from .native_log import native_log, one_line
 
 # What its ports hold for each type of the model's. Its binding has no array of int8.
 _MNN_TYPES = {"float32": "float32", "int32": "int32", "int64": "int32", "bool": "int32", "uint8": "uint8"}
+_MNN_WINOGRAD_LEVEL = 3  # the number of its hint WINOGRAD_MEMORY_LEVEL
 _MNN_CHATTER = re.compile(
     r"^(Start to|Don't has bizCode|The device supports|.*ONNX Model (ir|opset)).*|^\[[\d:]+\] :\d+: ", re.M
 )
@@ -70,7 +71,14 @@ def _mnn_onnx_operators() -> set[str]:
 
 
 class Mnn:
-    def __init__(self, path: str, options: Mapping[str, str], ports: Ports, external: bool = False) -> None:
+    def __init__(
+        self,
+        path: str,
+        options: Mapping[str, str],
+        ports: Ports,
+        external: bool = False,
+        winograd: bool = False,
+    ) -> None:
         ports.require_types(_MNN_TYPES)
         names = [*ports.input_names, *ports.output_names]
         if not all(names) or len(set(names)) < len(names):
@@ -90,6 +98,8 @@ class Mnn:
         self._runtime = mnn.nn.create_runtime_manager(
             [{"backend": "CPU", "numThread": thread_count(options), "precision": "high"}]
         )
+        if not winograd:
+            self._runtime.set_hint(_MNN_WINOGRAD_LEVEL, 0)
         self._module, said = _mnn_said(
             mnn.nn.load_module_from_file,
             target,
@@ -132,6 +142,17 @@ class Mnn:
         self._folder.cleanup()
 
 
+def _default_path() -> ImportPath:
+    path = driver_path(Mnn, "with Winograd convolutions, as MNN has by default", winograd=True)
+
+    def load(source: Source) -> Session:
+        session = path.load(source)
+        session.precision = "winograd-fp32"
+        return session
+
+    return replace(path, load=load, kernels="default", is_default=True, threads=DEFAULT_THREADS)
+
+
 MNN_CPU = Backend(
     "MNN",
     formats=("onnx", "tflite"),
@@ -139,6 +160,7 @@ MNN_CPU = Backend(
         name: without_custom_operators(path)
         for name, path in {
             "copy": replace(driver_path(Mnn, "MNN copies the converted model"), copies=True),
+            "default": _default_path(),
             "weight-file": driver_path(
                 Mnn, "the converter puts weights in a file of their own", external=True
             ),

@@ -140,7 +140,7 @@ def _check_sources(
 
 
 def _examine(model: Loaded, sample: Sample) -> tuple[Status, str]:
-    if sample.needs_float32 and model.precision not in ("", "shader-fp32"):
+    if sample.needs_float32 and model.precision not in ("", "shader-fp32", "winograd-fp32"):
         model.close()
         return Status.UNSUPPORTED, f"the runtime reports that it computes in {model.precision}"
     cases = [case for case in sample.cases if case.fresh or model.lane.backend.keeps_state]

@@ -16,6 +16,7 @@ class Arithmetic:
     min_exponent: int
     max_exponent: int
     is_shader: bool = False  # it follows "Floating Point Accuracy" of the WebGPU Shading Language
+    has_coarse_tiles: bool = False  # its Winograd convolutions interpolate at whole numbers, up to 3
 
     @property
     def unit(self) -> float:
@@ -77,8 +78,9 @@ FP16 = Arithmetic("fp16", 11, -14, 15)
 BF16 = Arithmetic("bf16", 8, -126, 127)
 TF32 = Arithmetic("tf32", 11, -126, 127)
 _SHADERS = [replace(item, name=f"shader-{item.name}", is_shader=True) for item in (FP32, FP16)]
+WINOGRAD = replace(FP32, name="winograd-fp32", has_coarse_tiles=True)
 
-DECLARABLE = {arithmetic.name: arithmetic for arithmetic in (FP32, FP16, BF16, TF32, *_SHADERS)}
+DECLARABLE = {arithmetic.name: arithmetic for arithmetic in (FP32, FP16, BF16, TF32, WINOGRAD, *_SHADERS)}
 UNLIMITED = " without overflow"  # ends the name of a format that is given room for every float32
 ARITHMETICS = DECLARABLE | {item.name + UNLIMITED: replace(item, max_exponent=128) for item in (BF16, TF32)}
 OF_DTYPE = {"float64": FP64, "float32": FP32, "float16": FP16, "bfloat16": BF16}

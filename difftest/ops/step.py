@@ -106,7 +106,10 @@ class Step:
     ) -> list[Expectation]:
         """`observed` is the lane's result, for bounds that depend on it. `inputs` replaces the operands."""
         native = self._native_arithmetic()
-        native = replace(native, is_shader=True) if arithmetic and arithmetic.is_shader else native
+        if arithmetic:
+            native = replace(
+                native, is_shader=arithmetic.is_shader, has_coarse_tiles=arithmetic.has_coarse_tiles
+            )
         lowered = arithmetic if arithmetic is not None and arithmetic.digits < native.digits else None
         operands = self.inputs if inputs is None else inputs
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import difftest
-from difftest.build import OnnxBuilder
+from difftest.build import OnnxBuilder, check_model
 from difftest.cases.case import Case
 from difftest.formats.model import Model
 from difftest.lanes.discovery import registered_backend
@@ -66,3 +66,33 @@ def test_a_healthy_layer_passes_on_every_path(tmp_path, name):
         path, backends=[installed(name)], paths="all", cases=4, seed=1, out=tmp_path / "out"
     )
     assert result.passed and not result.models[0].findings
+
+
+def checked(name, model, tmp_path):
+    options = {"backends": ["reference", installed(name)], "cases": 6, "seed": 1, "out": tmp_path}
+    (result,) = check_model(model, None, **options).models
+    return result
+
+
+def test_the_winograd_convolutions_of_mnn_pass_at_their_own_precision(tmp_path):
+    model, weights = OnnxBuilder(), np.random.default_rng(0).normal(size=(32, 32, 3, 3))
+    operands = [model.input([1, 32, 56, 56]), weights.astype(np.float32)]
+    model.output(model.op("Conv", operands, [1, 32, 54, 54], kernel_shape=[3, 3]))
+    result = checked("mnn", model, tmp_path)
+    resolutions = {item.candidate: item.resolution for item in result.comparisons}
+    assert result.verdict == "rounding"
+    assert resolutions["mnn:copy"] < 1e-4 < resolutions["mnn:default"] < 1e-2
+
+
+def test_mnn_passes_a_model_with_a_convolution_of_one_axis(tmp_path):
+    model, weights = OnnxBuilder(), np.full((4, 3, 3), 0.3, np.float32)
+    inner = model.op("Conv", [model.input([1, 3, 8]), weights], [1, 4, 6], kernel_shape=[3])
+    model.output(model.op("Tanh", [inner]))
+    assert checked("mnn", model, tmp_path).verdict == "rounding"
+
+
+def test_tract_runs_a_model_whose_sizes_it_cannot_follow(tmp_path):
+    model = OnnxBuilder()
+    model.output(model.op("Tanh", [model.input([-1, -1])]))
+    result = checked("tract", model, tmp_path)
+    assert result.verdict == "rounding" and not any(item.refused_cases for item in result.comparisons)

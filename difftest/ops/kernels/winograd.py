@@ -15,6 +15,8 @@ _TILE = 8  # inputs along an axis, which gives 6 outputs of a filter of 3
 # The largest error in units, over the root mean square of the results that a tile's energy would give.
 # Each transformed axis multiplies it, and kernels transform no more than two.
 _UNITS_BY_AXIS, _MOST_AXES = 40.0, 2
+# With the points 0, 1, 2 and 3, where others take 0, 1/2, 1 and 2, a tile's last element has this.
+_COARSE_UNITS_BY_AXIS = 450.0
 # In a half that would exceed the result, so kernels take smaller tiles there. This is the share that they
 # may lose with many channels and elements. With few, tiles gain little, and kernels take the smallest.
 _MOST_LOST, _LOST_IF_SMALL = 0.6, 0.05
@@ -37,7 +39,8 @@ def tile_error(window: Window, x: Array, weights: Weights, arithmetic: Arithmeti
     products = grouped @ gains.reshape(len(grouped), -1, depth).swapaxes(1, 2)
     energy = products.swapaxes(0, 1).reshape(*energy.shape[:-1], channels)
     # The transformed products are summed over the channels.
-    units = _UNITS_BY_AXIS ** min(sum(size > 1 for size in window.size), _MOST_AXES)
+    by_axis = _COARSE_UNITS_BY_AXIS if arithmetic.has_coarse_tiles else _UNITS_BY_AXIS
+    units = by_axis ** min(sum(size > 1 for size in window.size), _MOST_AXES)
     share = units * arithmetic.unit * math.sqrt(1 + depth / 256)
     most = _MOST_LOST * math.sqrt(min(len(x) * math.prod(counts) * channels / _MANY_ELEMENTS, 1))
     most /= 4 if min(channels, depth) < _MANY_CHANNELS else 2 if arithmetic.digits < FP16.digits else 1
