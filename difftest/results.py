@@ -300,12 +300,16 @@ class Finding:
 
 
 def by_likely_cause(findings: Iterable[Finding]) -> list[list[Finding]]:
-    """Groups findings that may be one entry of the catalogue, or differ only in their operator's types."""
+    """Groups findings that may be one entry of the catalogue, or are of one kind at one operator of a backend.
+
+    A kernel that reads stray memory shows as wrong or as unstable, so those count as one kind.
+    """
     groups: dict[object, list[Finding]] = {}
     for item in findings:
-        place = (item.first_lane, item.operator.name, item.kind) if item.operator else item.fingerprint
-        cause = (backend_of(item.first_lane), item.defect.name) if item.defect else place
-        groups.setdefault((item.novelty, cause), []).append(item)
+        kind = Kind.WRONG_VALUE if item.kind is Kind.UNSTABLE else item.kind
+        place = (item.operator.name, kind) if item.operator else item.fingerprint
+        cause = item.defect.name if item.defect else place
+        groups.setdefault((backend_of(item.first_lane), item.novelty, cause), []).append(item)
     return list(groups.values())
 
 

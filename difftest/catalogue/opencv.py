@@ -12,6 +12,7 @@ from .signatures import (
     exponential_leaves_range,
     has_negative_index,
     ignores,
+    ignores_bias,
     is_unwritten,
     norms,
     pools_lowest_value,
@@ -47,6 +48,15 @@ def _adds_under_root(s: Symptom) -> bool | None:
 
 ENTRIES: tuple[Entry, ...] = (
     Entry(
+        "opencv-bit-shift-does-not-broadcast",
+        "opencv",
+        "BitShift fails unless its amounts are a scalar or have its operand's shape",
+        "BitShift",
+        broadcasts,
+        Shows.FAILURE,
+        signature=lambda s: s.says("isScalarShift"),
+    ),
+    Entry(
         "opencv-cast-saturates",
         "opencv",
         "A cast to a narrower integer saturates, where ONNX drops the higher bits",
@@ -73,6 +83,14 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: s.says("RotaryEmbeddingLayer: "),
     ),
     Entry(
+        "opencv-cosine-of-large-argument",
+        "opencv",
+        "Cos and Sin of a very large argument are far outside -1 to 1",
+        "Cos|Sin",
+        lambda s: abs(s.where_wrong()) > 2**24,
+        signature=lambda s: bool(np.isinf(s.got).all()) or None,
+    ),
+    Entry(
         "opencv-det-of-small-pivots",
         "opencv",
         "Det takes a matrix with small pivots for singular",
@@ -83,9 +101,9 @@ ENTRIES: tuple[Entry, ...] = (
     Entry(
         "opencv-einsum-trace-damages-memory",
         "opencv",
-        "An Einsum that takes a trace damages the heap",
+        "An Einsum that takes a trace or a diagonal damages the heap",
         "Einsum",
-        lambda s: re.match(r"(\w)\1(->)?$", s.option("equation")),
+        lambda s: re.match(r"(\w)\1(->\1?)?$", s.option("equation")),
         Shows.FAILURE,
         signature=lambda s: s.says(DAMAGED_MEMORY) or None,
     ),
@@ -105,6 +123,14 @@ ENTRIES: tuple[Entry, ...] = (
         "RNN|GRU|LSTM",
         lambda s: (s.values[_LENGTHS] == 0).any() and any(value.any() for value in s.values[_FIRST_STATE:]),
         signature=_keeps_first_state,
+    ),
+    Entry(
+        "opencv-float16-prelu",
+        "opencv",
+        "A float16 PRelu gives 0 for negative values, or fails",
+        "PRelu",
+        lambda s: s.dtype == "float16",
+        Shows.VALUES | Shows.FAILURE,
     ),
     Entry(
         "opencv-gather-elements-needs-full-indices",
@@ -158,6 +184,13 @@ ENTRIES: tuple[Entry, ...] = (
         signature=rounds_to_float32,
     ),
     Entry(
+        "opencv-inverse-dft-of-reals",
+        "opencv",
+        "An inverse DFT takes real values for pairs, and reads beyond its operand",
+        "DFT",
+        lambda s: s.option("inverse") and s.values[0].shape[-1] == 1,
+    ),
+    Entry(
         "opencv-log-softmax-underflows",
         "opencv",
         "LogSoftmax takes the logarithm of a softmax that has underflowed",
@@ -190,6 +223,13 @@ ENTRIES: tuple[Entry, ...] = (
         signature=is_unwritten,
     ),
     Entry(
+        "opencv-max-pool-pads-without-dilations",
+        "opencv",
+        "MaxPool with indices works out SAME padding as if it had no `dilations`",
+        "MaxPool",
+        lambda s: len(s.results) > 1 and max(s.option("dilations")) > 1 and "SAME" in s.option("auto_pad"),
+    ),
+    Entry(
         "opencv-nms-rejects-negative-threshold",
         "opencv",
         "NonMaxSuppression asserts that the score threshold is not negative, though scores may be",
@@ -197,6 +237,29 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: s.values[4] < 0,
         Shows.FAILURE,
         lambda s: s.says("score_threshold >= 0"),
+    ),
+    Entry(
+        "opencv-pad-with-negative-int8",
+        "opencv",
+        "Pad probably reads a negative int8 filler as unsigned, and saturates it",
+        "Pad",
+        lambda s: s.dtype == "int8" and s.values[2] < 0,
+        signature=lambda s: s.got == 127,
+    ),
+    Entry(
+        "opencv-qgemm-drops-bias",
+        "opencv",
+        "QGemm leaves out its bias",
+        "QGemm",
+        lambda s: s.has(6),
+        signature=ignores_bias(6),
+    ),
+    Entry(
+        "opencv-quantize-in-blocks",
+        "opencv",
+        "QuantizeLinear takes the wrong scales for blocks that do not lie along the last axis",
+        "QuantizeLinear",
+        lambda s: s.option("block_size") and s.option("axis", 1) % s.rank < s.rank - 1,
     ),
     Entry(
         "opencv-quantized-leaky-relu-is-relu",
@@ -232,6 +295,13 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: s.says(r"ninputs == 1 \|\| ninputs == 2"),
     ),
     Entry(
+        "opencv-roi-align-of-empty-region",
+        "opencv",
+        "RoiAlign samples a region without width or height, for which ONNX gives 0",
+        "RoiAlign",
+        lambda s: (s.values[1][:, 2:] <= s.values[1][:, :2]).any() and s.wanted == 0,
+    ),
+    Entry(
         "opencv-rotary-embedding-of-constants",
         "opencv",
         "RotaryEmbedding does not count its constant operands, and so finds too few",
@@ -248,6 +318,15 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: s.option("axis", 0) < 0,
         Shows.FAILURE,
         lambda s: s.says(r"idx < \(size_t\)\(dims > 0"),
+    ),
+    Entry(
+        "opencv-shape-of-crossed-range",
+        "opencv",
+        "Shape fails if `start` lies after `end`, where ONNX gives no elements",
+        "Shape",
+        lambda s: not s.results[0].size,
+        Shows.FAILURE,
+        signature=lambda s: s.says("start_ <= end_"),
     ),
     Entry(
         "opencv-short-dft-damages-memory",

@@ -7,7 +7,7 @@ import numpy as np
 from difftest.build import OnnxBuilder
 
 from . import Example, example
-from ._onnx import between_quantizers, fed_recurrent, floats, of_inputs, recurrent, single
+from ._onnx import WITH_INDICES, between_quantizers, fed_recurrent, floats, of_inputs, recurrent, single
 
 
 @example("opencv", "Clip", case="Clip of 0 to [2, 1]", expected="1", got="An assertion")
@@ -236,3 +236,69 @@ def smooth_softmax_is_ignored() -> Example:
 )
 def trilu_of_tall_matrix() -> Example:
     return single("Trilu", [[1], [2], [3]])
+
+
+@example("opencv", "BitShift", case="[[1, 1]] by [4, 2]", expected="[[16, 4]]", got="An assertion")
+def bit_shift_does_not_broadcast() -> Example:
+    return single("BitShift", [[1, 1]], np.array([4, 2], np.uint8), dtype="uint8", direction="LEFT")
+
+
+@example("opencv", "Cos", case="Cos of 1e10, in a row of 32", expected="0.873", got="Infinity")
+def cosine_of_large_argument() -> Example:
+    return single("Cos", [1e10] + [0] * 31)
+
+
+@example("opencv", "DFT", case="The inverse of eight ones", expected="1, then zeros", got="Stray memory")
+def inverse_dft_of_reals() -> Example:
+    return single("DFT", np.ones((1, 8, 1)), None, np.array(1), inverse=1)
+
+
+@example(
+    "opencv",
+    "MaxPool",
+    case="[1, 5, 2], window 2, dilation 2, SAME_UPPER",
+    expected="[5, 2, 5]",
+    got="[2, 5, 2]",
+)
+def max_pool_pads_without_dilations() -> Example:
+    window = {"kernel_shape": [1, 2], "dilations": [1, 2], "auto_pad": "SAME_UPPER"}
+    return single("MaxPool", [[[[1, 5, 2]]]], results=WITH_INDICES, **window)
+
+
+@example("opencv", "com.microsoft.QGemm", case="0 with a bias of 40", expected="40", got="0")
+def qgemm_drops_bias() -> Example:
+    one, zero = floats(1), np.int8(0)
+    operands = one, zero, np.ones((1, 1), np.int8), one, zero, np.array([40], np.int32), one, zero
+    return single("com.microsoft.QGemm", [[0]], *operands, dtype="int8")
+
+
+@example(
+    "opencv",
+    "QuantizeLinear",
+    case="12 in one block of two rows, with scales [[1, 2]]",
+    expected="[12, 6] twice",
+    got="Other values",
+)
+def quantize_in_blocks() -> Example:
+    constants = floats([[1, 2]]), np.zeros((1, 2), np.int8)
+    return single("QuantizeLinear", np.full((2, 2), 12), *constants, results=["int8"], axis=0, block_size=2)
+
+
+@example("opencv", "Shape", case="Four axes, from -1 to 2", expected="[]", got="An assertion")
+def shape_of_crossed_range() -> Example:
+    return single("Shape", np.ones((1, 1, 1, 1)), results=["int64"], start=-1, end=2)
+
+
+@example("opencv", "PRelu", case="float16 -50 with a slope of 1.5", expected="-75", got="0")
+def float16_prelu() -> Example:
+    return single("PRelu", [-50], np.array([1.5], np.float16), dtype="float16")
+
+
+@example("opencv", "Pad", case="int8 [0], padded with -5", expected="[0, -5]", got="[0, 127]")
+def pad_with_negative_int8() -> Example:
+    return single("Pad", [0], [0, 1], np.int8(-5), dtype="int8")
+
+
+@example("opencv", "RoiAlign", case="A region of width 0 in an image of ones", expected="0", got="1")
+def roi_align_of_empty_region() -> Example:
+    return single("RoiAlign", np.ones((1, 1, 4, 4)), floats([[3, 0, 3, 2]]), [0])

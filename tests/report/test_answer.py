@@ -17,6 +17,7 @@ from difftest.results import (
     OperatorRef,
     Result,
     Verdict,
+    by_likely_cause,
 )
 
 JUDGED = {"cases": 9, "operators_total": 3, "operators_judged": 3, "resolution": 2e-5}
@@ -143,3 +144,13 @@ def test_piped_sentences_stay_whole_and_a_terminal_gets_its_width(monkeypatch, c
     assert fitted(lines).splitlines() == [lines[0], f"  {clause};", f"      {clause}"]
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     assert max(map(len, fitted(lines).splitlines())) <= 50
+
+
+def test_findings_that_stray_memory_may_explain_are_one_likely_cause():
+    def finding(kind, lane, name="Max"):
+        return Finding(kind, lane, OperatorRef(0, name), "", "")
+
+    same = [finding(Kind.WRONG_VALUE, "npu:copy"), finding(Kind.UNSTABLE, "npu:default")]
+    others = [finding(Kind.CRASH, "npu:copy"), finding(Kind.UNSTABLE, "dsp:copy")]
+    others.append(finding(Kind.WRONG_VALUE, "npu:copy", "Min"))
+    assert by_likely_cause([*same, *others]) == [same, *([item] for item in others)]
