@@ -300,7 +300,7 @@ class Finding:
 
 
 def by_likely_cause(findings: Iterable[Finding]) -> list[list[Finding]]:
-    """Groups findings that may be one entry of the catalogue, or are of one kind at one operator of a backend.
+    """Groups a backend's findings that may be one catalogue entry, or are of one kind at one operator.
 
     A kernel that reads stray memory shows as wrong or as unstable, so those count as one kind.
     """

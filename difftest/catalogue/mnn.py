@@ -140,7 +140,7 @@ ENTRIES: tuple[Entry, ...] = (
         "DequantizeLinear takes any operand with 4 axes for weights, and swaps its first two axes",
         "DequantizeLinear",
         lambda s: s.values[0].ndim == 4 and max(s.values[0].shape[:2]) > 1,
-        Shows.VALUES | Shows.SHAPE | Shows.FAILURE,
+        Shows.VALUES | Shows.SHAPE,
         signature=_has_two_first_axes_swapped,
         source="tools/converter/source/optimizer/onnxextra/OnnxDeQuantizeLinear.cpp",
     ),

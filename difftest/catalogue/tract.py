@@ -113,8 +113,8 @@ ENTRIES: tuple[Entry, ...] = (
     Entry(
         "tract-gather-rounds-block-scales",
         "tract",
-        "GatherBlockQuantized keeps its scales in float16",
-        "GatherBlockQuantized",
+        "GatherBlockQuantized and MatMulNBits keep their scales in float16",
+        "GatherBlockQuantized|MatMulNBits",
         lambda s: s.result.dtype == "float32",
         signature=lambda s: s.acts_as(
             s.with_operands({2: s.values[2].astype(np.float16).astype(np.float32)})
