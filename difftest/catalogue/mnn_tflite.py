@@ -48,6 +48,13 @@ ENTRIES: tuple[Entry, ...] = (
         source="tools/converter/source/optimizer/tflitextra/FullConnect.cpp",
     ),
     Entry(
+        "mnn-depth-multiplier",
+        "mnn",
+        "DEPTHWISE_CONV_2D with a `depth_multiplier` above 1 pairs its weights with the wrong channels",
+        "DEPTHWISE_CONV_2D",
+        lambda s: s.values[1].shape[-1] > s.values[0].shape[-1],
+    ),
+    Entry(
         "mnn-gather-ignores-batch-dims",
         "mnn",
         "GATHER ignores `batch_dims`",

@@ -50,8 +50,13 @@ class OperatorWalk:
         tolerance: Tolerance,
         peer: OpRunner | None = None,
         watch: Watch = lambda *_: None,
+        mends_weights: bool = True,
     ) -> None:
-        """An operator that the reference lacks is compared with `peer`."""
+        """An operator that the reference lacks is compared with `peer`.
+
+        With `mends_weights`, later operators get the exact weights where the lane has unpacked wrong ones.
+        """
+        self._mends_weights = mends_weights
         self.wrong: dict[Site, Counterexample] = {}  # of operators outside their bounds
         self.disputes: dict[Site, Counterexample] = {}  # of operators that differ from the peer's
         self.unjudged: dict[Site, str] = {}
@@ -88,9 +93,17 @@ class OperatorWalk:
         return chain
 
     @property
-    def misshapen(self) -> set[Site]:
-        """The wrong operators that gave another shape or type."""
-        return {site for site, item in self.wrong.items() if item.violation.kind is not Kind.WRONG_VALUE}
+    def doubtful(self) -> set[Site]:
+        """The wrong operators that may be right within the model, where their result is not an output.
+
+        Some runtimes give an output another shape or type, and some do not write one that is only weights.
+        """
+        misshapen = {site for site, item in self.wrong.items() if item.violation.kind is not Kind.WRONG_VALUE}
+        return misshapen | (self.wrong.keys() & self._weights.keys())
+
+    @property
+    def has_wrong_weights(self) -> bool:
+        return not self._weights.keys().isdisjoint(self.wrong)
 
     def biased(self) -> dict[Site, Counterexample]:
         return {
@@ -146,6 +159,9 @@ class OperatorWalk:
             actual = list(again) if same_layouts(again, right) and not waits else actual
         fitted = actual if fits else _reshaped(actual, right)
         self._hold(step, alone, expectations, actual, fitted)
+        if self._mends_weights and step.site in self.wrong and self._runner.is_weights(step):
+            self.shares[step.site] = 0.0  # the stretch must fit the exact weights, or else this is blamed
+            return right
         return fitted if fits or self.shares.get(step.site, 0.0) <= 1 else right
 
     def _expect(self, step: Step, case: Case, observed: list[Array] | None = None) -> list[Expectation]:

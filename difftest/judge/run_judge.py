@@ -24,7 +24,7 @@ from ..ops.cost import cost_of
 from ..ops.rounding import Expectation
 from ..ops.step import Step
 from ..processes import spill
-from .bytediff import equal_in_value
+from .bytediff import distance, equal_in_value
 from .direction import BiasTally
 from .error_propagation import OpenResult, Spread, Watch
 from .fusions import are_steps_apart, is_short
@@ -70,7 +70,7 @@ class RunJudge:
         self._whole = whole_model(model.graph)
         self._tappers: dict[int, Tapper] = {}  # by entry
         self._runs: dict[int, TappedRun] = {}
-        self._runners: dict[Stretch, tuple[OpRunner, OpRunner | None]] = {}
+        self._runners: dict[tuple[Stretch, bool], tuple[OpRunner, OpRunner | None]] = {}
 
     def close(self) -> None:
         runners = (runner for pair in self._runners.values() for runner in pair if runner)
@@ -243,12 +243,14 @@ class RunJudge:
         outputs = dict(zip(ports, trial.outputs(self._lane.name)[place], strict=True))
         return replace(wrong, at_outputs=_of_model(violation, stretch, cases, ports, outputs))
 
-    def _new_walk(self, stretch: Stretch) -> OperatorWalk:
-        if stretch not in self._runners:
+    def _new_walk(self, stretch: Stretch, mends_weights: bool = True) -> OperatorWalk:
+        if (key := (stretch, mends_weights)) not in self._runners:  # a cut operator keeps its weights
             peer = OpRunner(stretch.graph, self._peer) if self._peer else None
-            self._runners[stretch] = OpRunner(stretch.graph, self._lane), peer
-        runner, peer = self._runners[stretch]
-        return OperatorWalk(runner, self._tolerance, peer, self._watch(stretch, _LANE_CALL_COST))
+            self._runners[key] = OpRunner(stretch.graph, self._lane), peer
+        runner, peer = self._runners[key]
+        return OperatorWalk(
+            runner, self._tolerance, peer, self._watch(stretch, _LANE_CALL_COST), mends_weights
+        )
 
     def _walk_of(self, stretch: Stretch) -> OperatorWalk:
         if stretch not in self._tally.walks:
@@ -267,10 +269,10 @@ class RunJudge:
             if len(chain.outputs) < len(result.cases):
                 return replace(result, undefined_because=chain.undefined_because)
             # A wrong operator may be wrong in another way within the model, and is then the one cause.
-            is_wrong = stretch in tally.violations or tally.shapes_matter.get(stretch)
-            has_cause = self._pool and (is_wrong or walk.wrong.keys() - walk.misshapen or walk.disputes)
-            if walk.misshapen and not has_cause:
-                tally.shapes_matter.setdefault(stretch, False)
+            is_wrong = stretch in tally.violations or tally.bears_out.get(stretch)
+            has_cause = self._pool and (is_wrong or walk.wrong.keys() - walk.doubtful or walk.disputes)
+            if walk.doubtful and not has_cause:
+                tally.bears_out.setdefault(stretch, False)
             differs = not has_cause and not all(map(equal_in_value, chain.outputs, result.actual))
             if differs and _is_near(stretch, chain.outputs, result.actual):
                 tally.nearly_chained.update(stretch.sites)
@@ -278,9 +280,11 @@ class RunJudge:
                 watch = self._watch(stretch)
                 spread = Spread(stretch.graph, result.cases, self._tolerance, walk.stand_in, watch)
                 if violation := spread.unexplained(result.actual, tolerant=bool(walk.unjudged)):
-                    tally.shapes_matter[stretch] = True
-                    if not (self._pool and walk.misshapen):
+                    tally.bears_out[stretch] = True
+                    if not (self._pool and walk.doubtful):
                         self._keep(stretch, violation, trial, True)
+                elif walk.has_wrong_weights and self._follows_wrong_weights(result, chain.outputs):
+                    tally.bears_out[stretch] = True
                 elif not is_short(stretch.graph):
                     tally.unjudged = dict.fromkeys(stretch.sites, _TOO_LONG) | tally.unjudged
         except UnsupportedError:
@@ -294,6 +298,12 @@ class RunJudge:
                 place = stretch.origin(site)
                 tally.unresolved.setdefault((place,), (part.graph, {Site(0, 0): place}.__getitem__, case))
         return replace(result, measured=Measurement(open=chain.open))
+
+    def _follows_wrong_weights(self, result: StretchResult, mended: Outputs) -> bool:
+        """Whether its results are far nearer to what the lane's own weights give than to `mended`."""
+        own = self._new_walk(result.stretch, mends_weights=False).run(result.cases).outputs
+        runs = zip(result.actual, own, mended, strict=False)
+        return any(distance(actual, one) < distance(actual, other) / 2 for actual, one, other in runs)
 
     def _compare_with_peer(self, trial: Trial) -> None:
         """Compares whole outputs, which is all that is left if an operator cannot be run alone."""
@@ -389,9 +399,10 @@ class RunJudge:
             walk, outputs = self._new_walk(stretch), []
             with contextlib.suppress(UnsupportedError):
                 outputs = walk.run(violation.cases).outputs
+            sure = {site: item for site, item in walk.wrong.items() if site not in walk.doubtful}
             found = [
                 Wrong(example.within(stretch.origin), wrong.trial, stretch.origin(site))
-                for site, example in (walk.wrong or walk.biased()).items()
+                for site, example in (sure or (is_certain and walk.wrong) or walk.biased()).items()
             ]
             # If each operator was within its bound and they give this result, the sampled spread fell short.
             is_explained = not walk.unjudged and outputs and equal_in_value(outputs[-1], violation.actual)

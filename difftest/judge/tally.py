@@ -41,8 +41,8 @@ class Tally:
     confirmed: list[Wrong] = field(default_factory=list)
     directions: dict[Stretch, BiasTally] = field(default_factory=dict)
     walks: dict[Stretch, OperatorWalk] = field(default_factory=dict)
-    # Of a stretch with operators that give another shape or type alone: whether its own results show that.
-    shapes_matter: dict[Stretch, bool] = field(default_factory=dict)
+    # Of a stretch whose walk has `doubtful` operators: whether its own results are wrong too.
+    bears_out: dict[Stretch, bool] = field(default_factory=dict)
     first_seen: dict[Site, Trial] = field(default_factory=dict)
     resolutions: dict[Site, Resolution] = field(default_factory=dict)
     # By the operators to which some case gave no fine resolution: their model, its origin, and that case.
@@ -77,7 +77,7 @@ class Tally:
                     if site in walk.shares
                     or (site.subgraph in ran and Trait.STRUCTURAL in traits_of(graph.format, operator))
                 }
-            excused = set() if self.shapes_matter.get(stretch, True) else walk.misshapen
+            excused = set() if self.bears_out.get(stretch, True) else walk.doubtful
             unjudged |= {stretch.origin(site): _MISSHAPEN_ALONE for site in excused if walk.shares[site] > 1}
             for own, example in (walk.disputes | walk.biased() | walk.wrong).items():
                 if own not in excused:

@@ -172,3 +172,15 @@ def uint8_activation() -> Example:
 @example("mnn", "DEPTHWISE_CONV_2D", case="One uint8 pixel and weight", expected="It runs", got="SIGSEGV")
 def uint8_layer() -> Example:
     return _depthwise(Type("uint8", 1), Type("uint8", 1), ints([3]))
+
+
+@example(
+    "mnn",
+    "DEPTHWISE_CONV_2D",
+    case="Channels [1, 2], each with two weights of 1",
+    expected="[1, 1, 2, 2]",
+    got="Other values",
+)
+def depth_multiplier() -> Example:
+    operands: list[Fed | Array] = [Fed([[[[1, 2]]]]), floats([[[[1] * 4]]]), floats([0] * 4)]
+    return single("DEPTHWISE_CONV_2D", operands, [1, 1, 1, 4], None, depth_multiplier=2, **_WINDOW)

@@ -85,6 +85,37 @@ def test_a_result_that_is_misshapen_only_as_an_output_is_no_fault_of_the_model(
     assert ("EXP" not in model.comparisons[-1].unjudged_operators) == is_judged
 
 
+def long_after_weights():
+    builder = ModelBuilder()
+    weights = builder.op("DEQUANTIZE", [np.full(4, 2, np.float16)], [4], "float32")
+    y = builder.op("MUL", [builder.op("TANH", [builder.input([4])]), weights])
+    for _ in range(80):
+        y = builder.op("MUL", [y, np.full(4, 1.01, np.float32)])
+    builder.output(y)
+    return builder
+
+
+@pytest.mark.parametrize("is_wrong_within", [False, True])
+def test_weights_that_are_wrong_alone_are_blamed_only_if_the_model_is_wrong(
+    judged, tampering, is_wrong_within
+):
+    builder = long_after_weights()
+    where = "'DEQUANTIZE' in ops" if is_wrong_within else "ops == ['DEQUANTIZE']"
+    model = judged(
+        builder, tampering(f"if len(y) > 1: raise NotImplementedError\nif {where}: y = [y[0] * 0]")
+    )
+    assert [item.operator.name for item in model.findings] == ["DEQUANTIZE"] * is_wrong_within
+    assert model.verdict == ("mismatch" if is_wrong_within else "rounding")
+
+
+def test_slightly_wrong_weights_are_blamed_in_a_stretch_that_is_too_long_to_show_them(judged, twisted):
+    builder = long_after_weights()
+    wrong = "when=lambda node: node.name == 'DEQUANTIZE', result=lambda call: call.y * 1.000001"
+    untapped = "session=lambda run: lambda inputs: run(inputs)[:1]"
+    (finding,) = judged(builder, twisted(f"{wrong}, {untapped}")).findings
+    assert finding.operator.name == "DEQUANTIZE"
+
+
 def test_a_fault_after_a_misshapen_tap_is_blamed(judged, tampering):
     code = "y = [v[None] if op == 'EXP' else v + (op == 'NEG') * (len(ops) > 2) for v, op in zip(y, made_by)]"
     (finding,) = judged(chain("EXP", "TANH", "NEG"), tampering(code)).findings
