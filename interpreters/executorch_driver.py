@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .driver import thread_count
 from .native_log import native_log, one_line
 
 # Kernels look at types and dim orders only when they run. 0x10 is NotSupported, 0x11 NotImplemented.
@@ -36,15 +37,13 @@ _DLPACK_UINT, _DLPACK_BFLOAT, _DLPACK_CODE_OFFSET = 1, 4, 20
 
 
 def _bindings(options: Mapping[str, str]) -> Any:
-    threads = options.get("threads", "1")
-    if not threads.isdecimal() or not int(threads):
-        raise NotImplementedError(f"option threads must be a whole number from 1 up, not {threads!r}")
+    threads = thread_count(options)
     with warnings.catch_warnings(), native_log(quiet=True):
         warnings.simplefilter("ignore")  # that the API is experimental
         from executorch.extension.pybindings import portable_lib
 
-        if portable_lib._threadpool_get_thread_count() != int(threads):
-            portable_lib._unsafe_reset_threadpool(int(threads))
+        if portable_lib._threadpool_get_thread_count() != threads:
+            portable_lib._unsafe_reset_threadpool(threads)
     package = Path(portable_lib.__file__).parents[2]
     # Loading a library registers its kernels. Older wheels have the quantised ones only in the second.
     quantized = [

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from difftest.lanes.backend import Backend, ImportPath, Interface, Refusal, Session, Source
 
+from .driver import thread_count
 from .native_log import native_log
 
 # Many kernels look at their types only when they first run.
@@ -265,9 +266,8 @@ def _late_refusals(said: Callable[[], str] = str) -> Iterator[None]:
 
 def _checked_options(source: Source) -> dict[str, str]:
     options = dict(source.options)
-    threads, settings = options.get("threads", "1"), options.get("delegate-options", "")
-    if not threads.isdecimal() or not int(threads):
-        raise Refusal(f"option threads must be a whole number from 1 up, not {threads!r}")
+    thread_count(options)
+    settings = options.get("delegate-options", "")
     if settings and "delegate" not in options:
         raise Refusal("option delegate-options needs the option delegate")
     if any(item.strip() and "=" not in item for item in settings.split(";")):

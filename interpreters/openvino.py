@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from difftest.lanes.backend import Backend, ImportPath, Port, Refusal, Session, Source
 from difftest.lanes.thread_paths import DEFAULT_THREADS
 
+from .driver import thread_count
+
 _PRECISIONS = ("fp32", "fp16", "bf16")
 # Its ports hold these in another form than the model's: as pairs of floats, or two to a byte.
 _FOREIGN_DTYPES = ("complex64", "complex128", "int2", "int4", "uint4")
@@ -184,10 +186,8 @@ def _reason(error: Exception) -> str:
 
 
 def _check_options(options: Mapping[str, str]) -> None:
-    threads, precision = options.get("threads", "1"), options.get("precision", "fp32")
-    if not threads.isdecimal() or not int(threads):
-        raise Refusal(f"option threads must be a whole number from 1 up, not {threads!r}")
-    if precision not in _PRECISIONS:
+    thread_count(options)
+    if (precision := options.get("precision", "fp32")) not in _PRECISIONS:
         raise Refusal(f"option precision must be one of {', '.join(_PRECISIONS)}, not {precision!r}")
 
 

@@ -23,6 +23,7 @@ from .matching import ALIKE, ALIKE_IN_4_BITS, Match, Matcher, Matches
 from .ports import Port, Signature
 
 _DITHERED_ELEMENTS, _MOST_DITHERS, _DITHERS_OF_LABELS = 64, 8, 32  # a small result is dithered several times
+_WORTH_A_LOOK = 2.0  # a margin well under that of an alarm; a layer within it needs no closer look
 EXACT: Array = np.zeros(0)  # in place of a layer's result: what the source makes of the layer's operands
 
 
@@ -160,7 +161,8 @@ class Layers:
         for layer in layers:
             layer.loss.explain(errors[layer.key])
             layer.loss.explain([own[layer.key].reshape(-1)] if layer.key in own else [])
-            if self.signature.is_lossy and not self.signature.source_rounds and layer.loss.exceeds(2.0):
+            adds_rounding = self.signature.is_lossy and not self.signature.source_rounds
+            if adds_rounding and layer.loss.exceeds(_WORTH_A_LOOK):
                 with contextlib.suppress(UndefinedError):
                     layer.loss.last_rounding = self._last_rounding(layer, stored, clipping)
 

@@ -100,10 +100,11 @@ def _limits(model: ModelResult) -> Iterator[str]:
 
 def _brief_limits(model: ModelResult) -> Iterator[str]:
     cells = row_of(model).cells
-    refused = (lane for lane in model.lanes if lane.status == "unsupported")
-    names = (lane.name if cells[lane.backend].standing.passed else lane.backend for lane in refused)
-    if refusers := list(dict.fromkeys(names)):
+    refused = [lane for lane in model.lanes if lane.status == "unsupported"]
+    if refusers := list(dict.fromkeys(at.backend for at in refused if not cells[at.backend].standing.passed)):
         yield f"{listed(refusers)} cannot run it"
+    if paths := [lane.name for lane in refused if cells[lane.backend].standing.passed]:
+        yield f"not compared on {listed(paths)}"
     precisions = (f"{lane.backend} {precision_remark(lane)}" for lane in model.lanes if lane.precision)
     yield from dict.fromkeys(precisions)
     yield from _bounds(model)

@@ -276,8 +276,10 @@ def reduction_ignores_noop() -> Example:
 
 @example("mnn", "Resize", case="The middle of [0, 4], from 0.25 to 1", expected="2.5", got="0")
 def resize_ignores_roi() -> Example:
-    roi, mode = floats([0, 0, 0.25, 1, 1, 1]), {"coordinate_transformation_mode": "tf_crop_and_resize"}
-    return single("Resize", [[[0, 4]]], roi, None, [1, 1, 1], mode="linear", **mode)
+    roi, crop = floats([0, 0, 0.25, 1, 1, 1]), "tf_crop_and_resize"
+    return single(
+        "Resize", [[[0, 4]]], roi, None, [1, 1, 1], mode="linear", coordinate_transformation_mode=crop
+    )
 
 
 @example("mnn", "ReverseSequence", case="[[1, 2]] with lengths [0]", expected="[[1, 2]]", got="An error")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from difftest.build import OnnxBuilder
@@ -261,7 +263,7 @@ def inverse_dft_of_reals() -> Example:
     got="[2, 5, 2]",
 )
 def max_pool_pads_without_dilations() -> Example:
-    window = {"kernel_shape": [1, 2], "dilations": [1, 2], "auto_pad": "SAME_UPPER"}
+    window: dict[str, Any] = {"kernel_shape": [1, 2], "dilations": [1, 2], "auto_pad": "SAME_UPPER"}
     return single("MaxPool", [[[[1, 5, 2]]]], results=WITH_INDICES, **window)
 
 

@@ -16,6 +16,9 @@ from .summation import Error, Terms, carried_error, regularity, root_of_squares,
 
 _SPARSE = 16  # with fewer than one in so many elements set, counting the terms is worth another product
 _LARGEST_BYTE_PRODUCT = 255 * 128
+# A hybrid sum is short if its worst error is within so many times the root of its squared errors. Only what
+# exceeds that is taken for noise, with this margin.
+_ROOTS_OF_SHORT_SUM, _NOISE_MARGIN = 3, 1.5
 BLOCK = 2**19  # elements of a temporary array, so that it stays in the cache
 
 # Linear in both operands. The last axis of its result runs over the output channels.
@@ -154,7 +157,7 @@ def sum_of_products(
         flushed = np.minimum(total, (terms.number + 5) * (_LARGEST_BYTE_PRODUCT * FP32.tiny))
         # Beside an outlier, small elements round to zero, which is their worst error. A short sum of
         # them often reaches its worst case, so little of its limit is expected to average out.
-        noise = np.fmin(rounded.noise, 1.5 * np.fmax(worst - 3 * root, 0))
+        noise = np.fmin(rounded.noise, _NOISE_MARGIN * np.fmax(worst - _ROOTS_OF_SHORT_SUM * root, 0))
         return found.beside(Error(rounded.largest + flushed, noise))
 
     def overflows(arithmetic: Arithmetic) -> Array:
