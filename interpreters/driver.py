@@ -63,6 +63,14 @@ def thread_count(options: Mapping[str, str]) -> int:
     return int(text)
 
 
+def check_thread_count(options: Mapping[str, str]) -> None:
+    """For a session that has no driver, and so raises its refusals itself."""
+    try:
+        thread_count(options)
+    except NotImplementedError as error:
+        raise Refusal(str(error)) from None
+
+
 def driver_path(driver: Callable[..., Driver], description: str, **settings: Any) -> ImportPath:
     """Returns the path on which `driver(path, options, ports, **settings)` runs a model."""
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from difftest.lanes.backend import Backend, ImportPath, Interface, Refusal, Session, Source
 
-from .driver import thread_count
+from .driver import check_thread_count
 from .native_log import native_log
 
 # Many kernels look at their types only when they first run.
@@ -266,7 +266,7 @@ def _late_refusals(said: Callable[[], str] = str) -> Iterator[None]:
 
 def _checked_options(source: Source) -> dict[str, str]:
     options = dict(source.options)
-    thread_count(options)
+    check_thread_count(options)
     settings = options.get("delegate-options", "")
     if settings and "delegate" not in options:
         raise Refusal("option delegate-options needs the option delegate")

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from difftest.lanes.backend import Backend, ImportPath, Port, Refusal, Session, Source
 from difftest.lanes.thread_paths import DEFAULT_THREADS
 
-from .driver import thread_count
+from .driver import check_thread_count
 
 _PRECISIONS = ("fp32", "fp16", "bf16")
 # Its ports hold these in another form than the model's: as pairs of floats, or two to a byte.
@@ -186,7 +186,7 @@ def _reason(error: Exception) -> str:
 
 
 def _check_options(options: Mapping[str, str]) -> None:
-    thread_count(options)
+    check_thread_count(options)
     if (precision := options.get("precision", "fp32")) not in _PRECISIONS:
         raise Refusal(f"option precision must be one of {', '.join(_PRECISIONS)}, not {precision!r}")
 
