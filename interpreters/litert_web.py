@@ -13,7 +13,7 @@ from .node import ONE_AT_A_TIME, NodeSession
 
 _LITERT_WEB = r"""
 const ARRAYS = { float32: Float32Array, int32: Int32Array, uint8: Uint8Array };
-let litert;
+let litert, printed = [];
 
 // It expects a browser's worker.
 async function start() {
@@ -28,7 +28,11 @@ async function start() {
     };
     self.ModuleFactory = () => factory({ instantiateWasm });
   };
-  const warn = console.warn;
+  const { warn, error } = console;
+  console.error = (...parts) => {
+    printed.push(parts.join(" "));
+    error(...parts);
+  };
   console.warn = () => {};  // that there is no GPU
   litert = await import(require("node:url").pathToFileURL(main));
   await litert.loadLiteRt(folder);
@@ -47,7 +51,11 @@ async function load({ file }) {
     ));
     let outputs = [];
     try {
+      printed = [];
       outputs = await model.run(inputs);
+      if (printed.some((line) => /^ERROR: .*Failed to (invoke|register)/.test(line))) {
+        throw new Error(`the run returned stray memory, and only printed its failure: ${printed[0]}`);
+      }
       return outputs.map((tensor) => ({
         dtype: tensor.type.dtype,
         shape: Array.from(tensor.type.layout.dimensions),

@@ -1,14 +1,8 @@
-"""Known causes in LiteRT.js. Each leaves stray memory in an output, which nothing can predict."""
+"""Known causes in LiteRT.js. Each leaves stray memory in an output; the backend raises the printed error."""
 
-import numpy as np
+from .entry import Entry, Shows
 
-from .entry import Entry
-from .symptom import Symptom
-
-
-def _has_gap_in_axes(s: Symptom) -> bool:
-    return bool((np.diff(np.sort(s.values[1] % s.values[0].ndim)) > 1).any())
-
+_UNBOUND = "Failed to set custom allocation"
 
 ENTRIES: tuple[Entry, ...] = (
     Entry(
@@ -17,13 +11,17 @@ ENTRIES: tuple[Entry, ...] = (
         "An output that is known before the first run is not written",
         ".*",
         lambda s: s.name in ("SHAPE", "RANK") or all(item.constant for item in s.operands),
+        Shows.FAILURE,
+        signature=lambda s: s.says(_UNBOUND),
     ),
     Entry(
         "litert-web-failed-run-raises-nothing",
         "litert-web",
         "A kernel's refusal during a run, as of axes with a gap, is only printed, and the run returns",
-        "REVERSE_V2",
-        _has_gap_in_axes,
+        ".*",
+        lambda s: s.fails,
+        Shows.FAILURE,
+        signature=lambda s: s.says("(?s)only printed its failure.*Failed to invoke"),
     ),
     Entry(
         "litert-web-reduction-of-no-axes",
@@ -31,5 +29,7 @@ ENTRIES: tuple[Entry, ...] = (
         "A reduction over no axes does not write its output",
         "SUM|MEAN|REDUCE_.*",
         lambda s: not s.values[1].size,
+        Shows.FAILURE,
+        signature=lambda s: s.says(_UNBOUND),
     ),
 )

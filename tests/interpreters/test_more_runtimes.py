@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import difftest
-from difftest.build import OnnxBuilder, check_model
+from difftest.build import ModelBuilder, OnnxBuilder, check_model
 from difftest.cases.case import Case
 from difftest.formats.model import Model
 from difftest.lanes.discovery import registered_backend
@@ -96,3 +96,10 @@ def test_tract_runs_a_model_whose_sizes_it_cannot_follow(tmp_path):
     model.output(model.op("Tanh", [model.input([-1, -1])]))
     result = checked("tract", model, tmp_path)
     assert result.verdict == "rounding" and not any(item.refused_cases for item in result.comparisons)
+
+
+def test_a_run_that_litert_web_only_prints_as_failed_is_an_error_with_one_cause(tmp_path):
+    model = ModelBuilder()
+    model.output(model.op("REVERSE_V2", [model.input([2, 2, 2]), np.array([0, 2], np.int32)]))
+    (finding,) = checked("litert-web", model, tmp_path).findings
+    assert (finding.kind, finding.listed_cause) == ("error", "litert-web-failed-run-raises-nothing")
