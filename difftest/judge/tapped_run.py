@@ -232,21 +232,35 @@ class TappedRun:
         """Returns taps without which the stretch is right, or None if it is wrong however it was fused."""
         choices = self._fusions(stretch, known, values[0])
         for longer, hidden in choices.items():
-            with contextlib.suppress(UndefinedError):
-                own, actual = longer.select(cases, values)
-                spread = Spread(longer.graph, own, self._tolerance, rounded_inputs=True)
-                if not spread.unexplained(actual, is_final=longer is next(reversed(choices))):
-                    return hidden
-        return set() if self._fits_unrounded(stretch, cases, values) else None
+            if self._fits_spread(longer, cases, values, is_final=longer is next(reversed(choices))):
+                return hidden
+        halves = {index for index in self._unsure(stretch, values[0]) if is_half(values[0][index])}
+        if halves and self._fits_unrounded(stretch, halves, cases, values):
+            return set()
+        # Within a longer stretch its operands move by whole steps, which a remainder may not notice.
+        is_right = (
+            halves and stretch not in choices and self._fits_spread(stretch, cases, values, is_final=True)
+        )
+        return set() if is_right else None
 
-    def _fits_unrounded(self, stretch: Stretch, cases: Sequence[Case], values: Sequence[Values]) -> bool:
+    def _fits_spread(
+        self, stretch: Stretch, cases: Sequence[Case], values: Sequence[Values], is_final: bool
+    ) -> bool:
+        """Whether it is right for a lane that may have had its half-precision inputs with more digits."""
+        own, actual = stretch.select(cases, values)
+        try:
+            spread = Spread(stretch.graph, own, self._tolerance, rounded_inputs=True)
+            return not spread.unexplained(actual, is_final=is_final)
+        except UndefinedError:
+            return False
+
+    def _fits_unrounded(
+        self, stretch: Stretch, halves: set[int], cases: Sequence[Case], values: Sequence[Values]
+    ) -> bool:
         """Whether it is right for a lane that has kept every half-precision result before it in float32.
 
         Sampled errors may miss those operands where the result jumps, as a remainder or a ranking does.
         """
-        halves = {index for index in self._unsure(stretch, values[0]) if is_half(values[0][index])}
-        if not halves:
-            return False
         wide = {case: dict(known) for case, known in zip(cases, values, strict=True)}
 
         def execute(step: Step, case: Case) -> list[Array]:

@@ -103,3 +103,14 @@ def test_a_run_that_litert_web_only_prints_as_failed_is_an_error_with_one_cause(
     model.output(model.op("REVERSE_V2", [model.input([2, 2, 2]), np.array([0, 2], np.int32)]))
     (finding,) = checked("litert-web", model, tmp_path).findings
     assert (finding.kind, finding.listed_cause) == ("error", "litert-web-failed-run-raises-nothing")
+
+
+def test_a_remainder_of_a_half_that_opencv_keeps_in_float32_is_no_mismatch(tmp_path):
+    """A step of the dividend, 2, is nearly the divisor, so whole steps hardly move the remainder."""
+    model, weights = OnnxBuilder(), np.random.default_rng(0).uniform(2, 4, (64, 64)).astype(np.float16)
+    y = model.input([8, 64], "float16")
+    for factors in (weights, weights / 200):
+        y = model.op("Relu", [model.op("MatMul", [y, factors])])
+    model.output(model.op("Mod", [y, np.array(1.9375, np.float16)], fmod=1))
+    options = {"backends": ["reference", installed("opencv")], "paths": "copy", "ranges": {"0": (14, 18)}}
+    assert not check_model(model, None, cases=6, seed=1, out=tmp_path, **options).models[0].findings
