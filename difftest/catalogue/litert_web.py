@@ -1,8 +1,6 @@
-"""Known causes in LiteRT.js. Each leaves stray memory in an output; the backend raises the printed error."""
+"""Known causes in LiteRT.js. Each leaves stray memory in an output."""
 
 from .entry import Entry, Shows
-
-_UNBOUND = "Failed to set custom allocation"
 
 ENTRIES: tuple[Entry, ...] = (
     Entry(
@@ -11,8 +9,6 @@ ENTRIES: tuple[Entry, ...] = (
         "An output that is known before the first run is not written",
         ".*",
         lambda s: s.name in ("SHAPE", "RANK") or all(item.constant for item in s.operands),
-        Shows.FAILURE,
-        signature=lambda s: s.says(_UNBOUND),
     ),
     Entry(
         "litert-web-failed-run-raises-nothing",
@@ -30,6 +26,6 @@ ENTRIES: tuple[Entry, ...] = (
         "SUM|MEAN|REDUCE_.*",
         lambda s: not s.values[1].size,
         Shows.FAILURE,
-        signature=lambda s: s.says(_UNBOUND),
+        signature=lambda s: s.says("Failed to set custom allocation"),
     ),
 )

@@ -22,7 +22,7 @@ ENTRIES: tuple[Entry, ...] = (
     Entry(
         "mnn-batch-of-blocks",
         "mnn",
-        "SPACE_TO_BATCH_ND and its inverse misplace elements if there is padding, a batch, or other than 4 axes",
+        "SPACE_TO_BATCH_ND and its inverse misplace elements with padding, a batch, or other than 4 axes",
         "SPACE_TO_BATCH_ND|BATCH_TO_SPACE_ND",
         lambda s: s.rank != 4 or s.values[2].any() or min(len(s.values[0]), len(s.results[0])) > 1,
         Shows.VALUES | Shows.SHAPE | Shows.FAILURE,

@@ -57,6 +57,17 @@ ENTRIES: tuple[Entry, ...] = (
         signature=lambda s: s.says("isScalarShift"),
     ),
     Entry(
+        "opencv-blocked-layout-after-conv",
+        "opencv",
+        "After a Conv with one or three spatial axes, some operators fail on its layout of blocked channels",
+        "Split|PRelu|Reshape|(Group|Instance)Normalization",
+        lambda s: (
+            s.beside("Conv") and (s.values[0].ndim in (3, 5) or not all(item.size for item in s.results))
+        ),
+        Shows.SHAPE | Shows.FAILURE,
+        signature=lambda s: s.says(r"dims == 5 in function") or None,
+    ),
+    Entry(
         "opencv-cast-saturates",
         "opencv",
         "A cast to a narrower integer saturates, where ONNX drops the higher bits",
@@ -309,6 +320,13 @@ ENTRIES: tuple[Entry, ...] = (
         lambda s: any(item.constant for item in s.operands),
         Shows.FAILURE,
         lambda s: s.says("at least three inputs are required"),
+    ),
+    Entry(
+        "opencv-scalar-is-not-written",
+        "opencv",
+        "For a scalar, IsNaN, IsInf and BitShift probably do not write their result",
+        "Is(NaN|Inf)|BitShift",
+        lambda s: s.rank == 0,
     ),
     Entry(
         "opencv-scatter-elements-negative-axis",

@@ -304,3 +304,22 @@ def pad_with_negative_int8() -> Example:
 @example("opencv", "RoiAlign", case="A region of width 0 in an image of ones", expected="0", got="1")
 def roi_align_of_empty_region() -> Example:
     return single("RoiAlign", np.ones((1, 1, 4, 4)), floats([[3, 0, 3, 2]]), [0])
+
+
+@example("opencv", "BitShift", case="The uint8 scalar 41, left by 4", expected="144", got="Stray memory")
+def scalar_is_not_written() -> Example:
+    return single("BitShift", 41, np.uint8(4), dtype="uint8", direction="LEFT")
+
+
+@example(
+    "opencv",
+    "PRelu",
+    case="A Conv with three spatial axes, then PRelu",
+    expected="It runs",
+    got="An assertion",
+)
+def blocked_layout_after_conv() -> Example:
+    model, shape = OnnxBuilder(), [1, 16, 1, 2, 2]
+    y = model.op("Conv", [model.input(shape), np.ones((16, 16, 1, 1, 1), np.float32)], kernel_shape=[1, 1, 1])
+    model.output(model.op("PRelu", [y, floats([[2], [3]])]))
+    return model, [np.ones(shape)]
