@@ -78,7 +78,9 @@ class Tally:
                     or (site.subgraph in ran and Trait.STRUCTURAL in traits_of(graph.format, operator))
                 }
             excused = set() if self.bears_out.get(stretch, True) else walk.doubtful
-            unjudged |= {stretch.origin(site): _MISSHAPEN_ALONE for site in excused if walk.shares[site] > 1}
+            unjudged |= {
+                stretch.origin(site): _MISSHAPEN_ALONE for site in excused if walk.shares.get(site, 0.0) > 1
+            }
             for own, example in (walk.disputes | walk.biased() | walk.wrong).items():
                 if own not in excused:
                     site = stretch.origin(own)
