@@ -58,6 +58,8 @@ class OpenCv:
                 # A plain array of three axes would be taken for an image with channels.
                 self._net.setInput(cv2.Mat(np.array(value), wrap_channels=False), name)
             outputs = self._net.forward(ports.output_names)
+        except ValueError as error:  # its binding's, for a result whose sizes are garbage
+            raise RuntimeError(f"an output cannot be read: {error}") from None
         except cv2.error as error:
             reason = _opencv_reason(error)
             raise (NotImplementedError if _OPENCV_REFUSAL.search(reason) else RuntimeError)(reason) from None

@@ -25,7 +25,7 @@ ENTRIES: tuple[Entry, ...] = (
         "A reduction over no axes does not write its output",
         "SUM|MEAN|REDUCE_.*",
         lambda s: not s.values[1].size,
-        Shows.FAILURE,
-        signature=lambda s: s.says("Failed to set custom allocation"),
+        Shows.VALUES | Shows.FAILURE,
+        signature=lambda s: s.says("Failed to set custom allocation") if s.fails else None,
     ),
 )

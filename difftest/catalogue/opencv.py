@@ -166,8 +166,8 @@ ENTRIES: tuple[Entry, ...] = (
         "GatherND fails if its result is a scalar",
         "GatherND",
         lambda s: not s.results[0].shape,
-        Shows.FAILURE,
-        lambda s: s.says("changed during forward"),
+        Shows.FAILURE | Shows.SHAPE,
+        lambda s: s.says("changed during forward") if s.fails else None,
     ),
     Entry(
         "opencv-gru-first-state-has-one-row",
