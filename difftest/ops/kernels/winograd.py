@@ -15,7 +15,7 @@ _TILE = 8  # inputs along an axis, which gives 6 outputs of a filter of 3
 # The largest error in units, over the root mean square of the results that a tile's energy would give.
 # Each transformed axis multiplies it, and kernels transform no more than two.
 _UNITS_BY_AXIS, _MOST_AXES = 40.0, 2
-# With the points 0, 1, 2 and 3, where others take 0, 1/2, 1 and 2, a tile's last element has this.
+# The same for kernels that interpolate at 0, 1, 2 and 3, as MNN's do, where others take 0, 1/2, 1 and 2.
 _COARSE_UNITS_BY_AXIS = 450.0
 # In a half that would exceed the result, so kernels take smaller tiles there. This is the share that they
 # may lose with many channels and elements. With few, tiles gain little, and kernels take the smallest.
